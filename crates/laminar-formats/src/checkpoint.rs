@@ -1,0 +1,145 @@
+//! A checkpoint on disk, open for reading.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, folder_lacks};
+use crate::mapped::{MappedFile, Tensor};
+use crate::{FormatError, GgufMetadata, TensorInfo, WeightSource, gguf, read_json, safetensors};
+
+/// What a checkpoint says about its model, apart from the tensors.
+#[derive(Clone, Debug)]
+pub enum Metadata {
+    /// A Hugging Face folder.
+    Folder {
+        /// The folder, where the tokenizer and the chat template are too.
+        path: PathBuf,
+        /// Its `config.json`.
+        config: serde_json::Value,
+    },
+    /// The header of a GGUF file.
+    Gguf(GgufMetadata),
+}
+
+/// A Hugging Face folder or a GGUF file, mapped into memory, with its headers checked against its files.
+#[derive(Debug)]
+pub struct Checkpoint {
+    metadata: Metadata,
+    files: Vec<MappedFile>,
+    /// Each tensor, with the position of its file in `files`.
+    tensors: BTreeMap<String, (usize, Tensor)>,
+}
+
+impl Checkpoint {
+    /// Opens a GGUF file, or a folder with `config.json` and single or sharded safetensors.
+    pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint, FormatError> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            let checkpoint = Checkpoint::open_folder(path)?;
+            if checkpoint.files.is_empty() { Err(folder_lacks(path, WEIGHTS)) } else { Ok(checkpoint) }
+        } else {
+            Checkpoint::open_gguf(path)
+        }
+    }
+
+    /// Like [`open`](Checkpoint::open), but also takes a folder without weights or the path of a `config.json`.
+    /// Those have no tensors.
+    pub fn open_headers(path: impl AsRef<Path>) -> Result<Checkpoint, FormatError> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            Checkpoint::open_folder(path)
+        } else if path.extension().is_some_and(|extension| extension == "json") {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            Checkpoint::open_config(folder.unwrap_or(Path::new(".")), path)
+        } else {
+            Checkpoint::open_gguf(path)
+        }
+    }
+
+    /// The config or the GGUF header.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    fn new(metadata: Metadata) -> Checkpoint {
+        Checkpoint { metadata, files: Vec::new(), tensors: BTreeMap::new() }
+    }
+
+    fn open_gguf(path: &Path) -> Result<Checkpoint, FormatError> {
+        let file = MappedFile::open(path)?;
+        let (metadata, tensors) = gguf::parse(&file)?;
+        let mut checkpoint = Checkpoint::new(Metadata::Gguf(metadata));
+        checkpoint.add(file, tensors);
+        Ok(checkpoint)
+    }
+
+    fn open_config(folder: &Path, path: &Path) -> Result<Checkpoint, FormatError> {
+        let config = read_json(path)?;
+        if !config.is_object() {
+            return Err(FormatError::unreadable(path, "a model's config must be a JSON object"));
+        }
+        Ok(Checkpoint::new(Metadata::Folder { path: folder.into(), config }))
+    }
+
+    fn open_folder(folder: &Path) -> Result<Checkpoint, FormatError> {
+        let mut checkpoint = Checkpoint::open_config(folder, &folder.join(CONFIG)).map_err(|error| match error {
+            FormatError::NotFound { .. } => folder_lacks(folder, CONFIG),
+            error => error,
+        })?;
+        // A folder with both gives the single file, as it does in transformers.
+        if folder.join(WEIGHTS).exists() {
+            let file = MappedFile::open(&folder.join(WEIGHTS))?;
+            let tensors = safetensors::parse(&file)?;
+            checkpoint.add(file, tensors);
+        } else if folder.join(INDEX).exists() {
+            for (shard, names) in Index::read(&folder.join(INDEX))?.shards() {
+                checkpoint.add_shard(&folder.join(shard), &names)?;
+            }
+        }
+        Ok(checkpoint)
+    }
+
+    /// Adds the tensors that the index assigns to a shard. `names` is sorted.
+    fn add_shard(&mut self, path: &Path, names: &[&str]) -> Result<(), FormatError> {
+        let file = MappedFile::open(path).map_err(|error| match error {
+            FormatError::NotFound { path } => FormatError::MissingShard { path },
+            error => error,
+        })?;
+        let mut tensors = safetensors::parse(&file)?;
+        tensors.retain(|tensor| names.binary_search(&tensor.name.as_str()).is_ok());
+        self.add(file, tensors);
+        match names.iter().find(|name| !self.tensors.contains_key(**name)) {
+            Some(name) => Err(FormatError::damaged(path, format!("it lacks tensor {name}, which {INDEX} puts in it"))),
+            None => Ok(()),
+        }
+    }
+
+    fn add(&mut self, file: MappedFile, tensors: Vec<Tensor>) {
+        let position = self.files.len();
+        self.files.push(file);
+        self.tensors.extend(tensors.into_iter().map(|tensor| (tensor.name.clone(), (position, tensor))));
+    }
+}
+
+impl WeightSource for Checkpoint {
+    fn names(&self) -> Vec<&str> {
+        self.tensors.keys().map(String::as_str).collect()
+    }
+
+    fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.tensors.get(name).map(|(_, tensor)| &tensor.info)
+    }
+
+    fn bytes(&self, name: &str) -> Result<&[u8], FormatError> {
+        let (file, tensor) = self.tensors.get(name).ok_or_else(|| FormatError::MissingTensor { name: name.into() })?;
+        Ok(&self.files[*file].bytes()[tensor.range.clone()])
+    }
+
+    fn release(&self, name: &str, range: Range<usize>) {
+        if let Some((file, tensor)) = self.tensors.get(name) {
+            let in_file = |offset: usize| tensor.range.start + offset.min(tensor.range.len());
+            self.files[*file].release(in_file(range.start)..in_file(range.end));
+        }
+    }
+}

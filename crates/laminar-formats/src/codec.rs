@@ -1,0 +1,195 @@
+//! Between a format's bytes and f32 values.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::Format;
+
+/// One block of any block format, taken apart.
+///
+/// [`Format::unpack`] writes only the fields that its format has.
+#[derive(Clone, Debug)]
+pub struct Unpacked {
+    /// The unsigned code of each of the block's weights, in order. A Q4_0 weight is `scale * (code - 8)` and a Q8_0
+    /// weight is `scale * (code - 128)`.
+    pub codes: [u8; 256],
+    /// The bits of the block's f16 scale.
+    pub scale: u16,
+    /// The bits of the block's f16 offset.
+    pub min: u16,
+    /// A multiplier of `scale` for every 16 weights.
+    pub sub_scales: [i8; 16],
+    /// A multiplier of `min` for every 16 weights.
+    pub sub_mins: [u8; 16],
+}
+
+impl Default for Unpacked {
+    fn default() -> Self {
+        Unpacked { codes: [0; 256], scale: 0, min: 0, sub_scales: [0; 16], sub_mins: [0; 16] }
+    }
+}
+
+impl Format {
+    /// Takes apart the block at the start of `block`. With a constant format this inlines to a few vector moves.
+    ///
+    /// # Panics
+    ///
+    /// If this is not a supported block format, or `block` is shorter than a block.
+    #[inline(always)]
+    pub fn unpack(self, block: &[u8], out: &mut Unpacked) {
+        let block = &block[..self.block_bytes()];
+        match self {
+            Format::Q8_0 => {
+                out.scale = u16::from_le_bytes([block[0], block[1]]);
+                for i in 0..32 {
+                    out.codes[i] = block[2 + i] ^ 0x80;
+                }
+            }
+            Format::Q4_0 => {
+                out.scale = u16::from_le_bytes([block[0], block[1]]);
+                for i in 0..16 {
+                    out.codes[i] = block[2 + i] & 0xf;
+                    out.codes[16 + i] = block[2 + i] >> 4;
+                }
+            }
+            _ => panic!("{self} is not a supported block format"),
+        }
+    }
+
+    /// Reads the values that `bytes` holds. The bytes need no alignment.
+    ///
+    /// # Panics
+    ///
+    /// If the format is not supported, or the two slices are not the same whole number of blocks.
+    pub fn decode(self, bytes: &[u8], out: &mut [f32]) {
+        self.assert_same_blocks(out.len(), bytes.len());
+        match self {
+            Format::F32 => convert(bytes.as_chunks().0, out, f32::from_le_bytes),
+            Format::Bf16 => convert(bytes.as_chunks().0, out, |[low, high]| f32::from_le_bytes([0, 0, low, high])),
+            Format::F16 => {
+                // An aligned copy lets `half` convert with vector instructions.
+                let mut halves = [f16::ZERO; 256];
+                for (pairs, out) in bytes.as_chunks().0.chunks(256).zip(out.chunks_mut(256)) {
+                    convert(pairs, &mut halves, f16::from_le_bytes);
+                    halves[..out.len()].convert_to_f32_slice(out);
+                }
+            }
+            Format::Q8_0 => decode_blocks(Format::Q8_0, 128, bytes, out),
+            Format::Q4_0 => decode_blocks(Format::Q4_0, 8, bytes, out),
+            _ => panic!("{self} cannot be decoded"),
+        }
+    }
+
+    /// Stores `values` in this format, as the same bytes that ggml's reference quantisers give.
+    ///
+    /// # Panics
+    ///
+    /// If the format is not supported, or the two slices are not the same whole number of blocks.
+    pub fn encode(self, values: &[f32], out: &mut [u8]) {
+        self.assert_same_blocks(values.len(), out.len());
+        match self {
+            Format::F32 => convert(values, out.as_chunks_mut().0, f32::to_le_bytes),
+            Format::Bf16 => convert(values, out.as_chunks_mut().0, |value| bf16::from_f32(value).to_le_bytes()),
+            Format::F16 => {
+                let mut halves = [f16::ZERO; 256];
+                for (values, pairs) in values.chunks(256).zip(out.as_chunks_mut().0.chunks_mut(256)) {
+                    halves[..values.len()].convert_from_f32_slice(values);
+                    convert(&halves, pairs, f16::to_le_bytes);
+                }
+            }
+            Format::Q8_0 => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q8_0),
+            Format::Q4_0 => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q4_0),
+            _ => panic!("{self} cannot be encoded"),
+        }
+    }
+
+    fn assert_same_blocks(self, values: usize, bytes: usize) {
+        let same = values.is_multiple_of(self.block_len()) && self.bytes(values as u64) == bytes as u64;
+        assert!(same, "{values} values are not {bytes} bytes of {self}");
+    }
+}
+
+#[inline(always)]
+fn convert<A: Copy, B>(from: &[A], to: &mut [B], f: impl Fn(A) -> B) {
+    for (from, to) in from.iter().zip(to) {
+        *to = f(*from);
+    }
+}
+
+/// `zero` is the code that stands for 0.
+#[inline(always)]
+fn decode_blocks(format: Format, zero: i32, bytes: &[u8], out: &mut [f32]) {
+    let mut unpacked = Unpacked::default();
+    for (block, out) in bytes.chunks_exact(format.block_bytes()).zip(out.chunks_exact_mut(format.block_len())) {
+        format.unpack(block, &mut unpacked);
+        let scale = f16::from_bits(unpacked.scale).to_f32();
+        convert(&unpacked.codes, out, |code| scale * (i32::from(code) - zero) as f32);
+    }
+}
+
+#[inline(always)]
+fn quantise_q8_0(values: [f32; 32]) -> [u8; 34] {
+    let (low, high) = extremes(&values);
+    let scale = high.max(-low).abs() / 127.0;
+    let inverse = inverse(scale);
+    let mut block = [0; 34];
+    block[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+    convert(&values, &mut block[2..], |value| {
+        // Adding the float just under a half, then truncating, rounds halves away from zero.
+        let scaled = value * inverse;
+        let magnitude = floor(scaled.abs() + 0.5f32.next_down());
+        (if scaled < 0.0 { -magnitude } else { magnitude }) as u8
+    });
+    block
+}
+
+#[inline(always)]
+fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
+    // The value furthest from zero gets code 0. Of two equally far, it is the first.
+    let peak = match extremes(&values) {
+        (0.0, 0.0) => 0.0,
+        (low, high) if high > -low => high,
+        (low, high) if high < -low => low,
+        (_, high) => values.into_iter().find(|value| value.abs() == high).unwrap_or(high),
+    };
+    let scale = peak / -8.0;
+    let inverse = inverse(scale);
+    let mut codes = [0; 32];
+    convert(&values, &mut codes, |value| (floor(value * inverse + 8.5) as u8).min(15));
+    let mut block = [0; 18];
+    block[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+    for i in 0..16 {
+        block[2 + i] = codes[i] | codes[16 + i] << 4;
+    }
+    block
+}
+
+/// The least and the greatest of the values and zero.
+#[inline(always)]
+fn extremes(values: &[f32; 32]) -> (f32, f32) {
+    // Bare comparisons over separate lanes become vector instructions; a fold with `f32::max` does not.
+    let min = |a: f32, b: f32| if b < a { b } else { a };
+    let max = |a: f32, b: f32| if b > a { b } else { a };
+    let (mut low, mut high) = ([0.0; 4], [0.0; 4]);
+    for group in values.as_chunks::<4>().0 {
+        for lane in 0..4 {
+            low[lane] = min(low[lane], group[lane]);
+            high[lane] = max(high[lane], group[lane]);
+        }
+    }
+    (low.into_iter().fold(0.0, min), high.into_iter().fold(0.0, max))
+}
+
+#[inline(always)]
+fn inverse(scale: f32) -> f32 {
+    if scale == 0.0 { 0.0 } else { 1.0 / scale }
+}
+
+/// Rounds down a value from 0 to 255. `as` would too, but it saturates, which stops a loop from vectorising.
+#[inline(always)]
+fn floor(value: f32) -> i32 {
+    // From 2^23 floats are one apart, so this sum holds the nearest integer in its low bits.
+    const WHOLE: f32 = (1 << 23) as f32;
+    let sum = value + WHOLE;
+    (sum.to_bits() & 0xff) as i32 - i32::from(sum - WHOLE > value)
+}

@@ -1,0 +1,97 @@
+//! What can go wrong between a path and a matrix.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::Format;
+
+/// Why a checkpoint could not be found or read. Each message is complete without its source.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields are")]
+pub enum FormatError {
+    /// Nothing is at this path.
+    #[error("{path} does not exist")]
+    NotFound { path: PathBuf },
+
+    /// The system refused a file operation.
+    #[error("cannot {action} {path}: {error}")]
+    Io { action: &'static str, path: PathBuf, error: io::Error },
+
+    /// A text file is not UTF-8.
+    #[error("{path} is not UTF-8 text (see line {line}); save it as UTF-8")]
+    NotUtf8 { path: PathBuf, line: usize },
+
+    /// A file is not JSON.
+    #[error("{path} is not valid JSON: {error}")]
+    Json { path: PathBuf, error: serde_json::Error },
+
+    /// A file is shorter than its header says.
+    #[error("{path} is truncated: it has {found} bytes but needs at least {needed}; download it again")]
+    Truncated { path: PathBuf, found: u64, needed: u64 },
+
+    /// A clone left a pointer in place of a large file.
+    #[error("{path} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder")]
+    LfsPointer { path: PathBuf },
+
+    /// A file was given that is not GGUF.
+    #[error("{path} is not a GGUF file; give a .gguf file, or the folder that holds config.json and the safetensors")]
+    NotGguf { path: PathBuf },
+
+    /// A file breaks the rules of its format.
+    #[error("{path} is damaged: {problem}; download or convert it again")]
+    Damaged { path: PathBuf, problem: String },
+
+    /// A file is of a kind that cannot be read.
+    #[error("{path} cannot be used: {problem}")]
+    Unreadable { path: PathBuf, problem: String },
+
+    /// A folder or a hub repository lacks a file that a model needs.
+    #[error("{model} has no {wanted}; {advice}")]
+    Incomplete { model: String, wanted: String, advice: String },
+
+    /// An index lists a file that is not there.
+    #[error("{path} is missing, though model.safetensors.index.json lists it; download it into the same folder")]
+    MissingShard { path: PathBuf },
+
+    /// The checkpoint lacks a tensor.
+    #[error("the checkpoint has no tensor {name}")]
+    MissingTensor { name: String },
+
+    /// A tensor is not the shape that the model needs.
+    #[error("tensor {name} has shape {found:?}, but the model needs {expected:?}")]
+    WrongShape { name: String, found: Vec<usize>, expected: Vec<usize> },
+
+    /// Tensors that make one matrix differ in format.
+    #[error("tensor {name} is {format} but {first} is {first_format}, and together they make one matrix")]
+    MixedFormats { name: String, format: Format, first: String, first_format: Format },
+
+    /// A tensor is in a format that cannot be run.
+    #[error(
+        "tensor {name} is in the format {format}, which is not supported; use a checkpoint in one of {}",
+        Format::supported_names()
+    )]
+    UnsupportedFormat { name: String, format: Format },
+
+    /// A [`Storage`](crate::Storage) does not describe a matrix.
+    #[error("cannot read {what}: {problem}")]
+    BadStorage { what: String, problem: String },
+}
+
+impl FormatError {
+    /// Wraps the failure of `action` on `path`, for `map_err`.
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> FormatError {
+        move |error| match error.kind() {
+            io::ErrorKind::NotFound if action == "read" => FormatError::NotFound { path: path.into() },
+            _ => FormatError::Io { action, path: path.into(), error },
+        }
+    }
+
+    pub(crate) fn damaged(path: &Path, problem: impl Into<String>) -> FormatError {
+        FormatError::Damaged { path: path.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn unreadable(path: &Path, problem: impl Into<String>) -> FormatError {
+        FormatError::Unreadable { path: path.into(), problem: problem.into() }
+    }
+}

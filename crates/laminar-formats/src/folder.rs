@@ -1,0 +1,75 @@
+//! Which files make up a Hugging Face model, in a folder or on the hub.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Component, Path};
+
+use serde::Deserialize;
+
+use crate::{FormatError, read_json};
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+
+/// The index of a sharded checkpoint.
+#[derive(Deserialize)]
+pub(crate) struct Index {
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Index {
+    pub fn read(path: &Path) -> Result<Index, FormatError> {
+        let index: Index = serde_json::from_value(read_json(path)?)
+            .map_err(|error| FormatError::damaged(path, format!("it is not an index of shards ({error})")))?;
+        match index.weight_map.values().find(|shard| !stays_inside(shard)) {
+            Some(shard) => Err(FormatError::damaged(path, format!("it lists {shard:?}, which is outside its folder"))),
+            None => Ok(index),
+        }
+    }
+
+    /// Each shard's file name, with the tensors that it should hold.
+    pub fn shards(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut shards = BTreeMap::<_, Vec<_>>::new();
+        for (tensor, shard) in &self.weight_map {
+            shards.entry(shard.as_str()).or_default().push(tensor.as_str());
+        }
+        shards
+    }
+}
+
+/// Whether joining `name` to a folder gives a path inside it. Links are not followed: the hub cache is made of them.
+pub(crate) fn stays_inside(name: &str) -> bool {
+    !name.is_empty() && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// Explains that a folder lacks the file `wanted`.
+pub(crate) fn folder_lacks(folder: &Path, wanted: &str) -> FormatError {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    files.sort();
+    lacks(&folder.display().to_string(), wanted, &files, |file| folder.join(file).display().to_string())
+}
+
+/// Explains that a model lacks the file `wanted`, with advice drawn from the `files` that it has.
+/// `spell` gives the way to ask for one of those files.
+pub(crate) fn lacks(model: &str, wanted: &str, files: &[String], spell: impl Fn(&str) -> String) -> FormatError {
+    let ending = |ends: &[&str]| -> Vec<&str> {
+        files.iter().map(String::as_str).filter(|file| ends.iter().any(|end| file.ends_with(end))).collect()
+    };
+    let gguf = ending(&[".gguf"]);
+    let advice = if let Some(first) = gguf.first() {
+        format!("choose one of its GGUF files, as in {}. It has {}", spell(first), gguf.join(", "))
+    } else if wanted == CONFIG {
+        "a model is a GGUF file, or a folder with config.json and safetensors".into()
+    } else if wanted != WEIGHTS {
+        "check the file's name".into()
+    } else if let Some(file) = ending(&[".safetensors"]).first() {
+        format!("it has {file}, but not the {INDEX} that says which files hold the weights; download that too")
+    } else if let Some(file) = ending(&[".bin", ".pth", ".pt"]).first() {
+        format!("{file} is a PyTorch pickle, which is not read; load it in transformers and `save_pretrained` it")
+    } else {
+        "it holds no weights; download them too".into()
+    };
+    FormatError::Incomplete { model: model.into(), wanted: wanted.into(), advice }
+}

@@ -1,0 +1,35 @@
+//! Bytes on disk: checkpoints, the number formats inside them, and the Hugging Face cache.
+//!
+//! A [`Checkpoint`] maps a Hugging Face folder or a GGUF file and serves its tensors as a [`WeightSource`].
+//! A [`View`] picks rows out of those tensors, and opens as a [`Matrix`] of bytes in some [`Format`].
+//!
+//! ```no_run
+//! use laminar_formats::{Checkpoint, View};
+//!
+//! let checkpoint = Checkpoint::open("SmolLM2-135M-Instruct")?;
+//! let norm = View::whole("model.norm.weight", [576]).open(&checkpoint)?.to_f32();
+//! # Ok::<(), laminar_formats::FormatError>(())
+//! ```
+
+mod checkpoint;
+mod codec;
+mod error;
+mod folder;
+mod format;
+mod gguf;
+mod mapped;
+mod matrix;
+mod safetensors;
+mod source;
+mod text;
+mod view;
+
+pub use checkpoint::{Checkpoint, Metadata};
+pub use codec::Unpacked;
+pub use error::FormatError;
+pub use format::Format;
+pub use gguf::{GgufMetadata, GgufValue};
+pub use matrix::Matrix;
+pub use source::{TensorInfo, WeightSource};
+pub use text::{read_json, read_text};
+pub use view::{Storage, View, ViewStep};

@@ -1,0 +1,82 @@
+//! Weight files, mapped into memory.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use memmap2::Mmap;
+
+use crate::text::refuse_lfs_pointer;
+use crate::{FormatError, TensorInfo};
+
+/// A tensor as a header describes it.
+#[derive(Debug)]
+pub(crate) struct Tensor {
+    pub name: String,
+    pub info: TensorInfo,
+    /// Where its bytes are in the file.
+    pub range: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct MappedFile {
+    pub path: PathBuf,
+    map: Mmap,
+}
+
+impl MappedFile {
+    pub fn open(path: &Path) -> Result<MappedFile, FormatError> {
+        // Asked first, because opening a pipe would wait for a writer.
+        if !fs::metadata(path).map_err(FormatError::io("read", path))?.is_file() {
+            return Err(FormatError::unreadable(path, "weights must be in a regular file"));
+        }
+        let file = File::open(path).map_err(FormatError::io("read", path))?;
+        #[allow(unsafe_code)]
+        // SAFETY: the map is read-only, and we never change a weights file in place. Like every program that maps
+        // files, we rely on no other process doing so while it is open.
+        let map = unsafe { Mmap::map(&file) }.map_err(FormatError::io("map", path))?;
+        refuse_lfs_pointer(path, &map)?;
+        Ok(MappedFile { path: path.into(), map })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.map
+    }
+
+    /// The `len` bytes at `start`, where both numbers come from the file and are not to be trusted.
+    pub fn slice(&self, start: usize, len: u64) -> Result<&[u8], FormatError> {
+        let (found, needed) = (self.map.len() as u64, (start as u64).saturating_add(len));
+        if needed > found {
+            return Err(FormatError::Truncated { path: self.path.clone(), found, needed });
+        }
+        Ok(&self.map[start..needed as usize])
+    }
+
+    /// Checks that the tensors lie inside the file and apart, so that they hold no more than the file does.
+    pub fn check(&self, tensors: &[Tensor]) -> Result<(), FormatError> {
+        self.slice(tensors.iter().map(|tensor| tensor.range.end).max().unwrap_or(0), 0)?;
+        let mut in_order: Vec<_> = tensors.iter().filter(|tensor| !tensor.range.is_empty()).collect();
+        in_order.sort_by_key(|tensor| tensor.range.start);
+        match in_order.array_windows().find(|[a, b]| a.range.end > b.range.start) {
+            Some([a, b]) => Err(self.damaged(format!("tensors {} and {} overlap", a.name, b.name))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn damaged(&self, problem: impl Into<String>) -> FormatError {
+        FormatError::damaged(&self.path, problem)
+    }
+
+    /// Drops the pages behind a range from this process's memory.
+    #[cfg_attr(not(unix), allow(unused_variables))]
+    pub fn release(&self, range: Range<usize>) {
+        #[cfg(unix)]
+        if !range.is_empty() && range.end <= self.map.len() {
+            let advice = memmap2::UncheckedAdvice::DontNeed;
+            #[allow(unsafe_code)]
+            // SAFETY: the range is inside a shared, read-only map of a file. A dropped page is read back from the
+            // file when next touched, so borrowed bytes keep their values. A failure only leaves the pages in place.
+            let _ = unsafe { self.map.unchecked_advise_range(advice, range.start, range.len()) };
+        }
+    }
+}
