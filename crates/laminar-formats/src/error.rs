@@ -76,6 +76,36 @@ pub enum FormatError {
     /// A [`Storage`](crate::Storage) does not describe a matrix.
     #[error("cannot read {what}: {problem}")]
     BadStorage { what: String, problem: String },
+
+    /// A model's name is neither a path that exists nor a hub id.
+    #[error(
+        "{model} does not exist; give a folder, a GGUF file, or a hub id such as owner/name or owner/name:file.gguf"
+    )]
+    NoSuchModel { model: String },
+
+    /// The hub does not show this repository.
+    #[error("{repo} is not a path here or a model on {endpoint}; check the spelling, or set HF_TOKEN if it is private")]
+    NoSuchRepo { repo: String, endpoint: String },
+
+    /// The repository's owner has not granted access.
+    #[error("{repo} is gated; ask for access at {endpoint}/{repo}, then set HF_TOKEN to a token of that account")]
+    Gated { repo: String, endpoint: String },
+
+    /// The hub refused the token.
+    #[error("{endpoint} does not accept the access token; set HF_TOKEN to a valid one")]
+    BadToken { endpoint: String },
+
+    /// A download is needed, but downloads are turned off.
+    #[error("{model} is not fully cached in {cache} and HF_HUB_OFFLINE is set; unset it to download the model")]
+    Offline { model: String, cache: PathBuf },
+
+    /// The connection to the hub failed.
+    #[error("cannot download {repo} from {endpoint} ({cause}); check the network and try again, which resumes")]
+    Unreachable { repo: String, endpoint: String, cause: String },
+
+    /// The hub's answer was of no use.
+    #[error("cannot download {repo}: {endpoint} answered with {reply}")]
+    BadReply { repo: String, endpoint: String, reply: String },
 }
 
 impl FormatError {

@@ -2,6 +2,7 @@
 //!
 //! A [`Checkpoint`] maps a Hugging Face folder or a GGUF file and serves its tensors as a [`WeightSource`].
 //! A [`View`] picks rows out of those tensors, and opens as a [`Matrix`] of bytes in some [`Format`].
+//! [`locate`] turns a hub id into a path.
 //!
 //! ```no_run
 //! use laminar_formats::{Checkpoint, View};
@@ -17,6 +18,7 @@ mod error;
 mod folder;
 mod format;
 mod gguf;
+mod hub;
 mod mapped;
 mod matrix;
 mod safetensors;
@@ -29,6 +31,7 @@ pub use codec::Unpacked;
 pub use error::FormatError;
 pub use format::Format;
 pub use gguf::{GgufMetadata, GgufValue};
+pub use hub::{Fetch, Progress, locate};
 pub use matrix::Matrix;
 pub use source::{TensorInfo, WeightSource};
 pub use text::{read_json, read_text};

@@ -1,0 +1,179 @@
+//! Requests to the hub about one repository.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use ureq::http::{Method, Request, Response};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::settings::Settings;
+use crate::FormatError;
+
+const MAX_REDIRECTS: usize = 10;
+
+/// The files of the main branch.
+pub(super) struct Listing {
+    pub commit: String,
+    pub files: Vec<String>,
+}
+
+/// A file's content, as the cache names it.
+pub(super) struct Blob {
+    pub id: String,
+    pub size: u64,
+}
+
+pub(super) struct Client<'a> {
+    agent: Agent,
+    settings: &'a Settings,
+    repo: &'a str,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(settings: &'a Settings, repo: &'a str) -> Client<'a> {
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(settings.proxy.clone())
+            .user_agent(concat!("laminar/", env!("CARGO_PKG_VERSION")))
+            .accept_encoding("identity")
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(Some(Duration::from_secs(20)))
+            .timeout_per_read(Some(Duration::from_secs(120)));
+        Client { agent: config.build().into(), settings, repo }
+    }
+
+    pub fn list(&self, patience: Duration) -> Result<Listing, FormatError> {
+        #[derive(Deserialize)]
+        struct Info {
+            sha: String,
+            siblings: Vec<Sibling>,
+        }
+        #[derive(Deserialize)]
+        struct Sibling {
+            rfilename: String,
+        }
+        let path = format!("/api/models/{}/revision/main", self.repo);
+        let mut response = self.send(Method::GET, &path, 0, Some(patience))?;
+        let body = response.body_mut().read_to_vec().map_err(|error| self.unreachable(error))?;
+        let info: Info = serde_json::from_slice(&body)
+            .map_err(|error| self.bad_reply(format!("a list of files that is not valid ({error})")))?;
+        let files = info.siblings.into_iter().map(|sibling| sibling.rfilename).collect();
+        Ok(Listing { commit: self.hash(&info.sha)?, files })
+    }
+
+    pub fn describe(&self, commit: &str, file: &str) -> Result<Blob, FormatError> {
+        let response = self.send(Method::HEAD, &self.file_path(commit, file), 0, None)?;
+        let either = |first, second| header(&response, first).or_else(|| header(&response, second));
+        let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
+        match (either("x-linked-etag", "etag"), size) {
+            (Some(etag), Some(size)) => {
+                Ok(Blob { id: self.hash(etag.trim_start_matches("W/").trim_matches('"'))?, size })
+            }
+            _ => Err(self.bad_reply(format!("no hash or no size for {file}"))),
+        }
+    }
+
+    /// Asks for a file's bytes from `start`. Gives the offset that they come from, since a server may ignore that.
+    pub fn read(&self, commit: &str, file: &str, start: u64) -> Result<(u64, impl Read + use<>), FormatError> {
+        let response = self.send(Method::GET, &self.file_path(commit, file), start, None)?;
+        let start = match header(&response, "content-range") {
+            _ if response.status() == 200 => 0,
+            Some(range) if range.starts_with(&format!("bytes {start}-")) => start,
+            _ => return Err(self.bad_reply(format!("the wrong part of {file}"))),
+        };
+        Ok((start, response.into_body().into_reader()))
+    }
+
+    pub fn unreachable(&self, cause: impl Display) -> FormatError {
+        let (repo, endpoint) = (self.repo.into(), self.settings.endpoint.clone());
+        FormatError::Unreachable { repo, endpoint, cause: cause.to_string() }
+    }
+
+    pub fn bad_reply(&self, reply: String) -> FormatError {
+        FormatError::BadReply { repo: self.repo.into(), endpoint: self.settings.endpoint.clone(), reply }
+    }
+
+    /// Hashes become file names, so nothing else may pass for one.
+    fn hash(&self, text: &str) -> Result<String, FormatError> {
+        if is_hash(text) { Ok(text.into()) } else { Err(self.bad_reply(format!("{text:?} in place of a hash"))) }
+    }
+
+    fn file_path(&self, commit: &str, file: &str) -> String {
+        let escape = |byte: u8| match byte {
+            _ if byte.is_ascii_alphanumeric() || b"/-._".contains(&byte) => char::from(byte).to_string(),
+            _ => format!("%{byte:02X}"),
+        };
+        format!("/{}/resolve/{commit}/{}", self.repo, file.bytes().map(escape).collect::<String>())
+    }
+
+    /// Redirects are followed here, so that the token goes to the hub's own scheme, host and port and nowhere else.
+    fn send(
+        &self,
+        method: Method,
+        path: &str,
+        start: u64,
+        limit: Option<Duration>,
+    ) -> Result<Response<Body>, FormatError> {
+        let mut url = format!("{}{path}", self.settings.endpoint);
+        for _ in 0..=MAX_REDIRECTS {
+            let at_hub = origin(&url) == origin(&self.settings.endpoint);
+            let mut request = Request::builder().method(&method).uri(&url);
+            if at_hub && let Some(token) = &self.settings.token {
+                request = request.header("authorization", format!("Bearer {token}"));
+            }
+            if start > 0 {
+                request = request.header("range", format!("bytes={start}-"));
+            }
+            let request = request.body(()).map_err(|error| self.unreachable(error))?;
+            let request = self.agent.configure_request(request).timeout_global(limit).build();
+            let response = self.agent.run(request).map_err(|error| self.unreachable(error))?;
+            let status = response.status();
+            // The hub describes a large file in the redirect itself; the store behind it uses other hashes.
+            let described = method == Method::HEAD && header(&response, "x-linked-size").is_some();
+            url = match header(&response, "location").filter(|_| status.is_redirection()) {
+                Some(_) if described => return Ok(response),
+                Some(path) if path.starts_with('/') => format!("{}{path}", origin(&url)),
+                Some(url) => url.into(),
+                None if status.is_success() => return Ok(response),
+                None if at_hub => return Err(self.refusal(&response)),
+                None => return Err(self.bad_reply(format!("a link that gave {status}"))),
+            };
+        }
+        Err(self.bad_reply("too many redirects".into()))
+    }
+
+    fn refusal(&self, response: &Response<Body>) -> FormatError {
+        let (repo, endpoint) = (self.repo.into(), self.settings.endpoint.clone());
+        let message = header(response, "x-error-message");
+        match (response.status().as_u16(), header(response, "x-error-code")) {
+            (_, Some("GatedRepo")) => FormatError::Gated { repo, endpoint },
+            (401, _) if message.is_some_and(|message| message.starts_with("Invalid credentials")) => {
+                FormatError::BadToken { endpoint }
+            }
+            // To hide which private repositories exist, the hub answers 401 for any that it does not show.
+            (401 | 404, None) | (_, Some("RepoNotFound")) => FormatError::NoSuchRepo { repo, endpoint },
+            _ => self.bad_reply(format!("{} ({})", response.status(), message.unwrap_or("no reason given"))),
+        }
+    }
+}
+
+pub(super) fn is_hash(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// The URL up to its path.
+fn origin(url: &str) -> &str {
+    url.match_indices('/').nth(2).map_or(url, |(path, _)| &url[..path])
+}

@@ -1,0 +1,57 @@
+//! Getting one file's bytes into the cache.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+
+use super::Progress;
+use super::cache::{Cache, create};
+use super::client::Client;
+use crate::FormatError;
+
+/// Makes sure that the cache has the file's content, and gives the name of its blob.
+pub(super) fn download(
+    client: &Client,
+    cache: &Cache,
+    commit: &str,
+    file: &str,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<String, FormatError> {
+    let blob = client.describe(commit, file)?;
+    let _lock = cache.lock(&blob.id)?;
+    let whole = cache.blob(&blob.id);
+    if whole.exists() {
+        return Ok(blob.id);
+    }
+    let path = whole.with_added_extension("incomplete");
+    let unwritable = |error| FormatError::io("write", &path)(error);
+    let mut partial = create(&path, |path| File::options().append(true).create(true).open(path))?;
+    let mut done = partial.metadata().map_err(unwritable)?.len();
+    let mut buffer = vec![0; 1 << 18];
+    while done != blob.size {
+        let resumed = if done < blob.size { done } else { 0 };
+        let (start, mut body) = client.read(commit, file, resumed)?;
+        partial.set_len(start).map_err(unwritable)?;
+        done = start;
+        let cause = loop {
+            progress(Progress { file: file.into(), done, total: blob.size });
+            let len = match body.read(&mut buffer) {
+                Ok(0) => break "the connection closed".into(),
+                Ok(len) => len,
+                Err(error) => break error.to_string(),
+            };
+            done += len as u64;
+            if done > blob.size {
+                partial.set_len(0).map_err(unwritable)?;
+                return Err(client.bad_reply(format!("more than the {} bytes of {file}", blob.size)));
+            }
+            partial.write_all(&buffer[..len]).map_err(unwritable)?;
+        };
+        // A broken connection is tried again for as long as each try gets further.
+        if done <= resumed {
+            return Err(client.unreachable(format!("{file} stopped at {done} of {} bytes: {cause}", blob.size)));
+        }
+    }
+    partial.sync_all().map_err(unwritable)?;
+    fs::rename(&path, &whole).map_err(unwritable)?;
+    Ok(blob.id)
+}
