@@ -83,6 +83,10 @@ pub enum FormatError {
     )]
     NoSuchModel { model: String },
 
+    /// A name that could be a hub id starts with a local folder, so it was taken for a path.
+    #[error("{folder}/{name} does not exist in the folder {folder}; if it is a hub id, run from another folder")]
+    NotInFolder { folder: String, name: String },
+
     /// The hub does not show this repository.
     #[error("{repo} is not a path here or a model on {endpoint}; check the spelling, or set HF_TOKEN if it is private")]
     NoSuchRepo { repo: String, endpoint: String },

@@ -35,6 +35,7 @@ pub(super) struct Client<'a> {
 
 impl<'a> Client<'a> {
     pub fn new(settings: &'a Settings, repo: &'a str) -> Client<'a> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));

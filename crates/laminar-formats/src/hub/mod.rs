@@ -86,14 +86,15 @@ impl<'a> Wanted<'a> {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
                 && !name.contains("--")
         };
-        let is_id = repo.split_once('/').is_some_and(|(owner, name)| {
-            let is_file = [".gguf", ".json", ".safetensors"].iter().any(|end| name.ends_with(end));
-            let is_path = is_file || Path::new(owner).is_dir();
-            is_name(owner)
-                && is_name(name)
-                && gguf.map_or(!is_path, |file| file.ends_with(".gguf") && stays_inside(file))
-        });
-        if is_id { Ok(Wanted { repo, gguf, fetch }) } else { Err(FormatError::NoSuchModel { model: model.into() }) }
+        let is_file = [".gguf", ".json", ".safetensors"].iter().any(|end| repo.ends_with(end));
+        let is_id = gguf.map_or(!is_file, |file| file.ends_with(".gguf") && stays_inside(file));
+        match repo.split_once('/').filter(|(owner, name)| is_id && is_name(owner) && is_name(name)) {
+            Some((owner, name)) if gguf.is_none() && Path::new(owner).is_dir() => {
+                Err(FormatError::NotInFolder { folder: owner.into(), name: name.into() })
+            }
+            Some(_) => Ok(Wanted { repo, gguf, fetch }),
+            None => Err(FormatError::NoSuchModel { model: model.into() }),
+        }
     }
 
     fn locate(&self, settings: &Settings, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, FormatError> {

@@ -1,0 +1,125 @@
+//! A hub on loopback with one repository, `owner/name`. Like the real one, it sends large files to another server.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use serde_json::json;
+
+#[derive(Default)]
+pub struct State {
+    pub files: BTreeMap<String, Vec<u8>>,
+    pub commit: String,
+    /// Replaces every file's own hash.
+    pub etag: Option<String>,
+    /// The status line and headers that answer every request for a file.
+    pub refusal: Option<String>,
+    /// The store hangs up on reaching this offset in a file.
+    pub cut_at: Option<usize>,
+    pub ignores_ranges: bool,
+    pub requests: Vec<Request>,
+    store: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub at_store: bool,
+    pub method: String,
+    pub path: String,
+    pub authorization: Option<String>,
+    pub start: usize,
+}
+
+pub struct Hub {
+    pub endpoint: String,
+    state: Arc<Mutex<State>>,
+}
+
+pub fn blob_id(content: &[u8]) -> String {
+    let mut hasher = DefaultHasher::new();
+    content.hash(&mut hasher);
+    format!("{:x}", hasher.finish())
+}
+
+impl Hub {
+    pub fn start(files: &[(&str, &str)]) -> Hub {
+        let files = files.iter().map(|(name, content)| (name.to_string(), content.as_bytes().into())).collect();
+        let state = Arc::new(Mutex::new(State { files, commit: "c0ffee".into(), ..State::default() }));
+        let [endpoint, store] = [false, true].map(|at_store| {
+            let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), state.clone());
+            let address = format!("http://{}", listener.local_addr().unwrap());
+            thread::spawn(move || listener.incoming().for_each(|stream| serve(stream.unwrap(), at_store, &state)));
+            address
+        });
+        state.lock().unwrap().store = store;
+        Hub { endpoint, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// The offset of each request to the store.
+    pub fn store_starts(&self) -> Vec<usize> {
+        self.state().requests.iter().filter(|request| request.at_store).map(|request| request.start).collect()
+    }
+}
+
+fn serve(mut stream: TcpStream, at_store: bool, state: &Mutex<State>) {
+    let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+    let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let header = |prefix| lines.iter().find_map(|line| line.strip_prefix(prefix));
+    let words: Vec<_> = lines[0].split(' ').collect();
+    let request = Request {
+        at_store,
+        method: words[0].into(),
+        path: words[1].replace("%20", " "),
+        authorization: header("authorization: ").map(Into::into),
+        start: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+    };
+    let mut state = state.lock().unwrap();
+    state.requests.push(request.clone());
+    let (head, body, missing) = state.answer(&request);
+    let head = format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
+    let sent = if request.method == "HEAD" { 0 } else { body.len().saturating_sub(missing) };
+    // A client may hang up once it has the headers.
+    let _ = stream.write_all(&[head.as_bytes(), &body[..sent]].concat());
+}
+
+impl State {
+    /// The status line and headers, the body, and how many bytes to leave off its end.
+    fn answer(&self, request: &Request) -> (String, Vec<u8>, usize) {
+        let path = request.path.as_str();
+        let empty = |head: String| (head, Vec::new(), 0);
+        if path.contains("/owner/renamed/") {
+            return empty(format!("307 Moved\r\nlocation: {}", path.replace("/renamed/", "/name/")));
+        }
+        if path == "/api/models/owner/name/revision/main" {
+            let siblings: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();
+            return ("200 OK".into(), json!({"sha": self.commit, "siblings": siblings}).to_string().into(), 0);
+        }
+        let Some(name) = path.strip_prefix(&format!("/owner/name/resolve/{}/", self.commit)) else {
+            return empty("401 Unauthorized".into());
+        };
+        if let Some(refusal) = &self.refusal {
+            return empty(refusal.clone());
+        }
+        let (content, start) = (&self.files[name], if self.ignores_ranges { 0 } else { request.start });
+        let (id, size) = (self.etag.clone().unwrap_or_else(|| blob_id(content)), content.len());
+        if name.ends_with(".json") {
+            return (format!("200 OK\r\netag: W/\"{id}\""), content.clone(), 0);
+        }
+        if !request.at_store {
+            let url = format!("{}{}", self.store, path.replace(' ', "%20"));
+            return empty(format!("302 Found\r\nlocation: {url}\r\nx-linked-etag: \"{id}\"\r\nx-linked-size: {size}"));
+        }
+        let head = match start {
+            0 => "200 OK".into(),
+            _ => format!("206 Partial Content\r\ncontent-range: bytes {start}-{}/{size}", size - 1),
+        };
+        (head, content[start..].into(), self.cut_at.map_or(0, |cut| size - cut))
+    }
+}

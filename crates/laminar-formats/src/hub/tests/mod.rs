@@ -1,0 +1,218 @@
+mod mock;
+
+use std::{fs, thread};
+
+use tempfile::TempDir;
+
+use self::mock::{Hub, blob_id};
+use super::*;
+
+const MODEL: &[(&str, &str)] = &[
+    ("config.json", "{}"),
+    ("tokenizer.json", "[1]"),
+    ("model.safetensors", "0123456789"),
+    ("pytorch_model.bin", "unwanted"),
+];
+const ROOT: &str = "models--owner--name";
+
+struct User {
+    settings: Settings,
+    home: TempDir,
+}
+
+impl User {
+    fn of(hub: &Hub) -> User {
+        let (home, endpoint) = (tempfile::tempdir().unwrap(), hub.endpoint.clone());
+        let token = Some("secret".into());
+        User { settings: Settings { endpoint, cache: home.path().into(), token, offline: false, proxy: None }, home }
+    }
+
+    fn get(&self, model: &str, fetch: Fetch) -> Result<PathBuf, FormatError> {
+        Wanted::parse(model, fetch)?.locate(&self.settings, &mut |_| {})
+    }
+
+    fn weights(&self) -> String {
+        fs::read_to_string(self.get("owner/name", Fetch::Weights).unwrap().join(WEIGHTS)).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_refused(&self, model: &str, words: &str) {
+        let message = self.get(model, Fetch::Weights).unwrap_err().to_string();
+        assert!(message.contains(words), "{words:?} is not in: {message}");
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.home.path().join(ROOT).join(path)
+    }
+
+    fn snapshot(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.path("snapshots/c0ffee")).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+}
+
+#[test]
+fn only_what_is_asked_for_is_fetched_and_only_once() {
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    let steps = [
+        (Fetch::Config, &[CONFIG][..]),
+        (Fetch::Text, &[CONFIG, TOKENIZER]),
+        (Fetch::Weights, &[CONFIG, WEIGHTS, TOKENIZER]),
+    ];
+    for (fetch, files) in steps {
+        assert_eq!(user.get("owner/name", fetch).unwrap(), user.path("snapshots/c0ffee"));
+        assert_eq!(user.snapshot(), files);
+        hub.state().requests.clear();
+        user.get("owner/name", fetch).unwrap();
+        assert!(hub.state().requests.is_empty());
+    }
+    assert_eq!(fs::read_to_string(user.path("refs/main")).unwrap(), "c0ffee");
+    #[cfg(unix)]
+    assert_eq!(
+        fs::read_link(user.path("snapshots/c0ffee/model.safetensors")).unwrap(),
+        Path::new("../../blobs").join(blob_id(b"0123456789"))
+    );
+}
+
+#[test]
+fn shards_come_from_the_index() {
+    let start = |index| Hub::start(&[(CONFIG, "{}"), (INDEX, index), ("1.safetensors", "1"), ("2.safetensors", "2")]);
+    let user = User::of(&start(r#"{"weight_map": {"a": "1.safetensors"}}"#));
+    user.get("owner/name", Fetch::Weights).unwrap();
+    assert_eq!(user.snapshot(), ["1.safetensors", CONFIG, INDEX]);
+    User::of(&start(r#"{"weight_map": {"a": "../1.safetensors"}}"#)).assert_refused("owner/name", "outside its folder");
+}
+
+#[test]
+fn gguf_files_are_listed_and_fetched_by_name() {
+    let user = User::of(&Hub::start(&[("a.gguf", "A"), ("sub/b c.gguf", "B")]));
+    user.assert_refused("owner/name", "as in owner/name:a.gguf. It has a.gguf, sub/b c.gguf");
+    user.assert_refused("owner/name:z.gguf", "has no z.gguf");
+    let path = user.get("owner/name:sub/b c.gguf", Fetch::Weights).unwrap();
+    assert_eq!(path, user.path("snapshots/c0ffee/sub/b c.gguf"));
+    assert_eq!(fs::read(path).unwrap(), b"B");
+}
+
+#[test]
+fn an_interrupted_download_resumes() {
+    for ignores_ranges in [false, true] {
+        let hub = Hub::start(MODEL);
+        let user = User::of(&hub);
+        hub.state().cut_at = Some(4);
+        hub.state().ignores_ranges = ignores_ranges;
+        user.assert_refused("owner/name", "stopped at 4 of 10 bytes");
+        assert!(!user.snapshot().contains(&WEIGHTS.into()));
+        assert!(!user.path("blobs").join(blob_id(b"0123456789")).exists());
+
+        hub.state().cut_at = None;
+        let mut seen = Vec::new();
+        let wanted = Wanted::parse("owner/name", Fetch::Weights).unwrap();
+        wanted.locate(&user.settings, &mut |progress| seen.push(progress)).unwrap();
+        assert_eq!(seen[0].done, if ignores_ranges { 0 } else { 4 });
+        assert_eq!(seen.last(), Some(&Progress { file: WEIGHTS.into(), done: 10, total: 10 }));
+        assert_eq!((user.weights(), hub.store_starts()), ("0123456789".into(), vec![0, 4, 4]));
+    }
+}
+
+#[test]
+fn fetches_at_the_same_time_download_once() {
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(user.weights(), "0123456789"));
+        }
+    });
+    assert_eq!(hub.store_starts(), [0]);
+}
+
+#[test]
+fn the_token_follows_redirects_only_within_the_hub() {
+    let hub = Hub::start(MODEL);
+    User::of(&hub).get("owner/renamed", Fetch::Weights).unwrap();
+    assert_eq!(hub.store_starts(), [0]);
+    for request in &hub.state().requests {
+        assert_eq!(request.authorization.as_deref(), (!request.at_store).then_some("Bearer secret"));
+    }
+}
+
+#[test]
+fn refusals_say_which_they_are() {
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    user.assert_refused("owner/nmae", "check the spelling");
+    for (refusal, words) in [
+        ("403 Forbidden\r\nx-error-code: GatedRepo", "owner/name is gated"),
+        ("401 No\r\nx-error-message: Invalid credentials in Authorization header", "does not accept the access token"),
+        ("429 No\r\nx-error-message: slow down", "429 Too Many Requests (slow down)"),
+    ] {
+        hub.state().refusal = Some(refusal.into());
+        user.assert_refused("owner/name", words);
+    }
+    User::of(&Hub::start(&[(CONFIG, "{}"), ("pytorch_model.bin", "")])).assert_refused("owner/name", "pickle");
+}
+
+#[test]
+fn hashes_from_the_server_cannot_be_paths() {
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    hub.state().etag = Some("../blob".into());
+    user.assert_refused("owner/name", "in place of a hash");
+    hub.state().commit = "../commit".into();
+    user.assert_refused("owner/name", "\"../commit\" in place of a hash");
+    assert_eq!(fs::read_dir(&user.home).unwrap().count(), 0);
+}
+
+#[test]
+fn a_cache_that_python_filled_works_without_the_hub() {
+    let hub = Hub::start(MODEL);
+    let mut user = User::of(&hub);
+    user.settings.offline = true;
+    user.assert_refused("owner/name", "HF_HUB_OFFLINE");
+    for (file, content) in MODEL {
+        cache::create(&user.path("snapshots/0ld").join(file), |path| fs::write(path, content)).unwrap();
+    }
+    cache::create(&user.path("refs/main"), |path| fs::write(path, "0ld")).unwrap();
+    assert_eq!(user.weights(), "0123456789");
+
+    user.settings.offline = false;
+    let tree = r#"{"format_version": 1, "files": {"config.json": {}, "tokenizer.json": {}, "model.safetensors": {}}}"#;
+    cache::create(&user.path("trees/0ld.json"), |path| fs::write(path, tree)).unwrap();
+    assert_eq!(user.weights(), "0123456789");
+    assert!(hub.state().requests.is_empty());
+
+    // With no record of which files exist the hub is asked, but its newer commit is not fetched.
+    fs::remove_file(user.path("trees/0ld.json")).unwrap();
+    assert_eq!(user.get("owner/name", Fetch::Weights).unwrap(), user.path("snapshots/0ld"));
+    assert_eq!(hub.state().requests.len(), 1);
+}
+
+#[test]
+fn paths_never_go_to_the_hub() {
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    for path in ["./a", "../a", "~/a", "/a/b", "a/b/c", "a", "", "a/b.gguf", "src/b", "a/b:../c.gguf", r"C:\a"] {
+        user.assert_refused(path, &format!("{path} does not exist"));
+    }
+    assert!(hub.state().requests.is_empty());
+    assert_eq!(locate("src", Fetch::Weights, &mut |_| {}).unwrap(), Path::new("src"));
+}
+
+#[test]
+fn settings_follow_pythons_rules() {
+    let home = tempfile::tempdir().unwrap();
+    cache::create(&home.path().join("hf/token"), |path| fs::write(path, "saved\n")).unwrap();
+    let with = |variables: &[(&str, &str)]| {
+        let variable = |wanted: &str| variables.iter().find(|(name, _)| *name == wanted).map(|(_, v)| v.to_string());
+        Settings::from_variables(variable, home.path().into())
+    };
+    let plain = with(&[("HF_HUB_OFFLINE", "0")]);
+    assert_eq!((plain.cache, plain.token, plain.offline), (home.path().join(".cache/huggingface/hub"), None, false));
+    let moved = with(&[("HF_HOME", "~/hf"), ("HF_HUB_OFFLINE", "yes")]);
+    assert_eq!((moved.cache, moved.token, moved.offline), (home.path().join("hf/hub"), Some("saved".into()), true));
+    let set = with(&[("HF_HOME", "~/hf"), ("HF_HUB_CACHE", "/c"), ("HF_TOKEN", "t"), ("HF_ENDPOINT", "http://h/")]);
+    assert_eq!((set.cache, set.token, set.endpoint), ("/c".into(), Some("t".into()), "http://h".into()));
+}
