@@ -130,7 +130,7 @@ fn decode_blocks(format: Format, zero: i32, bytes: &[u8], out: &mut [f32]) {
 #[inline(always)]
 fn quantise_q8_0(values: [f32; 32]) -> [u8; 34] {
     let (low, high) = extremes(&values);
-    let scale = high.max(-low).abs() / 127.0;
+    let scale = high.max(-low) / 127.0;
     let inverse = inverse(scale);
     let mut block = [0; 34];
     block[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
@@ -167,17 +167,12 @@ fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
 /// The least and the greatest of the values and zero.
 #[inline(always)]
 fn extremes(values: &[f32; 32]) -> (f32, f32) {
-    // Bare comparisons over separate lanes become vector instructions; a fold with `f32::max` does not.
-    let min = |a: f32, b: f32| if b < a { b } else { a };
-    let max = |a: f32, b: f32| if b > a { b } else { a };
-    let (mut low, mut high) = ([0.0; 4], [0.0; 4]);
-    for group in values.as_chunks::<4>().0 {
-        for lane in 0..4 {
-            low[lane] = min(low[lane], group[lane]);
-            high[lane] = max(high[lane], group[lane]);
-        }
-    }
-    (low.into_iter().fold(0.0, min), high.into_iter().fold(0.0, max))
+    // Positive floats order as their bits do, and a maximum of integers vectorises where one of floats does not.
+    let greatest = |sign: u32| {
+        let bits = values.iter().fold(0, |greatest, value| greatest.max((value.to_bits() ^ sign).cast_signed()));
+        f32::from_bits(bits.cast_unsigned())
+    };
+    (-greatest(1 << 31), greatest(0))
 }
 
 #[inline(always)]

@@ -37,7 +37,7 @@ impl Storage {
 /// A matrix made of rows of a checkpoint's tensors.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
-    /// The tensors, stacked one after another along rows. Usually one; one for each expert where they are stored singly.
+    /// The tensors, stacked along rows. Usually one; one for each expert where experts are stored singly.
     pub tensors: Vec<String>,
     /// The shape that each tensor must have, ignoring axes of length 1. Its last axis is the matrix's columns.
     pub shape: Vec<usize>,

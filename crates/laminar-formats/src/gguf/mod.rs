@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
         let (number, start) = (self.u32()?, self.usize()?);
         let format = Format::from_ggml(number).ok_or_else(|| {
             let problem = format!(
-                "tensor {name} has ggml type {number}, which is retired or newer than this program; use a file in one of {}",
+                "tensor {name} has ggml type {number}, which is retired or too new; use a file in one of {}",
                 Format::supported_names()
             );
             FormatError::unreadable(&self.file.path, problem)

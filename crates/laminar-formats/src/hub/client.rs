@@ -161,6 +161,7 @@ impl<'a> Client<'a> {
             }
             // To hide which private repositories exist, the hub answers 401 for any that it does not show.
             (401 | 404, None) | (_, Some("RepoNotFound")) => FormatError::NoSuchRepo { repo, endpoint },
+            (403, None) => self.bad_reply("403 Forbidden; check the spelling, and that HF_TOKEN may read it".into()),
             _ => self.bad_reply(format!("{} ({})", response.status(), message.unwrap_or("no reason given"))),
         }
     }

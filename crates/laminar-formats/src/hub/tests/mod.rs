@@ -147,6 +147,7 @@ fn refusals_say_which_they_are() {
     for (refusal, words) in [
         ("403 Forbidden\r\nx-error-code: GatedRepo", "owner/name is gated"),
         ("401 No\r\nx-error-message: Invalid credentials in Authorization header", "does not accept the access token"),
+        ("403 Forbidden", "403 Forbidden; check the spelling"),
         ("429 No\r\nx-error-message: slow down", "429 Too Many Requests (slow down)"),
     ] {
         hub.state().refusal = Some(refusal.into());
