@@ -1,0 +1,116 @@
+//! One sequence's sampling state.
+
+use super::{Sampling, weights};
+use crate::TextError;
+
+/// Picks the tokens of one sequence. It allocates only when it is made.
+#[derive(Debug)]
+pub struct Sampler {
+    sampling: Sampling,
+    choice: u64,
+    vocab: usize,
+    /// For each token of the prompt or the answer, its count in the answer. Empty without penalties.
+    counts: Vec<Option<u32>>,
+    /// The tokens that have a count.
+    seen: Vec<u32>,
+    /// The logits after penalties, and then the weights.
+    row: Vec<f32>,
+    scratch: Vec<f32>,
+}
+
+impl Sampler {
+    /// A sampler for the answer to `prompt`, from a model that gives `vocab` logits a position.
+    pub fn new(sampling: Sampling, prompt: &[u32], vocab: usize) -> Result<Self, TextError> {
+        sampling.validate()?;
+        let penalises =
+            sampling.repeat_penalty != 1.0 || sampling.presence_penalty != 0.0 || sampling.frequency_penalty != 0.0;
+        let draws = sampling.temperature > 0.0;
+        let room = |needed| if needed { vocab } else { 0 };
+        let mut sampler = Self {
+            sampling,
+            choice: 0,
+            vocab,
+            counts: vec![None; room(penalises)],
+            seen: Vec::with_capacity(room(penalises)),
+            row: vec![0.0; room(penalises || draws)],
+            scratch: Vec::with_capacity(room(draws)),
+        };
+        for &token in prompt {
+            if token as usize >= vocab {
+                return Err(TextError::TokenPastVocabulary { token, vocab });
+            }
+            sampler.count(token, 0);
+        }
+        Ok(sampler)
+    }
+
+    /// Sets which of several answers to one prompt this is. Each has its own draws from the same seed.
+    #[must_use]
+    pub fn with_choice(self, choice: usize) -> Self {
+        Self { choice: choice as u64, ..self }
+    }
+
+    /// The token to follow `logits`. Asking again gives the same token until one is [accepted](Self::accept).
+    ///
+    /// The random draw is a pure function of the seed, the choice and `position`, so it does not depend on how the
+    /// sequence was batched or drafted. A NaN or infinite logit is an error.
+    pub fn pick(&mut self, logits: &[f32], position: usize) -> Result<u32, TextError> {
+        if logits.len() != self.vocab || logits.is_empty() {
+            return Err(TextError::LogitCount { logits: logits.len(), vocab: self.vocab });
+        }
+        if let Some(token) = weights::first(logits, |logit| !logit.is_finite()) {
+            return Err(TextError::NonFinite { token: token as u32, value: logits[token], position });
+        }
+        if self.row.is_empty() {
+            return Ok(weights::argmax(logits) as u32);
+        }
+        self.row.copy_from_slice(logits);
+        self.penalise();
+        let Sampling { temperature, top_k, top_p, min_p, seed, .. } = self.sampling;
+        if temperature == 0.0 {
+            return Ok(weights::argmax(&self.row) as u32);
+        }
+        weights::from_logits(&mut self.row, temperature);
+        let floor = weights::top_k_floor(&self.row, top_k, &mut self.scratch);
+        let floor = weights::top_p_floor(&self.row, floor, top_p, &mut self.scratch);
+        Ok(weights::draw(&self.row, floor.max(min_p), uniform(seed, self.choice, position as u64)) as u32)
+    }
+
+    /// Records that `token` joined the answer, which advances the penalties.
+    pub fn accept(&mut self, token: u32) {
+        self.count(token, 1);
+    }
+
+    fn count(&mut self, token: u32, times: u32) {
+        if let Some(count) = self.counts.get_mut(token as usize) {
+            if count.is_none() {
+                self.seen.push(token);
+            }
+            *count = Some(count.unwrap_or(0) + times);
+        }
+    }
+
+    fn penalise(&mut self) {
+        let Sampling { repeat_penalty, presence_penalty, frequency_penalty, .. } = self.sampling;
+        for &token in &self.seen {
+            let logit = self.row[token as usize];
+            let mut logit = if logit > 0.0 { logit / repeat_penalty } else { logit * repeat_penalty };
+            if let Some(count @ 1..) = self.counts[token as usize] {
+                logit -= presence_penalty + frequency_penalty * count as f32;
+            }
+            // An extreme penalty can overflow.
+            self.row[token as usize] = logit.clamp(f32::MIN, f32::MAX);
+        }
+    }
+}
+
+/// A number in [0, 1), from one SplitMix64 step for each input.
+fn uniform(seed: u64, choice: u64, position: u64) -> f64 {
+    let bits = [seed, choice, position].into_iter().fold(0, |state: u64, input| {
+        let z = (state ^ input).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ (z >> 31)
+    });
+    (bits >> 11) as f64 / (1u64 << 53) as f64
+}

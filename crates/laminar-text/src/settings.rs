@@ -1,0 +1,81 @@
+//! Typed reads of a folder's JSON files and of GGUF keys. An absent setting is `None`; one of the wrong type is an
+//! error, never a default.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use laminar_formats::{GgufMetadata, GgufValue, read_json};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::TextError;
+
+/// What errors call a GGUF file, whose metadata does not hold its path.
+pub(crate) const GGUF: &str = "the GGUF file";
+
+/// One of a folder's JSON files.
+pub(crate) struct JsonFile {
+    pub path: PathBuf,
+    json: Value,
+}
+
+impl JsonFile {
+    /// Reads `name` in `folder`. A file that is not there has no settings.
+    pub fn read(folder: &Path, name: &str) -> Result<Self, TextError> {
+        let path = folder.join(name);
+        let json = if is_present(&path) { read_json(&path)? } else { Value::Null };
+        Ok(Self { path, json })
+    }
+
+    /// The folder's `config.json`, which the checkpoint has already read.
+    pub fn config(folder: &Path, config: &Value) -> Self {
+        Self { path: folder.join("config.json"), json: config.clone() }
+    }
+
+    pub fn exists(&self) -> bool {
+        !self.json.is_null()
+    }
+
+    /// The value at `key`, whose levels are separated by `/`. Null counts as absent.
+    pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Result<Option<T>, TextError> {
+        let value = key.split('/').fold(&self.json, |json, level| &json[level]);
+        Option::deserialize(value)
+            .map_err(|error| TextError::malformed(self.path.display(), format!("`{key}`: {error}")))
+    }
+}
+
+/// Whether a folder lists this file. A dangling link counts, so that reading it reports the damage.
+pub(crate) fn is_present(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// A folder's special tokens by role, such as `bos_token`. `config` is its `tokenizer_config.json`.
+pub(crate) fn named_tokens(folder: &Path, config: &JsonFile) -> Result<BTreeMap<String, String>, TextError> {
+    // transformers reads the older file only beside a config that is as old, and then prefers it.
+    let is_old = config.json.get("added_tokens_decoder").is_none();
+    let map = is_old.then(|| JsonFile::read(folder, "special_tokens_map.json")).transpose()?;
+    let entries = std::iter::once(config).chain(&map).filter_map(|file| file.json.as_object()).flatten();
+    let tokens = entries.filter(|(role, _)| role.ends_with("_token")).filter_map(|(role, token)| {
+        let text = token.as_str().or(token["content"].as_str())?;
+        Some((role.clone(), text.to_owned()))
+    });
+    Ok(tokens.collect())
+}
+
+/// The value of a GGUF key, as `read` converts it.
+pub(crate) fn gguf_value<'a, T>(
+    gguf: &'a GgufMetadata,
+    key: &str,
+    read: impl FnOnce(&'a GgufValue) -> Option<T>,
+) -> Result<Option<T>, TextError> {
+    let wrong = || TextError::malformed(GGUF, format!("`{key}` has the wrong type or is out of range"));
+    gguf.get(key).map(|value| read(value).ok_or_else(wrong)).transpose()
+}
+
+/// The id and text of the token that has `role`, such as `bos`, in a GGUF file.
+pub(crate) fn gguf_token<'a>(gguf: &'a GgufMetadata, role: &str) -> Result<Option<(u32, &'a str)>, TextError> {
+    gguf_value(gguf, &format!("tokenizer.ggml.{role}_token_id"), |value| {
+        let id = u32::try_from(value.as_u64()?).ok()?;
+        Some((id, gguf.get("tokenizer.ggml.tokens")?.as_array()?.get(id as usize)?.as_str()?))
+    })
+}

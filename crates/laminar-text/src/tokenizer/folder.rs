@@ -1,0 +1,185 @@
+//! The tokenizer of a Hugging Face folder.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use laminar_formats::read_text;
+use serde::Deserialize;
+use serde_json::Value;
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
+
+use super::{Frame, Tokenizer, bpe, class, split_merge};
+use crate::TextError;
+use crate::settings::{JsonFile, is_present, named_tokens};
+
+/// What we use of `tokenizer.json`. The library's own reader copies the vocabulary through untyped JSON, which is
+/// slow, and applies truncation.
+#[derive(Deserialize)]
+struct TokenizerFile {
+    #[serde(default)]
+    added_tokens: Vec<Added>,
+    normalizer: Option<NormalizerWrapper>,
+    pre_tokenizer: Option<PreTokenizerWrapper>,
+    #[serde(default)]
+    post_processor: Value,
+    #[serde(default)]
+    decoder: Value,
+    model: Model,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Model {
+    r#type: Option<String>,
+    vocab: Vocab,
+    merges: Vec<Merge>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    fuse_unk: bool,
+    byte_fallback: bool,
+    ignore_merges: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a merge must be two tokens")]
+enum Merge {
+    Pair(String, String),
+    Joined(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Added {
+    id: u32,
+    content: String,
+    single_word: bool,
+    lstrip: bool,
+    rstrip: bool,
+    normalized: Option<bool>,
+    special: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a token id or a list of them")]
+enum Ids {
+    // Signed, because some configs write -1 for none.
+    One(i64),
+    Many(Vec<i64>),
+}
+
+pub(super) fn read(folder: &Path, config: &Value) -> Result<Tokenizer, TextError> {
+    let path = folder.join("tokenizer.json");
+    if !is_present(&path) {
+        return Err(TextError::NoTokenizer(folder.to_owned()));
+    }
+    let malformed = |error: tokenizers::Error| TextError::malformed(path.display(), error);
+    let file: TokenizerFile = serde_json::from_str(&read_text(&path)?).map_err(|error| malformed(error.into()))?;
+    let config = JsonFile::config(folder, config);
+    let settings = JsonFile::read(folder, "tokenizer_config.json")?;
+    let named = named_tokens(folder, &settings)?;
+
+    file.model.check_supported()?;
+    let highest = file.model.vocab.values().max().copied();
+    let mut encoder = tokenizers::Tokenizer::new(file.model.build().map_err(malformed)?);
+    encoder.with_normalizer(file.normalizer).map_err(malformed)?.with_pre_tokenizer(file.pre_tokenizer);
+    let spelling = class::apply(&mut encoder, &file.decoder, &config, &settings)?;
+    let listed = settings.get("added_tokens_decoder")?.unwrap_or_default();
+    add_tokens(&mut encoder, &file.added_tokens, &listed, &named).map_err(malformed)?;
+
+    let generation = JsonFile::read(folder, "generation_config.json")?;
+    let mut end_tokens = Vec::from_iter(named.get("eos_token").and_then(|token| encoder.token_to_id(token)));
+    for (file, key) in [(&generation, "eos_token_id"), (&config, "eos_token_id"), (&config, "text_config/eos_token_id")]
+    {
+        let ids = match file.get(key)? {
+            Some(Ids::One(id)) => vec![id],
+            Some(Ids::Many(ids)) => ids,
+            None => continue,
+        };
+        end_tokens.extend(ids.into_iter().filter_map(|id| u32::try_from(id).ok()));
+    }
+
+    // `add_bos_token` is not read: beside a `tokenizer.json`, transformers 5 discards it.
+    let frame = frame_of(&file.post_processor, &path)?;
+    let highest = highest.max(encoder.get_added_vocabulary().get_vocab().values().max().copied());
+    Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size: highest.map_or(0, |id| id as usize + 1) })
+}
+
+impl Model {
+    fn check_supported(&self) -> Result<(), TextError> {
+        let mut affixes = self.continuing_subword_prefix.iter().chain(&self.end_of_word_suffix);
+        match self.r#type.as_deref() {
+            Some(name) if name != "BPE" => Err(TextError::unsupported("tokenizer model", name, "BPE")),
+            _ if affixes.any(|affix| !affix.is_empty()) => {
+                Err(TextError::unsupported("tokenizer model", "BPE with subword affixes", "plain BPE"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn build(self) -> tokenizers::Result<BPE> {
+        let merges = self.merges.into_iter().map(|merge| match merge {
+            Merge::Pair(left, right) => Ok((left, right)),
+            Merge::Joined(merge) => split_merge(&merge).ok_or_else(|| format!("the merge `{merge}` is not two tokens")),
+        });
+        let mut builder = bpe(self.vocab, merges.collect::<Result<_, _>>()?)?;
+        if let Some(token) = self.unk_token {
+            builder = builder.unk_token(token);
+        }
+        builder.fuse_unk(self.fuse_unk).byte_fallback(self.byte_fallback).ignore_merges(self.ignore_merges).build()
+    }
+}
+
+impl Added {
+    fn token(&self) -> AddedToken {
+        let token = AddedToken::from(&self.content, self.special).normalized(self.normalized.unwrap_or(!self.special));
+        token.single_word(self.single_word).lstrip(self.lstrip).rstrip(self.rstrip)
+    }
+}
+
+/// Adds the tokens of `tokenizer.json`, then those that `tokenizer_config.json` lists or names, which may be more.
+fn add_tokens(
+    encoder: &mut tokenizers::Tokenizer,
+    own: &[Added],
+    listed: &BTreeMap<u32, Added>,
+    named: &BTreeMap<String, String>,
+) -> tokenizers::Result<()> {
+    encoder.add_tokens(own.iter().chain(listed.values()).map(Added::token))?;
+    // The library numbers new tokens itself, so a gap in the file would shift every later one.
+    if let Some(moved) = own.iter().find(|added| encoder.token_to_id(&added.content) != Some(added.id)) {
+        return Err(format!("the added token `{}` has the id {}, out of sequence", moved.content, moved.id).into());
+    }
+    let added = encoder.get_added_vocabulary().get_vocab();
+    let plain = named.values().filter(|&token| !added.contains_key(token) && encoder.token_to_id(token).is_some());
+    let plain: Vec<_> = plain.map(|token| AddedToken::from(token, true)).collect();
+    encoder.add_tokens(plain)?;
+    Ok(())
+}
+
+/// The tokens that a `post_processor` puts around a single text.
+fn frame_of(processor: &Value, path: &Path) -> Result<Frame, TextError> {
+    let mut frame = Frame::default();
+    for step in processor["processors"].as_array().map_or(std::slice::from_ref(processor), Vec::as_slice) {
+        match step["type"].as_str() {
+            None | Some("ByteLevel") => {}
+            Some("TemplateProcessing") => {
+                let problem = "its post-processor is not one text among known special tokens";
+                let Frame { before, after } =
+                    template(step).ok_or_else(|| TextError::malformed(path.display(), problem))?;
+                frame = Frame { before: [before, frame.before].concat(), after: [frame.after, after].concat() };
+            }
+            Some(name) => return Err(TextError::unsupported("post-processor", name, "ByteLevel, TemplateProcessing")),
+        }
+    }
+    Ok(frame)
+}
+
+fn template(step: &Value) -> Option<Frame> {
+    let pieces = step["single"].as_array()?;
+    let text = pieces.iter().position(|piece| piece.get("Sequence").is_some())?;
+    let ids_of =
+        |piece: &Value| Vec::deserialize(&step["special_tokens"][piece["SpecialToken"]["id"].as_str()?]["ids"]).ok();
+    let ids = |pieces: &[Value]| Some(pieces.iter().map(ids_of).collect::<Option<Vec<Vec<u32>>>>()?.concat());
+    Some(Frame { before: ids(&pieces[..text])?, after: ids(&pieces[text + 1..])? })
+}

@@ -1,0 +1,122 @@
+use laminar_text::{ChatTemplate, Message, TextError, Tokenizer};
+use serde_json::{Value, json};
+
+use crate::{assert_refused, fixture, gguf_with, in_folder, sentence_piece};
+
+fn render_folder(files: &[(&str, Value)]) -> Result<String, TextError> {
+    in_folder(files, ChatTemplate::of).unwrap().unwrap().render(&[Message::user("a")])
+}
+
+fn render(source: &str) -> Result<String, TextError> {
+    render_folder(&[("chat_template.jinja", json!(source))])
+}
+
+#[test]
+fn a_folder_and_its_gguf_render_a_chat() {
+    let chat = [Message::system("s"), Message::user("<é>"), Message::assistant("a")];
+    for name in ["llama", "llama.gguf"] {
+        assert_eq!(
+            ChatTemplate::of(&fixture(name)).unwrap().unwrap().render(&chat).unwrap(),
+            "<|im_start|>system\ns<|im_end|>\n<|im_start|>user\n<é><|im_end|>\n<|im_start|>assistant\na<|im_end|>\n\
+             <|im_start|>assistant\n"
+        );
+    }
+}
+
+#[test]
+fn the_template_is_found_wherever_it_is_kept() {
+    let named = json!([{"name": "tool_use", "template": "tools"}, {"name": "default", "template": "named"}]);
+    let files = [
+        ("chat_template.jinja", json!("jinja")),
+        ("chat_template.json", json!({"chat_template": "json"})),
+        ("tokenizer_config.json", json!({"chat_template": named})),
+    ];
+    assert_eq!([0, 1, 2].map(|first| render_folder(&files[first..]).unwrap()), ["jinja", "json", "named"]);
+    assert!(in_folder(&[], ChatTemplate::of).unwrap().is_none());
+    assert!(ChatTemplate::of(&gguf_with(json!({"tokenizer.chat_template": null}))).unwrap().is_none());
+}
+
+#[test]
+fn special_tokens_reach_the_template() {
+    let source = "{{ bos_token }} {{ eos_token }} {{ unk_token }}.";
+    let settings = json!({"chat_template": source, "bos_token": {"content": "B"}, "unk_token": null});
+    let files = [("tokenizer_config.json", settings), ("special_tokens_map.json", json!({"eos_token": "E"}))];
+    assert_eq!(render_folder(&files).unwrap(), "B E .");
+    let template = ChatTemplate::of(&gguf_with(json!({"tokenizer.chat_template": source}))).unwrap().unwrap();
+    assert_eq!(template.render(&[]).unwrap(), "<|endoftext|> <|im_end|> .");
+}
+
+#[test]
+fn a_chat_and_a_raw_prompt_each_get_one_bos() {
+    let settings = json!({"chat_template": "{{ bos_token }}{{ messages[0].content }}", "bos_token": "<s>"});
+    let files = [("tokenizer.json", sentence_piece()), ("tokenizer_config.json", settings)];
+    let tokenizer = in_folder(&files, Tokenizer::of).unwrap();
+    assert_eq!(tokenizer.encode(&render_folder(&files).unwrap(), false).unwrap(), [1, 5]);
+    assert_eq!(tokenizer.encode("a", true).unwrap(), [1, 5]);
+}
+
+/// The expected texts are those of transformers.
+#[test]
+fn the_dialect_is_that_of_transformers() {
+    for (source, expected) in [
+        ("  {% if true %}\r\n a\r\n  {% endif %}\nb\n", " a\nb"),
+        (
+            "{% for n in range(5) %}{% if n == 1 %}{% continue %}\
+             {% elif n == 3 %}{% break %}{% endif %}{{ n }}{% endfor %}",
+            "02",
+        ),
+        ("a {%- generation %}\n{% set x = 1 %}b {% endgeneration -%} {{ x }}generation", "ab generation"),
+        ("{{ ' a,b '.strip().split(',')[-1].upper() }} {{ messages[0].get('name', 'none') }}", "B none"),
+        ("{{ none }} {{ true }} {{ 1.0 }} {{ 'x' ~ false }}", "None True 1.0 xFalse"),
+        ("{{ tools is none }} {{ tools is iterable }} {{ 'a' is iterable }}", "True False True"),
+    ] {
+        assert_eq!(render(source).unwrap(), expected, "from {source}");
+    }
+}
+
+/// The expected texts are those of Python's `json.dumps`.
+#[test]
+fn tojson_is_pythons() {
+    for (expression, expected) in [
+        ("tool | tojson", r#"{"z": "x < 3 & it's é", "a": [1, null, true, [], {}]}"#),
+        (
+            "tool | tojson(sort_keys=true, ensure_ascii=true)",
+            r#"{"a": [1, null, true, [], {}], "z": "x < 3 & it's \u00e9"}"#,
+        ),
+        (
+            "tool | tojson(indent=1)",
+            "{\n \"z\": \"x < 3 & it's é\",\n \"a\": [\n  1,\n  null,\n  true,\n  [],\n  {}\n ]\n}",
+        ),
+        ("tool.a | tojson(separators=(',', ':'))", "[1,null,true,[],{}]"),
+        ("'🦙' | tojson(true)", r#""\ud83e\udd99""#),
+        ("'\\n\\t\\u0001\\\\/' | tojson", r#""\n\t\u0001\\/""#),
+        (
+            "[1.0, 0.0001, 0.00001, 1e15, 1e16, 2.5e100, {1: 2}] | tojson",
+            r#"[1.0, 0.0001, 1e-05, 1000000000000000.0, 1e+16, 2.5e+100, {"1": 2}]"#,
+        ),
+    ] {
+        let tool = r#"{% set tool = {"z": "x < 3 & it's é", "a": [1, none, true, [], {}]} %}"#;
+        assert_eq!(render(&format!("{tool}{{{{ {expression} }}}}")).unwrap(), expected);
+    }
+}
+
+#[test]
+fn strftime_now_gives_the_date() {
+    let year: u32 = render("{{ strftime_now('%d %b %Y') }}").unwrap()[7..].parse().unwrap();
+    assert!((2025..3000).contains(&year));
+}
+
+#[test]
+fn faults_are_reported_when_rendering() {
+    assert_refused(render("ok\n{% if %}"), "syntax error");
+    assert_refused(render("{{ raise_exception('Roles must alternate.') }}"), "conversation: Roles must alternate;");
+    assert_refused(render("{{ missing | tojson }}"), "tojson cannot write");
+}
+
+#[test]
+fn time_and_output_are_bounded() {
+    assert_refused(render("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"), "steps");
+    assert_refused(render("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}"), "bytes");
+    assert_refused(render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), "recursion");
+    assert_refused(render("{% set n = namespace() %}{% set n.own = n %}{{ n | tojson }}"), "too deep");
+}

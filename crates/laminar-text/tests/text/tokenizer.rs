@@ -1,0 +1,151 @@
+use laminar_text::{TextError, Tokenizer};
+use serde_json::{Value, json};
+
+use crate::{assert_refused, byte_level, fixture, gguf_with, in_folder, sentence_piece};
+
+/// What transformers gives for `TEXT` with the llama fixture.
+const IDS: &[u32] = &[260, 273, 9, 85, 223, 19, 20, 223, 130, 105, 175, 256, 102, 250, 16, 201, 201, 2, 310];
+const TEXT: &str = "the cat's 12 é🦙.\n\n<|im_end|> then";
+
+fn load(file: Value, settings: Value) -> Result<Tokenizer, TextError> {
+    in_folder(&[("tokenizer.json", file), ("tokenizer_config.json", settings)], Tokenizer::of)
+}
+
+#[test]
+fn a_folder_and_its_gguf_give_the_ids_of_transformers() {
+    for (name, end_tokens) in [("llama", &[2][..]), ("llama.gguf", &[0, 2])] {
+        let tokenizer = Tokenizer::of(&fixture(name)).unwrap();
+        assert_eq!(tokenizer.encode(TEXT, true).unwrap(), IDS);
+        assert_eq!(tokenizer.decode(IDS).unwrap(), TEXT.replace("<|im_end|>", ""));
+        assert_eq!((tokenizer.vocab_size(), tokenizer.end_tokens()), (320, end_tokens));
+    }
+}
+
+#[test]
+fn saved_truncation_and_padding_are_ignored() {
+    let mut file = byte_level();
+    file["truncation"] = json!({"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0});
+    file["padding"] =
+        json!({"strategy": {"Fixed": 64}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "!"});
+    assert_eq!(load(file, json!({})).unwrap().encode(TEXT, true).unwrap(), IDS);
+}
+
+#[test]
+fn a_folders_bos_follows_its_post_processor_alone() {
+    let tokenizer = load(sentence_piece(), json!({"add_bos_token": false})).unwrap();
+    assert_eq!(tokenizer.encode("a", true).unwrap(), [1, 5]);
+    assert_eq!(tokenizer.encode("<s>a", false).unwrap(), [1, 5]);
+    let tokenizer = load(byte_level(), json!({"add_bos_token": true, "bos_token": "<|endoftext|>"})).unwrap();
+    assert_eq!(tokenizer.encode("!", true).unwrap(), [3]);
+}
+
+#[test]
+fn a_ggufs_bos_follows_its_key_or_else_its_rule() {
+    for (rule, key, ids) in [
+        ("gpt-2", None, &[3][..]),
+        ("gpt-2", Some(true), &[0, 3]),
+        ("llama-bpe", None, &[0, 3]),
+        ("llama-bpe", Some(false), &[3]),
+    ] {
+        let metadata = gguf_with(json!({"tokenizer.ggml.pre": rule, "tokenizer.ggml.add_bos_token": key}));
+        let tokenizer = Tokenizer::of(&metadata).unwrap();
+        assert_eq!(tokenizer.encode("!", true).unwrap(), ids);
+        assert_eq!(tokenizer.encode("!", false).unwrap(), [3]);
+    }
+}
+
+#[test]
+fn a_class_replaces_the_rules_of_the_file() {
+    let ids = |settings| load(sentence_piece(), settings).unwrap().encode("a</s>a", false).unwrap();
+    assert_eq!(ids(json!({})), [5, 2, 5]);
+    assert_eq!(ids(json!({"tokenizer_class": "LlamaTokenizerFast"})), [5, 2, 4]);
+    assert_eq!(ids(json!({"tokenizer_class": "LlamaTokenizer", "legacy": true})), [5, 2, 5]);
+    assert_eq!(ids(json!({"tokenizer_class": "LlamaTokenizer", "add_prefix_space": false})), [4, 2, 4]);
+
+    // Qwen's class composes accents, and qwen2 models get it whatever they declare.
+    for (name, text) in [("llama", "e\u{301}"), ("qwen2", "\u{e9}")] {
+        let tokenizer = Tokenizer::of(&fixture(name)).unwrap();
+        assert_eq!(tokenizer.decode(&tokenizer.encode("e\u{301}", true).unwrap()).unwrap(), text);
+    }
+}
+
+#[test]
+fn tokens_that_only_the_config_lists_are_added() {
+    let listed = json!({"added_tokens_decoder": {"320": {"content": "<é>", "special": false}}});
+    let tokenizer = load(byte_level(), listed).unwrap();
+    assert_eq!(tokenizer.encode("!<é>", true).unwrap(), [3, 320]);
+    assert_eq!((tokenizer.vocab_size(), tokenizer.decode(&[320]).unwrap().as_str()), (321, "<é>"));
+}
+
+#[test]
+fn end_tokens_are_the_union_of_every_file() {
+    let files = [
+        ("tokenizer.json", byte_level()),
+        ("tokenizer_config.json", json!({"eos_token": {"content": "<|im_end|>"}})),
+        ("generation_config.json", json!({"eos_token_id": [9, 0]})),
+        ("config.json", json!({"eos_token_id": 9, "text_config": {"eos_token_id": 5}})),
+    ];
+    assert_eq!(in_folder(&files, Tokenizer::of).unwrap().end_tokens(), [0, 2, 5, 9]);
+}
+
+fn small_gguf(tokens: &[&str], types: &[u8]) -> Tokenizer {
+    Tokenizer::of(&gguf_with(json!({
+        "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": types, "tokenizer.ggml.merges": [],
+        "tokenizer.ggml.eos_token_id": 0, "tokenizer.ggml.eot_token_id": 1,
+    })))
+    .unwrap()
+}
+
+#[test]
+fn a_ggufs_end_tokens_are_its_keys_and_known_control_tokens() {
+    assert_eq!(small_gguf(&["a", "b", "</s>", "<|end|>"], &[1, 1, 1, 3]).end_tokens(), [0, 1, 3]);
+    assert_eq!(
+        small_gguf(&["a", "b", "<|end|>", "<|call|>", "<|return|>"], &[1, 1, 3, 3, 3]).end_tokens(),
+        [0, 1, 3, 4]
+    );
+}
+
+#[test]
+fn a_ggufs_token_types_decide_what_is_printed() {
+    let tokenizer = small_gguf(&["a", "<control>", "<think>", "[PAD3]"], &[1, 3, 4, 5]);
+    assert_eq!(tokenizer.encode("a<control><think>", true).unwrap(), [0, 1, 2]);
+    assert_eq!(tokenizer.decode(&[0, 1, 2, 3]).unwrap(), "a<think>");
+}
+
+#[test]
+fn a_character_without_tokens_is_named_and_not_dropped() {
+    assert_refused(small_gguf(&["a", "b"], &[1, 1]).encode("a\u{4}b", true), r"'\u{4}'");
+}
+
+#[test]
+fn unknown_or_damaged_gguf_vocabularies_are_refused() {
+    for (key, value, words) in [
+        ("pre", json!("novel"), "`novel` is not supported"),
+        ("pre", Value::Null, "no `tokenizer.ggml.pre`"),
+        ("model", json!("bert"), "`bert` is not supported"),
+        ("tokens", json!(vec!["a"; 320]), "twice"),
+        ("token_type", json!([1]), "tokenizer.ggml.token_type"),
+        ("merges", json!(["th"]), "tokenizer.ggml.merges"),
+        ("merges", json!(["<|endoftext|> <|endoftext|>"]), "not in the vocabulary"),
+        ("eos_token_id", json!(320), "tokenizer.ggml.eos_token_id"),
+    ] {
+        assert_refused(Tokenizer::of(&gguf_with(json!({format!("tokenizer.ggml.{key}"): value}))), words);
+    }
+}
+
+#[test]
+fn unknown_or_damaged_folder_tokenizers_are_refused() {
+    assert_refused(in_folder(&[], Tokenizer::of), "has no tokenizer.json");
+    assert_refused(load(json!("{\"model\": {"), json!({})), "tokenizer.json is malformed");
+    for (pointer, value, words) in [
+        ("/model/type", json!("WordPiece"), "`WordPiece` is not supported"),
+        ("/decoder", json!({"type": "CTC"}), "CTC"),
+        ("/post_processor/type", json!("BertProcessing"), "`BertProcessing` is not supported"),
+        ("/post_processor/single", json!([]), "post-processor"),
+        ("/added_tokens/0", json!({"id": 400, "content": "<new>"}), "`<new>` has the id 400"),
+    ] {
+        let mut file = byte_level();
+        *file.pointer_mut(pointer).unwrap() = value;
+        assert_refused(load(file, json!({})), words);
+    }
+}
