@@ -3,31 +3,7 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::Format;
-
-/// One block of any block format, taken apart.
-///
-/// [`Format::unpack`] writes only the fields that its format has.
-#[derive(Clone, Debug)]
-pub struct Unpacked {
-    /// The unsigned code of each of the block's weights, in order. A Q4_0 weight is `scale * (code - 8)` and a Q8_0
-    /// weight is `scale * (code - 128)`.
-    pub codes: [u8; 256],
-    /// The bits of the block's f16 scale.
-    pub scale: u16,
-    /// The bits of the block's f16 offset.
-    pub min: u16,
-    /// A multiplier of `scale` for every 16 weights.
-    pub sub_scales: [i8; 16],
-    /// A multiplier of `min` for every 16 weights.
-    pub sub_mins: [u8; 16],
-}
-
-impl Default for Unpacked {
-    fn default() -> Self {
-        Unpacked { codes: [0; 256], scale: 0, min: 0, sub_scales: [0; 16], sub_mins: [0; 16] }
-    }
-}
+use crate::{Format, Unpacked};
 
 impl Format {
     /// Takes apart the block at the start of `block`. With a constant format this inlines to a few vector moves.
@@ -74,8 +50,8 @@ impl Format {
                     halves[..out.len()].convert_to_f32_slice(out);
                 }
             }
-            Format::Q8_0 => decode_blocks(Format::Q8_0, 128, bytes, out),
-            Format::Q4_0 => decode_blocks(Format::Q4_0, 8, bytes, out),
+            Format::Q8_0 => decode_blocks(Format::Q8_0, bytes, out),
+            Format::Q4_0 => decode_blocks(Format::Q4_0, bytes, out),
             _ => panic!("{self} cannot be decoded"),
         }
     }
@@ -116,14 +92,12 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], f: impl Fn(A) -> B) {
     }
 }
 
-/// `zero` is the code that stands for 0.
 #[inline(always)]
-fn decode_blocks(format: Format, zero: i32, bytes: &[u8], out: &mut [f32]) {
-    let mut unpacked = Unpacked::default();
+fn decode_blocks(format: Format, bytes: &[u8], out: &mut [f32]) {
+    let (coding, mut unpacked) = (format.coding().expect("a block format has a coding"), Unpacked::default());
     for (block, out) in bytes.chunks_exact(format.block_bytes()).zip(out.chunks_exact_mut(format.block_len())) {
         format.unpack(block, &mut unpacked);
-        let scale = f16::from_bits(unpacked.scale).to_f32();
-        convert(&unpacked.codes, out, |code| scale * (i32::from(code) - zero) as f32);
+        coding.values(&unpacked, out);
     }
 }
 

@@ -121,7 +121,7 @@ impl Format {
 
     /// Whether values in this format can be decoded, and so run.
     pub const fn is_supported(self) -> bool {
-        self.is_float() || matches!(self, Format::Q8_0 | Format::Q4_0)
+        self.is_float() || self.coding().is_some()
     }
 
     pub(crate) fn from_name(name: &str) -> Option<Format> {

@@ -14,6 +14,7 @@
 
 mod checkpoint;
 mod codec;
+mod coding;
 mod error;
 mod folder;
 mod format;
@@ -27,7 +28,7 @@ mod text;
 mod view;
 
 pub use checkpoint::{Checkpoint, Metadata};
-pub use codec::Unpacked;
+pub use coding::{Coding, Levels, SubScales, Unpacked};
 pub use error::FormatError;
 pub use format::Format;
 pub use gguf::{GgufMetadata, GgufValue};

@@ -1,0 +1,13 @@
+//! The passes from a program's graphs to the stages that executors run.
+//!
+//! [`compile`] groups layers into kinds, and lowers each kind once: ops become nodes, neighbouring nodes fuse into
+//! stages, values get their places in scratch, and stages get their waits.
+
+mod fuse;
+mod kinds;
+mod lower;
+mod nodes;
+mod scratch;
+mod waits;
+
+pub use kinds::{Graphs, compile};

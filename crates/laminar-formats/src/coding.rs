@@ -1,0 +1,105 @@
+//! What the parts of a block mean. Decoders and kernels are all derived from this one description.
+
+use half::f16;
+
+use crate::Format;
+
+/// How a block format makes weights of its parts: `scale * sub_scale * level(code) ± min * sub_min`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Coding {
+    /// Bits of a code: 2, 3, 4, 5, 6 or 8.
+    pub bits: u32,
+    /// What a code stands for.
+    pub levels: Levels,
+    /// Whether the scale is one byte `e` that stands for `2^(e - 128)`, and not an f16.
+    pub exponent_scale: bool,
+    /// What the block's f16 `min` is multiplied by: 1, -1, or 0 if it has none.
+    pub min_sign: i8,
+    /// The multipliers of `scale` and `min` within a block of 256, if any.
+    pub sub: Option<SubScales>,
+}
+
+/// The whole number that a code stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Levels {
+    /// The code less this, which is 0 or a power of two.
+    Offset(u8),
+    /// An entry of this table.
+    Table([i8; 16]),
+}
+
+/// Small multipliers of a block's `scale`, and of its `min` if it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SubScales {
+    /// How many weights share one: 16 or 32.
+    pub len: usize,
+    /// Bits of one: 4, 6 or 8.
+    pub bits: u32,
+    /// Added to a multiplier of `scale`, this makes it unsigned.
+    pub zero: u8,
+}
+
+impl Format {
+    /// What the parts of a block mean, if this is a block format that can be run.
+    #[inline(always)]
+    pub const fn coding(self) -> Option<Coding> {
+        const fn plain(bits: u32, zero: u8) -> Coding {
+            Coding { bits, levels: Levels::Offset(zero), exponent_scale: false, min_sign: 0, sub: None }
+        }
+        Some(match self {
+            Format::Q8_0 => plain(8, 128),
+            Format::Q4_0 => plain(4, 8),
+            _ => return None,
+        })
+    }
+}
+
+impl Coding {
+    /// The weights of one block.
+    #[inline(always)]
+    pub(crate) fn values(&self, block: &Unpacked, out: &mut [f32]) {
+        let scale = match self.exponent_scale {
+            true => 2f64.powi(i32::from(block.scale) - 128) as f32,
+            false => f16::from_bits(block.scale).to_f32(),
+        };
+        let min = f32::from(self.min_sign) * f16::from_bits(block.min).to_f32();
+        for (run, (codes, out)) in block.codes.chunks_exact(16).zip(out.chunks_exact_mut(16)).enumerate() {
+            let (scale, min) = match self.sub {
+                Some(_) => (scale * f32::from(block.sub_scales[run]), min * f32::from(block.sub_mins[run])),
+                None => (scale, min),
+            };
+            for (code, out) in codes.iter().zip(out) {
+                let level = match self.levels {
+                    Levels::Offset(zero) => i32::from(*code) - i32::from(zero),
+                    Levels::Table(table) => i32::from(table[usize::from(code & 15)]),
+                };
+                *out = if self.min_sign == 0 { scale * level as f32 } else { scale * level as f32 + min };
+            }
+        }
+    }
+}
+
+/// One block of any block format, taken apart.
+///
+/// [`Format::unpack`] writes only the fields that its format has.
+#[derive(Clone, Debug)]
+pub struct Unpacked {
+    /// The unsigned code of each of the block's weights, in order.
+    pub codes: [u8; 256],
+    /// The bits of the block's scale.
+    pub scale: u16,
+    /// The bits of the block's f16 offset.
+    pub min: u16,
+    /// A multiplier of `scale` for every 16 weights.
+    pub sub_scales: [i8; 16],
+    /// A multiplier of `min` for every 16 weights.
+    pub sub_mins: [u8; 16],
+}
+
+impl Default for Unpacked {
+    fn default() -> Self {
+        Unpacked { codes: [0; 256], scale: 0, min: 0, sub_scales: [0; 16], sub_mins: [0; 16] }
+    }
+}

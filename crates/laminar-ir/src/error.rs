@@ -1,0 +1,57 @@
+//! What can go wrong between a model's description and a finished pass.
+
+use laminar_formats::FormatError;
+use laminar_model::ModelError;
+
+/// Why a program has no graph.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {problem}")]
+#[non_exhaustive]
+pub struct GraphError {
+    /// The statement or the cut at fault.
+    pub place: String,
+    /// What is wrong there.
+    pub problem: String,
+}
+
+impl GraphError {
+    /// The error `problem`, found at `place`.
+    pub fn new(place: impl ToString, problem: impl Into<String>) -> Self {
+        Self { place: place.to_string(), problem: problem.into() }
+    }
+}
+
+/// Why a model cannot be compiled, laid out or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum EngineError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error("{name} is {found}, but must be {expected}")]
+    Setting { name: &'static str, found: String, expected: String },
+    #[error("cannot reserve {bytes} bytes of memory ({cause}); lower --ctx or --sequences, or use a smaller format")]
+    Memory { bytes: u64, cause: String },
+    #[error("cannot start a thread ({0}); lower --threads")]
+    Thread(std::io::Error),
+    #[error("the token id {token} is past the vocabulary, whose ids end at {}", vocab - 1)]
+    TokenPastVocabulary { token: u32, vocab: usize },
+    #[error("{needed} positions do not fit the context of {ctx}; raise --ctx or shorten the input")]
+    PastContext { needed: usize, ctx: usize },
+    #[error("row {row} of the pass {problem}")]
+    BadRow { row: usize, problem: String },
+}
+
+impl EngineError {
+    /// Refuses the setting `name` unless it is from 1 to `most`.
+    pub fn check_count(name: &'static str, found: usize, most: usize) -> Result<(), Self> {
+        if (1..=most).contains(&found) {
+            return Ok(());
+        }
+        Err(Self::Setting { name, found: found.to_string(), expected: format!("from 1 to {most}") })
+    }
+}

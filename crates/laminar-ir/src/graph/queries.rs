@@ -1,0 +1,106 @@
+//! Questions that passes ask of a graph.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Per, Role, StepIo, TensorGraph};
+use crate::{Footprint, Op, OpKind};
+
+/// The ops that touch one tensor, each list in program order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Touches {
+    /// Ops that take it as an operand.
+    pub reads: Vec<usize>,
+    /// Ops that define it or update it in place.
+    pub writes: Vec<usize>,
+    /// Ops that pick its rows by a token, a position or an expert.
+    pub addresses: Vec<usize>,
+}
+
+impl Touches {
+    /// The last op that touches the tensor.
+    pub fn last(&self) -> Option<usize> {
+        self.reads.last().max(self.writes.last()).copied()
+    }
+}
+
+impl TensorGraph {
+    /// For every tensor, the ops that read it, write it or address its rows.
+    pub fn touches(&self) -> BTreeMap<String, Touches> {
+        let mut index: BTreeMap<_, _> = self.tensors.keys().map(|name| (name.clone(), Touches::default())).collect();
+        let mut note = |name: &String, list: fn(&mut Touches) -> &mut Vec<usize>, op: usize| {
+            if let Some(list) = index.get_mut(name).map(list).filter(|list| list.last() != Some(&op)) {
+                list.push(op);
+            }
+        };
+        for (i, op) in self.ops.iter().enumerate() {
+            op.inputs.iter().for_each(|name| note(name, |touches| &mut touches.reads, i));
+            op.output.iter().chain(op.updated()).for_each(|name| note(name, |touches| &mut touches.writes, i));
+            let addressed = match op.kind {
+                OpKind::Embed {} => 1..2,
+                OpKind::Append {} => 0..1,
+                OpKind::Attention { .. } => 1..3,
+                OpKind::Conv {} => 2..3,
+                OpKind::Experts {} => 2..op.inputs.len(),
+                _ => 0..0,
+            };
+            op.inputs[addressed].iter().for_each(|name| note(name, |touches| &mut touches.addresses, i));
+        }
+        index
+    }
+
+    /// The tensors of a role, in name order.
+    pub fn of_role(&self, role: Role) -> Vec<&str> {
+        self.tensors.iter().filter(|(_, tensor)| tensor.role == role).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// The indices of the ops that read `tensor`.
+    pub fn readers(&self, tensor: &str) -> Vec<usize> {
+        (0..self.ops.len()).filter(|i| self.ops[*i].inputs.iter().any(|name| name == tensor)).collect()
+    }
+
+    /// The index of the op that computes `tensor` into its own buffer. A view of a cache has none.
+    pub fn producer(&self, tensor: &str) -> Option<usize> {
+        self.definition(tensor).filter(|_| self.tensors[tensor].per != Per::Cache)
+    }
+
+    fn definition(&self, tensor: &str) -> Option<usize> {
+        self.ops.iter().position(|op| op.output.as_deref() == Some(tensor))
+    }
+
+    /// The tensor whose memory `tensor` is: itself, unless it is a view of a cache.
+    pub fn viewed<'a>(&'a self, tensor: &'a str) -> &'a str {
+        let is_view = self.tensors.get(tensor).is_some_and(|tensor| tensor.per == Per::Cache);
+        is_view.then(|| self.definition(tensor)).flatten().map_or(tensor, |op| &self.ops[op].inputs[0])
+    }
+
+    /// Every tensor that an op updates in place: state, and the residual.
+    pub fn writes_in_place(&self) -> BTreeSet<String> {
+        self.ops.iter().filter_map(Op::updated).cloned().collect()
+    }
+
+    /// The state that an attention reads keys or values from, directly or through a slice.
+    pub fn caches(&self) -> BTreeSet<String> {
+        let attentions = self.ops.iter().filter(|op| matches!(op.kind, OpKind::Attention { .. }));
+        attentions.flat_map(|op| &op.inputs[1..3]).map(|name| self.viewed(name).to_owned()).collect()
+    }
+
+    /// The names that cross from step to step, as the tensors' roles have them.
+    pub fn step_io(&self) -> StepIo {
+        let names = |role| self.of_role(role).into_iter().map(str::to_owned).collect();
+        StepIo { inputs: names(Role::Input), outputs: names(Role::Output), carried: names(Role::State) }
+    }
+
+    /// How `op`, one of this graph's, may be cut by columns.
+    pub fn footprint(&self, op: &Op) -> Footprint {
+        let ins: Vec<_> = op.inputs.iter().map(|name| self.tensors[name].shape).collect();
+        op.kind.footprint(&ins, op.output.as_ref().map_or(ins[0], |name| self.tensors[name].shape).cols)
+    }
+}
+
+impl Op {
+    /// The operand that the op updates in place.
+    pub fn updated(&self) -> Option<&String> {
+        self.kind.updates().map(|i| &self.inputs[i])
+    }
+}

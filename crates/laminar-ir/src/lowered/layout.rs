@@ -1,0 +1,214 @@
+//! A device's memory, laid out to the byte before the first token.
+
+use laminar_formats::{Format, WeightSource};
+use laminar_model::{ModelSpec, Rope};
+use serde::{Deserialize, Serialize};
+
+use crate::{ALIGN, Constant, Cut, EngineError, EngineNumerics, Form, Home, Program, STRIP, Shape, StateKind};
+
+/// The parts of a layout start on pages, so that each can be mapped and advised by itself.
+const PAGE: u64 = 1 << 16;
+/// No layout is larger, so that sums and products of its sizes cannot overflow unseen.
+const LARGEST: u64 = 1 << 56;
+/// The longest context and the most sequences that are laid out.
+const MOST_POSITIONS: usize = 1 << 26;
+
+/// A device's memory: weights, rotary tables, scratch, then one region for each sequence. Addresses start at 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    /// The formats of activations, caches and recurrent state.
+    pub numerics: EngineNumerics,
+    /// Each constant, in the order of [`Program::tensors`].
+    pub tensors: Vec<Placed>,
+    /// Each rotary table and its address, in the order of [`Program::ropes`]. A position holds `dims / 2` cosines, then
+    /// `dims / 2` sines, as f32.
+    pub rotary: Vec<(Rope, u64)>,
+    /// Positions that a sequence may reach.
+    pub ctx: usize,
+    /// The address of the first sequence's region.
+    pub regions: u64,
+    /// Bytes of one region.
+    pub region: u64,
+    /// How many regions there are.
+    pub sequences: usize,
+    /// Each layer's place in a region.
+    pub blocks: Vec<BlockState>,
+    /// The total, scratch included.
+    pub bytes: u64,
+}
+
+/// A constant in memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Placed {
+    /// Its name in the program.
+    pub name: String,
+    /// The format that it is held in.
+    pub format: Format,
+    /// Its shape, without padding.
+    pub shape: Shape,
+    /// Where it starts.
+    pub address: u64,
+    /// Its size, with padding.
+    pub bytes: u64,
+}
+
+/// One layer's place in a sequence's region.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct BlockState {
+    /// Its caches, or its convolutions' rings and its recurrent state, in the order that its program numbers them.
+    pub states: Vec<PlacedState>,
+}
+
+/// One state tensor in a sequence's region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PlacedState {
+    /// What it is.
+    pub kind: StateKind,
+    /// Where it starts, from the start of the region.
+    pub offset: u64,
+    /// Its size, with a recurrent state's log.
+    pub bytes: u64,
+}
+
+/// Where the parts of scratch start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScratchMap {
+    /// The residual stream.
+    pub residual: u64,
+    /// Scratch that all sites share.
+    pub shared: u64,
+    /// The first site's own scratch.
+    pub sites: u64,
+    /// Bytes of one site's.
+    pub site: u64,
+    /// The logits.
+    pub logits: u64,
+    /// The end of it all.
+    pub end: u64,
+}
+
+/// Hands out addresses in order. It saturates, so that an absurd size is merely too large.
+struct Cursor(u64);
+
+impl Cursor {
+    fn take(&mut self, bytes: u64, align: u64) -> u64 {
+        let address = self.0.min(LARGEST).next_multiple_of(align);
+        self.0 = address.saturating_add(bytes);
+        address
+    }
+}
+
+impl Constant {
+    /// The format that the constant is held in, if its values come in `format`.
+    pub fn held_as(&self, format: Format) -> Format {
+        if matches!(self.form, Form::Strips(_)) { format } else { Format::F32 }
+    }
+
+    /// Its size in memory, held in `format`. Each matrix is padded to whole strips, and a row of floats to whole pairs.
+    pub fn bytes(&self, format: Format) -> u64 {
+        let Shape { rows, cols } = self.shape;
+        match self.form {
+            Form::Strips(stack) => {
+                (stack * (rows / stack).next_multiple_of(STRIP)) as u64 * format.bytes(cols.next_multiple_of(2) as u64)
+            }
+            _ => 4 * rows as u64 * cols as u64,
+        }
+    }
+}
+
+impl Layout {
+    /// Lays out `program` for `sequences` sequences of up to `ctx` positions. Reads formats, and no weight values.
+    pub fn of(
+        spec: &ModelSpec,
+        numerics: EngineNumerics,
+        program: &Program,
+        source: &dyn WeightSource,
+        sequences: usize,
+        ctx: usize,
+    ) -> Result<Self, EngineError> {
+        let format = |constant: &Constant| spec.format_of(&constant.name, source, program.packing.quant);
+        let formats = program.tensors.iter().map(format).collect::<Result<Vec<_>, _>>()?;
+        Self::with_formats(numerics, program, &formats, sequences, ctx)
+    }
+
+    /// The same, given the format that each of the program's constants comes in.
+    pub fn with_formats(
+        numerics: EngineNumerics,
+        program: &Program,
+        formats: &[Format],
+        sequences: usize,
+        ctx: usize,
+    ) -> Result<Self, EngineError> {
+        EngineError::check_count("the context", ctx, MOST_POSITIONS)?;
+        EngineError::check_count("the number of sequences", sequences, MOST_POSITIONS)?;
+        if numerics.activations != program.packing.activations {
+            let (found, expected) = (format!("{:?}", numerics.activations), program.packing.activations);
+            let expected = format!("{expected:?}, which the program was lowered for");
+            return Err(EngineError::Setting { name: "the format of activations", found, expected });
+        }
+        let mut memory = Cursor(0);
+        let place = |(constant, format): (&Constant, &Format)| {
+            let format = constant.held_as(*format);
+            let bytes = constant.bytes(format);
+            Placed {
+                name: constant.name.clone(),
+                format,
+                shape: constant.shape,
+                address: memory.take(bytes, ALIGN),
+                bytes,
+            }
+        };
+        let tensors = program.tensors.iter().zip(formats).map(place).collect();
+        let table = |rope: &Rope| (rope.clone(), memory.take(4 * rope.dims as u64 * ctx as u64, PAGE));
+        let rotary = program.ropes.iter().map(table).collect();
+        memory.take(program.scratch_from(0).end, PAGE);
+
+        let (mut region, mut blocks) = (Cursor(0), Vec::new());
+        for binding in program.cuts.iter().filter(|binding| matches!(binding.cut, Cut::Layer(_))) {
+            let states = program.kind_of(binding).program.buffers.iter().filter_map(|buffer| {
+                let (Form::State(kind), Home::State(_)) = (buffer.form, buffer.home) else { return None };
+                let bytes = kind.shape(numerics, ctx, program.max_rows).bytes();
+                Some(PlacedState { kind, offset: region.take(bytes, ALIGN), bytes })
+            });
+            blocks.push(BlockState { states: states.collect() });
+        }
+        let region = region.take(0, ALIGN);
+        let regions = memory.take(region.saturating_mul(sequences as u64), PAGE);
+        if memory.0 >= LARGEST {
+            return Err(EngineError::Memory { bytes: memory.0, cause: "no machine has that much".into() });
+        }
+        Ok(Self { numerics, tensors, rotary, ctx, regions, region, sequences, blocks, bytes: memory.0 })
+    }
+
+    /// Bytes of the weights, which start at address 0.
+    pub fn weight_bytes(&self) -> u64 {
+        self.tensors.last().map_or(0, |last| last.address + last.bytes)
+    }
+
+    /// Where the parts of `program`'s scratch are. It ends where the regions start.
+    pub fn scratch(&self, program: &Program) -> ScratchMap {
+        program.scratch_from(self.regions.saturating_sub(program.scratch_from(0).end))
+    }
+}
+
+impl Program {
+    fn scratch_from(&self, start: u64) -> ScratchMap {
+        let programs = || self.ends.iter().chain(&self.kinds).map(|kind| &kind.program);
+        let rows = |cols| Form::Floats.bytes(Shape { rows: 1, cols }, self.max_rows);
+        let site =
+            programs().map(|program| program.site_scratch.min(LARGEST)).max().unwrap_or(0).next_multiple_of(ALIGN);
+        let mut memory = Cursor(start);
+        ScratchMap {
+            residual: memory.take(rows(self.width), ALIGN),
+            shared: memory.take(programs().map(|program| program.scratch).max().unwrap_or(0), ALIGN),
+            sites: memory.take(site.saturating_mul(self.target.sites() as u64), ALIGN),
+            site,
+            logits: memory.take(rows(self.logits), ALIGN),
+            end: memory.take(0, PAGE),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! What passes produce and back ends consume.
+
+mod layout;
+mod numerics;
+mod program;
+mod spatial;
+mod state;
+mod traffic;
+
+pub use layout::*;
+pub use numerics::*;
+pub use program::*;
+pub use spatial::*;
+pub use state::*;

@@ -1,0 +1,168 @@
+//! The whole lowered step: kinds, and each cut's binding to one.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use laminar_formats::{Format, Storage};
+use laminar_model::{Quant, Rope};
+use serde::{Deserialize, Serialize};
+
+use crate::{ActivationFormat, Cut, Form, Identity, Shape, SpatialProgram};
+
+/// One lowered and certified program that serves every layer of its kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LayerKind {
+    /// Unique in the model: the mixer, then what sets it apart, as in `attention, window 512`.
+    pub name: String,
+    /// The layer it was lowered from, whose tensor names it uses.
+    pub representative: usize,
+    /// That layer's cut.
+    pub identity: Identity,
+    /// The stages.
+    pub program: SpatialProgram,
+    /// How its tensors are split over chips. `None` on one chip.
+    pub tp: Option<TpManifest>,
+    /// Names of the state that outlives a step, allocated once for a sequence.
+    pub carried: BTreeSet<String>,
+}
+
+/// For each chip-local tensor of a kind, its chip and its slice of the checkpoint's tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+#[non_exhaustive]
+pub struct TpManifest {
+    /// The chip-local tensors.
+    pub shards: Vec<Shard>,
+}
+
+/// One chip's part of a tensor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shard {
+    /// The chip-local tensor.
+    pub name: String,
+    /// The chip that holds it.
+    pub chip: usize,
+    /// The tensor that it is a part of.
+    pub source: String,
+    /// Its rows and its columns there.
+    pub slice: [Range<usize>; 2],
+}
+
+/// What a program is lowered for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Target {
+    /// A CPU, whose sites are this many threads.
+    Cpu(usize),
+}
+
+impl Target {
+    /// How many sites run tiles at once.
+    pub fn sites(self) -> usize {
+        let Self::Cpu(threads) = self;
+        threads
+    }
+}
+
+/// How weights, and the activations that meet them, are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Packing {
+    /// How a checkpoint of floats is quantised at load.
+    pub quant: Option<Quant>,
+    /// What quantised matrices are multiplied by.
+    pub activations: ActivationFormat,
+}
+
+impl Packing {
+    /// This packing.
+    pub fn new(quant: Option<Quant>, activations: ActivationFormat) -> Self {
+        Self { quant, activations }
+    }
+
+    /// Whether a matrix in `format` is multiplied by blocks and not by floats.
+    pub fn takes_blocks(self, format: Format) -> bool {
+        self.activations == ActivationFormat::Int8 && format.block_len() > 1
+    }
+}
+
+/// A constant that a program reads, in one form. Cuts that read the same one share it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constant {
+    /// Its name in the graph.
+    pub name: String,
+    /// Its shape there.
+    pub shape: Shape,
+    /// How it is held.
+    pub form: Form,
+    /// Where its values come from. A bundle holds them packed, and does not record this.
+    #[serde(skip, default = "unplaced")]
+    pub storage: Storage,
+}
+
+fn unplaced() -> Storage {
+    Storage::Unplaced
+}
+
+/// One cut: a kind's program, and a table of its own constants.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    /// Which cut.
+    pub cut: Cut,
+    /// A layer's index into [`Program::kinds`]. The embedding and the head have programs of their own.
+    pub kind: usize,
+    /// For each of the program's constants, its index into [`Program::tensors`].
+    pub constants: Vec<usize>,
+}
+
+/// The whole lowered step: the embedding, each layer bound to its kind, and the head.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Program {
+    /// What it is lowered for.
+    pub target: Target,
+    /// How weights and activations are held.
+    pub packing: Packing,
+    /// The most rows that a pass may hold.
+    pub max_rows: usize,
+    /// The width of the residual stream.
+    pub width: usize,
+    /// How many token ids the embedding takes.
+    pub vocab: usize,
+    /// How many logits a row has.
+    pub logits: usize,
+    /// The embedding's program, then the head's.
+    pub ends: Vec<LayerKind>,
+    /// The kinds of layer, in order of first use.
+    pub kinds: Vec<LayerKind>,
+    /// The embedding, the layers and the head, in the order that they run.
+    pub cuts: Vec<Binding>,
+    /// Every constant.
+    pub tensors: Vec<Constant>,
+    /// Every table of rotary angles.
+    pub ropes: Vec<Rope>,
+}
+
+impl Program {
+    /// A program with no cuts yet, for passes to fill.
+    pub fn new(target: Target, packing: Packing, max_rows: usize) -> Self {
+        let (ends, kinds, cuts, tensors, ropes) = Default::default();
+        Self { target, packing, max_rows, width: 0, vocab: 0, logits: 0, ends, kinds, cuts, tensors, ropes }
+    }
+
+    /// The kind that `binding` runs.
+    pub fn kind_of(&self, binding: &Binding) -> &LayerKind {
+        match binding.cut {
+            Cut::Layer(_) => &self.kinds[binding.kind],
+            _ => &self.ends[binding.kind],
+        }
+    }
+
+    /// The layers of the kind at index `kind`.
+    pub fn layers_of(&self, kind: usize) -> Vec<usize> {
+        let layer = |binding: &Binding| if let Cut::Layer(i) = binding.cut { Some(i) } else { None };
+        self.cuts.iter().filter(|binding| binding.kind == kind).filter_map(layer).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! How each kind of state lies in a sequence's region.
+
+use crate::{CacheFormat, EngineNumerics, StateFormat, StateKind};
+
+/// How many rows of a sequence may be tentative at once.
+pub const MOST_TENTATIVE: usize = 16;
+/// Attention sums over blocks of this many positions, aligned to position 0. A cache holds whole blocks.
+pub const CACHE_BLOCK: usize = 64;
+/// A head's row in a cache or a recurrent state is padded with zeros to a multiple of this many elements.
+pub const HEAD_PAD: usize = 32;
+
+/// The shape in bytes of one state tensor: for each head in turn, `slots` rows, then its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StateShape {
+    /// Heads. A convolution's ring has one.
+    pub heads: usize,
+    /// Rows of a head. In a cache or a ring, position `p` is in row `p % slots`.
+    pub slots: usize,
+    /// Bytes of a row.
+    pub row: usize,
+    /// Bytes of each of a head's [`MOST_TENTATIVE`] log entries: the key, the value, the decay and beta, as f32.
+    pub entry: usize,
+}
+
+impl StateShape {
+    /// Bytes of one head.
+    pub fn head(&self) -> usize {
+        self.slots.saturating_mul(self.row).saturating_add(MOST_TENTATIVE * self.entry)
+    }
+
+    /// Bytes of the whole tensor.
+    pub fn bytes(&self) -> u64 {
+        (self.heads as u64).saturating_mul(self.head() as u64)
+    }
+}
+
+impl StateKind {
+    /// The state's shape for sequences of up to `ctx` positions, run up to `max_rows` at a time.
+    pub fn shape(self, numerics: EngineNumerics, ctx: usize, max_rows: usize) -> StateShape {
+        let pad = |width: usize| width.next_multiple_of(HEAD_PAD);
+        match self {
+            Self::Cache { heads, width, window } => {
+                // A pass stores all its rows before any is read, and rows taken back must leave the window whole.
+                let ring = window.map_or(ctx, |window| window.saturating_add(max_rows.max(MOST_TENTATIVE)));
+                let row = match numerics.cache {
+                    CacheFormat::F32 => 4 * pad(width),
+                    CacheFormat::F16 => 2 * pad(width),
+                    CacheFormat::Int8 | CacheFormat::Int8Hadamard => pad(width) / HEAD_PAD * (HEAD_PAD + 4),
+                };
+                StateShape { heads, slots: ring.min(ctx).next_multiple_of(CACHE_BLOCK), row, entry: 0 }
+            }
+            Self::Ring { channels, taps } => {
+                StateShape { heads: 1, slots: taps + MOST_TENTATIVE, row: 4 * channels, entry: 0 }
+            }
+            Self::Recurrent { heads, key, value } => {
+                let element = if numerics.state == StateFormat::F16 { 2 } else { 4 };
+                StateShape {
+                    heads,
+                    slots: key,
+                    row: element * pad(value),
+                    entry: 4 * (key + value + 2).next_multiple_of(16),
+                }
+            }
+        }
+    }
+}

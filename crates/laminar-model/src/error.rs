@@ -1,0 +1,24 @@
+//! Why a checkpoint cannot be read as a model.
+
+use laminar_formats::{Format, FormatError};
+
+/// Why a checkpoint cannot be read as a model.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ModelError {
+    #[error(transparent)]
+    Format(#[from] FormatError),
+    #[error("the architecture `{name}` is not supported; the supported ones are {known}")]
+    UnknownArchitecture { name: String, known: String },
+    #[error("the model's settings lack `{key}`; is the checkpoint complete?")]
+    MissingSetting { key: String },
+    #[error("the model's setting `{key}` is {found}, but must be {expected}")]
+    BadSetting { key: String, found: String, expected: String },
+    #[error("{what} is not supported")]
+    Unsupported { what: String },
+    #[error("the checkpoint holds the tensor `{name}`, which a `{family}` model of these settings does not use")]
+    UnreadTensor { name: String, family: String },
+    #[error("`{name}` is already quantised, as {format}; drop --quant, or use a checkpoint of floats")]
+    AlreadyQuantised { name: String, format: Format },
+}

@@ -1,0 +1,21 @@
+//! Llama 2 and 3, SmolLM2, and every model that GGUF files call `llama`.
+
+use super::Family;
+use crate::blocks::AttentionStyle;
+use crate::reader::Reader;
+use crate::settings::Key;
+use crate::{Mixer, ModelError, ModelSpec};
+
+pub(super) const FAMILY: Family = Family {
+    model_types: &["llama"],
+    architectures: &["llama"],
+    defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 2048}"#,
+    read,
+};
+
+fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
+    let biased = model.settings.flag(Key("attention_bias", ""))?;
+    let style = AttentionStyle { qkv_bias: biased, out_bias: biased, permuted_in_gguf: true, ..Default::default() };
+    let mlp_bias = model.settings.flag(Key("mlp_bias", ""))?;
+    model.decoder(|at| Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(mlp_bias)?)))
+}

@@ -1,0 +1,19 @@
+//! Mistral: a window on every layer. Its GGUF files call themselves `llama`, and hold no window.
+
+use super::Family;
+use crate::blocks::{AttentionStyle, WINDOW};
+use crate::reader::Reader;
+use crate::{Mixer, ModelError, ModelSpec};
+
+pub(super) const FAMILY: Family = Family {
+    model_types: &["mistral"],
+    architectures: &[],
+    defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 131072,
+        "num_key_value_heads": 8, "sliding_window": 4096}"#,
+    read,
+};
+
+fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
+    let style = AttentionStyle { window: model.settings.maybe_size(WINDOW)?, ..Default::default() };
+    model.decoder(|at| Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(false)?)))
+}

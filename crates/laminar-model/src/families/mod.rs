@@ -1,0 +1,60 @@
+//! The list of families, and the way from a checkpoint to its family.
+
+mod llama;
+mod mistral;
+mod qwen2;
+mod qwen3;
+
+use laminar_formats::{Metadata, WeightSource};
+
+use crate::reader::Reader;
+use crate::settings::Settings;
+use crate::{ModelError, ModelSpec};
+
+/// An adapter from one family's settings and tensor names to a [`ModelSpec`].
+struct Family {
+    /// Its values of `model_type` in `config.json`. The first is the family's name.
+    model_types: &'static [&'static str],
+    /// Its values of `general.architecture` in a GGUF file.
+    architectures: &'static [&'static str],
+    /// What transformers assumes of settings that a `config.json` leaves out, as a JSON object.
+    defaults: &'static str,
+    read: fn(&Reader) -> Result<ModelSpec, ModelError>,
+}
+
+const FAMILIES: &[Family] = &[llama::FAMILY, mistral::FAMILY, qwen2::FAMILY, qwen3::FAMILY];
+
+fn find(
+    key: &str,
+    name: Option<&str>,
+    names: fn(&Family) -> &'static [&'static str],
+) -> Result<(&'static Family, &'static str), ModelError> {
+    let name = name.ok_or_else(|| ModelError::MissingSetting { key: key.into() })?;
+    let all = || FAMILIES.iter().flat_map(|family| names(family).iter().map(move |name| (family, *name)));
+    all().find(|(_, known)| *known == name).ok_or_else(|| ModelError::UnknownArchitecture {
+        name: name.into(),
+        known: all().map(|(_, name)| name).collect::<Vec<_>>().join(", "),
+    })
+}
+
+impl ModelSpec {
+    /// Describes a checkpoint, from its settings and its tensors' headers. `source` may hold no tensors at all.
+    pub fn read(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
+        let (family, settings) = match metadata {
+            Metadata::Folder { config, .. } => {
+                let (family, _) = find("model_type", config["model_type"].as_str(), |family| family.model_types)?;
+                (family, Settings::of_config(config, family.defaults))
+            }
+            Metadata::Gguf(metadata) => {
+                let key = "general.architecture";
+                let name = metadata.get(key).and_then(|name| name.as_str());
+                let (family, name) = find(key, name, |family| family.architectures)?;
+                (family, Settings::of_gguf(metadata, name))
+            }
+        };
+        let reader = Reader::new(family.model_types[0], settings, source)?;
+        let spec = (family.read)(&reader)?;
+        reader.check_tensors(&spec)?;
+        Ok(spec)
+    }
+}

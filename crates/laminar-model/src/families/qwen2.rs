@@ -1,0 +1,32 @@
+//! Qwen2 and Qwen2.5: biases on q, k and v.
+
+use super::Family;
+use crate::blocks::{AttentionStyle, FULL, SLIDING, WINDOW};
+use crate::reader::{Reader, Scope};
+use crate::settings::Key;
+use crate::{Mixer, ModelError, ModelSpec};
+
+pub(super) const FAMILY: Family = Family {
+    model_types: &["qwen2"],
+    architectures: &["qwen2"],
+    defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 32768,
+        "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28}"#,
+    read,
+};
+
+fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
+    model.decoder(|at| {
+        let style = AttentionStyle { qkv_bias: true, window: window(at)?, ..Default::default() };
+        Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(false)?))
+    })
+}
+
+/// Published configs carry a window that they switch off. Switched on, it holds for the later layers.
+pub(super) fn window(at: &Scope) -> Result<Option<usize>, ModelError> {
+    let settings = &at.model.settings;
+    let sliding = match settings.layer_type(at.index, &[FULL, SLIDING])? {
+        Some(name) => name == SLIDING,
+        None => at.index >= settings.maybe_count(Key("max_window_layers", ""))?.unwrap_or(0),
+    };
+    if sliding && settings.flag(Key("use_sliding_window", ""))? { settings.maybe_size(WINDOW) } else { Ok(None) }
+}

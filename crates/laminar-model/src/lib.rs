@@ -1,0 +1,18 @@
+//! What a model is, apart from how its checkpoint spells it.
+//!
+//! A family is a small adapter from settings and tensor names to a [`ModelSpec`]. Nothing downstream of the spec knows
+//! a family's name.
+
+mod blocks;
+mod error;
+mod families;
+mod quant;
+mod reader;
+mod rope;
+mod settings;
+mod spec;
+
+pub use error::ModelError;
+pub use quant::Quant;
+pub use rope::{Pairing, Rope, Scaling};
+pub use spec::*;

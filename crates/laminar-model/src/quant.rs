@@ -1,0 +1,47 @@
+//! Which format each weight takes when a checkpoint of floats is quantised at load.
+
+use laminar_formats::{Format, WeightSource};
+use serde::{Deserialize, Serialize};
+
+use crate::{Care, ModelError, ModelSpec};
+
+/// A recipe for quantising a checkpoint of floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Quant {
+    /// Every matrix as Q8_0.
+    Q8_0,
+    /// Every matrix as Q4_0, but the output as Q8_0.
+    Q4_0,
+}
+
+impl Quant {
+    /// Every recipe, under its name on the command line.
+    pub const NAMED: &[(&str, Self)] = &[("q8_0", Self::Q8_0), ("q4_0", Self::Q4_0)];
+
+    /// The formats for a weight, best first: the first whose blocks divide its rows is taken.
+    fn formats(self, care: Care) -> &'static [Format] {
+        match (self, care) {
+            (_, Care::Keep) => &[],
+            (Self::Q8_0, _) | (Self::Q4_0, Care::Output) => &[Format::Q8_0],
+            (Self::Q4_0, _) => &[Format::Q4_0],
+        }
+    }
+}
+
+impl ModelSpec {
+    /// The format that the weight `name` runs in, from headers alone. A constant that is not the model's is f32, and a
+    /// source with no tensors is taken to hold bf16.
+    pub fn format_of(&self, name: &str, source: &dyn WeightSource, quant: Option<Quant>) -> Result<Format, ModelError> {
+        let Some(weight) = self.weights.get(name) else { return Ok(Format::F32) };
+        let held = weight.view.tensors.first().is_some_and(|tensor| source.info(tensor).is_some());
+        let stored = if held { weight.view.format(source)? } else { Format::Bf16 };
+        let Some(quant) = quant else { return Ok(stored) };
+        if !stored.is_float() {
+            return Err(ModelError::AlreadyQuantised { name: weight.view.tensors[0].clone(), format: stored });
+        }
+        let fits = |format: &&Format| weight.cols.is_multiple_of(format.block_len());
+        Ok(*quant.formats(weight.care).iter().find(fits).unwrap_or(&stored))
+    }
+}

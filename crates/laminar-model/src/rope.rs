@@ -1,0 +1,134 @@
+//! Rotary position embeddings: their angles, and how settings describe them.
+
+use std::f64::consts::TAU;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ModelError;
+use crate::reader::Reader;
+use crate::settings::Key;
+
+/// A table of rotations: `dims / 2` angles for each position.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Rope {
+    /// How many elements of a head turn.
+    pub dims: usize,
+    /// The base of the frequencies.
+    pub theta: f64,
+    /// How frequencies are stretched for long contexts.
+    pub scaling: Option<Scaling>,
+}
+
+/// How rotary frequencies are stretched for long contexts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "fields are described on their variants")]
+pub enum Scaling {
+    /// Every frequency is divided by `factor`.
+    Linear { factor: f64 },
+    /// Frequencies that turn fewer than `low` times in `original` positions are divided by `factor`, those that turn
+    /// more than `high` times are kept, and those between are blended by their number of turns.
+    Banded { factor: f64, low: f64, high: f64, original: f64 },
+    /// YaRN: the same, blended by index between `slow` and `fast` turns, with the ends rounded outwards if `truncate`.
+    /// Cosines and sines are multiplied by `magnitude`.
+    Yarn { factor: f64, slow: f64, fast: f64, original: f64, truncate: bool, magnitude: f64 },
+    /// Each frequency has its own divisor.
+    Divided { by: Vec<f64> },
+}
+
+/// Which two elements of a head turn together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pairing {
+    /// `i` and `i + dims / 2`.
+    Halves,
+    /// `2i` and `2i + 1`.
+    Neighbours,
+}
+
+impl Pairing {
+    /// The elements that angle `i` of `angles` turns.
+    #[inline]
+    pub fn pair(self, i: usize, angles: usize) -> (usize, usize) {
+        match self {
+            Self::Halves => (i, i + angles),
+            Self::Neighbours => (2 * i, 2 * i + 1),
+        }
+    }
+}
+
+impl Rope {
+    /// The table that turns `dims` elements.
+    pub fn new(dims: usize, theta: f64, scaling: Option<Scaling>) -> Self {
+        Self { dims, theta, scaling }
+    }
+
+    /// Radians for each position, for each of the `dims / 2` pairs.
+    pub fn frequencies(&self) -> Vec<f64> {
+        let dims = self.dims as f64;
+        let frequency = |i: usize| {
+            let plain = self.theta.powf(-2.0 * i as f64 / dims);
+            let blend = |factor: f64, kept: f64| plain * (kept + (1.0 - kept) / factor);
+            match self.scaling {
+                None => plain,
+                Some(Scaling::Linear { factor }) => plain / factor,
+                Some(Scaling::Divided { ref by }) => by.get(i).map_or(f64::NAN, |by| plain / by),
+                Some(Scaling::Banded { factor, low, high, original }) => {
+                    blend(factor, ((original * plain / TAU - low) / (high - low)).clamp(0.0, 1.0))
+                }
+                Some(Scaling::Yarn { factor, slow, fast, original, truncate, .. }) => {
+                    let index = |turns: f64| dims * (original / (turns * TAU)).ln() / (2.0 * self.theta.ln());
+                    let (first, last) = (index(fast), index(slow));
+                    let (first, last) = if truncate { (first.floor(), last.ceil()) } else { (first, last) };
+                    let (first, last) = (first.max(0.0), last.min(dims - 1.0));
+                    let span = if first == last { 0.001 } else { last - first };
+                    blend(factor, 1.0 - ((i as f64 - first) / span).clamp(0.0, 1.0))
+                }
+            }
+        };
+        (0..self.dims / 2).map(frequency).collect()
+    }
+
+    /// What cosines and sines are multiplied by.
+    pub fn magnitude(&self) -> f64 {
+        match self.scaling {
+            Some(Scaling::Yarn { magnitude, .. }) => magnitude,
+            _ => 1.0,
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// The rotation of heads `head` wide, in layers of `layer_type`, under any of the spellings that configs use.
+    pub(crate) fn rope(&self, head: usize, layer_type: &str) -> Result<Rope, ModelError> {
+        let own = self.settings.rope_parameters(layer_type);
+        let theta = own.float(Key("rope_theta", "rope.freq_base"))?;
+        let share = own.maybe_float(Key("partial_rotary_factor", ""))?.unwrap_or(1.0);
+        let dims = own.maybe_size(Key("", "rope.dimension_count"))?.unwrap_or((head as f64 * share) as usize);
+        let factor = || own.float(Key("factor", "rope.scaling.factor"));
+        let kind = own.maybe_text(Key("rope_type", "rope.scaling.type"))?.or(own.maybe_text(Key("type", ""))?);
+        let mut scaling = match kind {
+            None | Some("default" | "none") => {
+                own.maybe_float(Key("", "rope.scale_linear"))?.map(|factor| Scaling::Linear { factor })
+            }
+            Some("linear") => Some(Scaling::Linear { factor: factor()? }),
+            Some("llama3") => Some(Scaling::Banded {
+                factor: factor()?,
+                low: own.float(Key("low_freq_factor", ""))?,
+                high: own.float(Key("high_freq_factor", ""))?,
+                original: own.float(Key("original_max_position_embeddings", ""))?,
+            }),
+            Some(other) => return Err(ModelError::Unsupported { what: format!("the rope type `{other}`") }),
+        };
+        if let Some(by) = self.gguf_values("rope_freqs.weight", dims / 2)? {
+            if scaling.is_some() {
+                return Err(ModelError::Unsupported { what: "`rope_freqs.weight` with a rope scaling".into() });
+            }
+            scaling = Some(Scaling::Divided { by });
+        }
+        Ok(Rope { dims, theta, scaling })
+    }
+}
