@@ -124,6 +124,11 @@ impl Format {
         self.is_float() || self.coding().is_some()
     }
 
+    /// Whether [`Format::encode`] can write this format.
+    pub const fn can_encode(self) -> bool {
+        self.is_float() || matches!(self, Format::Q8_0 | Format::Q4_0)
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Format> {
         Format::ALL.iter().copied().find(|format| format.row().name == name)
     }

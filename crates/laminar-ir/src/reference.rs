@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use laminar_formats::WeightSource;
 
+use crate::lowered::open_constant;
 use crate::ops::meaning::{Value, matrix_row};
 use crate::{EngineError, GraphError, LOGITS, OpKind, Role, TOKENS, TensorGraph};
 
@@ -32,7 +33,9 @@ pub fn evaluate(
                 return Err(EngineError::TokenPastVocabulary { token: id[0] as u32, vocab });
             }
         }
-        let open = |i: usize| tensors[i].storage.open(source, tensors[i].shape.cols);
+        let open = |i: usize| {
+            open_constant(&op.inputs[i], tensors[i].shape, op.kind.matrix() == Some(i), &tensors[i].storage, source)
+        };
         for (i, name) in op.inputs.iter().enumerate().filter(|(i, _)| op.kind.matrix() != Some(*i)) {
             if tensors[i].role == Role::Constant {
                 let matrix = open(i)?;

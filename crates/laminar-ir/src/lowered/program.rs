@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use laminar_formats::{Format, Storage};
+use laminar_formats::{Format, Matrix, Storage, WeightSource};
 use laminar_model::{Quant, Rope};
 use serde::{Deserialize, Serialize};
 
-use crate::{ActivationFormat, Cut, Form, Identity, Shape, SpatialProgram};
+use crate::{ActivationFormat, Cut, EngineError, Form, GraphError, Identity, Shape, SpatialProgram};
 
 /// One lowered and certified program that serves every layer of its kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +100,32 @@ pub struct Constant {
     /// Where its values come from. A bundle holds them packed, and does not record this.
     #[serde(skip, default = "unplaced")]
     pub storage: Storage,
+}
+
+impl Constant {
+    /// Opens its values, and checks that they have its shape.
+    pub fn open<'a>(&'a self, source: &'a dyn WeightSource) -> Result<Matrix<'a>, EngineError> {
+        open_constant(&self.name, self.shape, matches!(self.form, Form::Strips(_)), &self.storage, source)
+    }
+}
+
+/// Opens a constant's values. A matrix must have its shape, and anything else as many values.
+pub(crate) fn open_constant<'a>(
+    name: &str,
+    shape: Shape,
+    is_matrix: bool,
+    storage: &'a Storage,
+    source: &'a dyn WeightSource,
+) -> Result<Matrix<'a>, EngineError> {
+    if *storage == Storage::Unplaced {
+        return Err(GraphError::new(name, "the model has no such weight, and the program gives it no values").into());
+    }
+    let matrix = storage.open(source, shape.cols)?;
+    let found = Shape { rows: matrix.rows(), cols: matrix.cols() };
+    if found != shape && (is_matrix || found.rows * found.cols != shape.rows * shape.cols) {
+        return Err(GraphError::new(name, format!("it is declared as {shape}, but the model's is {found}")).into());
+    }
+    Ok(matrix)
 }
 
 fn unplaced() -> Storage {

@@ -1,0 +1,146 @@
+//! Resolves every cut's accesses to addresses, once, so that a tile only has to multiply and add.
+
+use std::ops::Range;
+
+use laminar_formats::Format;
+use laminar_ir::{
+    Access, Bands, Binding, Cut, Form, Home, Layout, Program, RowSet, ScratchMap, Shape, Span, Stage, StateShape, Step,
+    Task, Wait,
+};
+
+/// A stage of one cut.
+pub(crate) struct BoundStage {
+    pub steps: Vec<BoundStep>,
+    pub parts: usize,
+    /// Rows in a band, unless `routing` gives the bands.
+    pub band: usize,
+    pub routing: Option<Operand>,
+    /// Whether its rows are those that need logits.
+    pub in_head: bool,
+    /// Indices among the stages of the whole pass.
+    pub waits: Vec<usize>,
+}
+
+pub(crate) struct BoundStep {
+    pub task: Task,
+    pub operands: Vec<Operand>,
+    pub result: Option<Operand>,
+    /// Within the site's scratch.
+    pub temp: Range<usize>,
+    /// The address of the op's rotary table.
+    pub table: usize,
+}
+
+/// An access, with its buffer's address.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand {
+    /// Within a site's scratch if `in_site`, within a region for state, and else within the layout.
+    pub address: usize,
+    pub in_site: bool,
+    pub form: Form,
+    pub shape: Shape,
+    /// Bytes from one row of an activation to the next, or from one strip of a matrix to the next.
+    pub stride: usize,
+    pub rows: RowSet,
+    pub cols: Span,
+    /// The format of a matrix.
+    pub format: Format,
+    pub state: Option<StateShape>,
+}
+
+/// The stages of a whole pass, in order.
+pub(crate) fn bind(program: &Program, layout: &Layout) -> Vec<BoundStage> {
+    let (mut stages, scratch) = (Vec::new(), layout.scratch(program));
+    for binding in &program.cuts {
+        let binder = Binder { program, layout, binding, scratch, first: stages.len() };
+        stages.extend(program.kind_of(binding).program.stages.iter().map(|stage| binder.stage(stage)));
+    }
+    stages
+}
+
+struct Binder<'a> {
+    program: &'a Program,
+    layout: &'a Layout,
+    binding: &'a Binding,
+    scratch: ScratchMap,
+    /// The index of the cut's first stage in the pass.
+    first: usize,
+}
+
+impl Binder<'_> {
+    fn stage(&self, stage: &Stage) -> BoundStage {
+        let wait = |wait: &Wait| match wait {
+            Wait::Seam => self.first.checked_sub(1),
+            Wait::Stage(stage) => Some(self.first + stage),
+        };
+        let (band, routing) = match stage.bands {
+            Bands::Rows(rows) => (rows, None),
+            Bands::Experts(buffer) => {
+                let cols = Span { share: 1, step: 0, len: 0, end: 0 };
+                (self.program.max_rows, Some(self.operand(&Access { buffer, rows: RowSet::All, cols })))
+            }
+        };
+        BoundStage {
+            steps: stage.steps.iter().map(|step| self.step(step)).collect(),
+            parts: stage.parts,
+            band,
+            routing,
+            in_head: self.binding.cut == Cut::Head,
+            waits: stage.waits.iter().filter_map(wait).collect(),
+        }
+    }
+
+    fn step(&self, step: &Step) -> BoundStep {
+        let mut operands: Vec<_> = step.operands.iter().map(|access| self.operand(access)).collect();
+        let mut table = 0;
+        if let Task::Op(_, kind) = &step.task {
+            let quantised =
+                kind.matrix().is_some_and(|matrix| self.program.packing.takes_blocks(operands[matrix].format));
+            if let Some(blocks) = step.blocks.filter(|_| quantised) {
+                operands[0] = self.operand(&blocks);
+            }
+            let rope = kind.rope();
+            table = self
+                .layout
+                .rotary
+                .iter()
+                .find(|table| Some(&table.0) == rope.as_ref())
+                .map_or(0, |table| table.1 as usize);
+        }
+        let result = step.result.as_ref().map(|access| self.operand(access));
+        BoundStep {
+            task: step.task.clone(),
+            operands,
+            result,
+            temp: step.temp.start as usize..step.temp.end as usize,
+            table,
+        }
+    }
+
+    fn operand(&self, access: &Access) -> Operand {
+        let (Self { program, layout, binding, scratch, .. }, Access { rows, cols, .. }) = (self, *access);
+        let buffer = &program.kind_of(binding).program.buffers[access.buffer];
+        let (form, shape, in_site) = (buffer.form, buffer.shape, matches!(buffer.home, Home::Site { .. }));
+        let (mut stride, mut format, mut state) =
+            (form.stride(if in_site { cols.len } else { shape.cols }), Format::F32, None);
+        let address = match (buffer.home, binding.cut) {
+            (Home::Residual, _) => scratch.residual,
+            (Home::Logits, _) => scratch.logits,
+            (Home::Scratch { offset, .. }, _) => scratch.shared + offset,
+            (Home::Site { offset, .. }, _) => offset,
+            (Home::Constant(slot), _) => {
+                let placed = &layout.tensors[binding.constants[slot]];
+                format = placed.format;
+                stride = laminar_ir::STRIP * format.bytes(shape.cols.next_multiple_of(2) as u64) as usize;
+                placed.address
+            }
+            (Home::State(slot), Cut::Layer(layer)) => {
+                let placed = layout.blocks[layer].states[slot];
+                state = Some(placed.kind.shape(layout.numerics, layout.ctx, program.max_rows));
+                placed.offset
+            }
+            (Home::Table | Home::State(_), _) => 0,
+        };
+        Operand { address: address as usize, in_site, form, shape, stride, rows, cols, format, state }
+    }
+}

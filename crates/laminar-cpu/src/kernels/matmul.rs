@@ -1,0 +1,158 @@
+//! The ops that read a packed matrix: products, experts' products, and the embedding's rows.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice;
+use laminar_formats::Format;
+use laminar_ir::{BLOCK, Form, STRIP};
+
+use super::in_groups;
+use super::products::{BF16, F16, F32, Floats, Product};
+use super::rowwise::each_vector;
+use crate::bind::{BoundStep, Operand};
+use crate::simd::{LANES, Math, Simd, vectorised};
+use crate::strips::{expand, with_packed};
+use crate::tile::{Tile, View, ViewMut};
+
+/// Inputs that are expanded to f32 at a time: whole blocks of every format.
+const EXPANDED: usize = 256;
+
+/// Aligned, so that no load of it crosses a cache line.
+#[repr(align(64))]
+struct Expanded([[f32; STRIP]; EXPANDED]);
+
+pub(super) fn matmul<S: Simd>(s: S, tile: &Tile, step: &BoundStep, groups: usize) {
+    let matrix = &step.operands[1];
+    multiply(s, tile, step, matrix, if groups == 1 { matrix.shape.rows } else { matrix.shape.rows / groups });
+}
+
+pub(super) fn experts<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
+    multiply(s, tile, step, &step.operands[2], step.out().shape.cols);
+    let Some(bias) = step.operands.get(3) else { return };
+    let (bias, mut out) = (&tile.constant(bias)[tile.cols(bias)], tile.write(step.out()));
+    vectorised!(s, {
+        for row in 0..tile.band.len() {
+            each_vector!(s, out.row::<f32>(row), sum, bias in bias => s.add(sum, bias));
+        }
+    })
+}
+
+/// One strip's share of a product.
+struct Job<'a, 'v> {
+    x: &'a View<'v>,
+    /// Which of the view's columns meet the strip.
+    inputs: Range<usize>,
+    out: &'a mut ViewMut<'v>,
+    /// Which of the view's columns the strip gives.
+    outputs: Range<usize>,
+    /// Whether `out` holds the sums of earlier inputs.
+    resume: bool,
+}
+
+/// Multiplies by a stack of matrices with `outputs` outputs each.
+fn multiply<S: Simd>(s: S, tile: &Tile, step: &BoundStep, matrix: &Operand, outputs: usize) {
+    let (x, mut out) = (tile.read(&step.operands[0]), tile.write(step.out()));
+    let (cols, depth) = (out.cols(), matrix.shape.cols);
+    let mut col = cols.start;
+    while col < cols.end {
+        let (index, output) = if col < outputs { (0, col) } else { (col / outputs, col % outputs) };
+        let (strip, len) = (tile.strip(matrix, outputs, index, output), STRIP.min(outputs - output));
+        let (input, at) = (index * depth - x.cols.start, col - cols.start);
+        let mut job = Job { x: &x, inputs: input..input + depth, out: &mut out, outputs: at..at + len, resume: false };
+        match matrix.format {
+            Format::F32 => job.run::<S, Floats<F32>>(s, strip),
+            Format::F16 => job.run::<S, Floats<F16>>(s, strip),
+            Format::Bf16 => job.run::<S, Floats<BF16>>(s, strip),
+            format if step.operands[0].form == Form::Floats => job.run_expanded(s, format, strip),
+            format => with_packed!(format, P => job.run::<S, P>(s, strip), unreachable!("{format} is refused at load")),
+        }
+        col += len;
+    }
+}
+
+impl Job<'_, '_> {
+    fn run<S: Simd, P: Product>(&mut self, s: S, strip: &[u8]) {
+        in_groups!(self.x.rows, true, row, R => {
+            if S::ROOMY || R == 1 {
+                self.register_tile::<S, P, 2, R>(s, strip, 0, row);
+            } else {
+                (0..2).for_each(|half| self.register_tile::<S, P, 1, R>(s, strip, half, row));
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn register_tile<S: Simd, P: Product, const H: usize, const R: usize>(
+        &mut self,
+        s: S,
+        strip: &[u8],
+        half: usize,
+        row: usize,
+    ) {
+        vectorised!(s, {
+            let per = if size_of::<P::Input>() == 4 { 1 } else { BLOCK };
+            let (mut x, mut sums) = ([&[][..]; R], [[s.splat(0.0); H]; R]);
+            let lanes = |h: usize| (self.outputs.start + (half + h) * LANES).min(self.outputs.end)..self.outputs.end;
+            for r in 0..R {
+                x[r] = &self.x.row(row + r)[self.inputs.start / per..][..self.inputs.len() / per];
+                for h in (0..H).filter(|_| self.resume) {
+                    sums[r][h] = s.load_front(&self.out.row(row + r)[lanes(h)]);
+                }
+            }
+            P::add(s, strip, half, x, &mut sums);
+            for r in 0..R {
+                for h in 0..H {
+                    s.store_front(sums[r][h], &mut self.out.row(row + r)[lanes(h)]);
+                }
+            }
+        })
+    }
+
+    /// Quantised weights by f32 activations: the same sums as if the weights had been stored as f32.
+    #[inline(never)]
+    fn run_expanded<S: Simd>(&mut self, s: S, format: Format, strip: &[u8]) {
+        let Range { start, end } = self.inputs;
+        expand_pieces(s, format, strip, end - start, |first, weights| {
+            (self.inputs, self.resume) = (start + first..start + first + weights.len(), first > 0);
+            self.run::<S, Floats<F32>>(s, cast_slice(weights));
+        });
+    }
+}
+
+/// Calls `each` with the first input and the f32 weights of each piece of a strip of a block format.
+fn expand_pieces<S: Simd>(
+    s: S,
+    format: Format,
+    strip: &[u8],
+    depth: usize,
+    mut each: impl FnMut(usize, &[[f32; STRIP]]),
+) {
+    let mut weights = Expanded([[0.0; STRIP]; EXPANDED]);
+    for (piece, blocks) in strip.chunks(STRIP * format.bytes(EXPANDED as u64) as usize).enumerate() {
+        expand_any(s, format, blocks, &mut weights.0);
+        each(piece * EXPANDED, &weights.0[..EXPANDED.min(depth - piece * EXPANDED)]);
+    }
+}
+
+#[inline(never)]
+fn expand_any<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; STRIP]]) {
+    with_packed!(format, P => vectorised!(s, expand::<S, P>(s, blocks, out)), unreachable!("{format} is refused at load"));
+}
+
+pub(super) fn embed<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
+    let (table, mut out) = (&step.operands[1], tile.write(step.out()));
+    for (i, row) in tile.rows().iter().enumerate() {
+        let (token, out) = (row.token as usize, out.row::<f32>(i));
+        let (strip, lane) = (tile.strip(table, table.shape.rows, 0, token), token % STRIP);
+        let halves = |at: usize| [strip[2 * at], strip[2 * at + 1]];
+        let mut fill = |weight: &dyn Fn(usize) -> f32| out.iter_mut().enumerate().for_each(|(k, out)| *out = weight(k));
+        match table.format {
+            Format::F32 => fill(&|k| cast_slice::<_, f32>(strip)[k * STRIP + lane]),
+            Format::F16 => fill(&|k| half::f16::from_le_bytes(halves(k * STRIP + lane)).to_f32()),
+            Format::Bf16 => fill(&|k| half::bf16::from_le_bytes(halves((k / 2 * STRIP + lane) * 2 + k % 2)).to_f32()),
+            format => expand_pieces(s, format, strip, out.len(), |first, weights| {
+                out[first..].iter_mut().zip(weights).for_each(|(out, weights)| *out = weights[lane]);
+            }),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! One kernel for each op, written once over [`Simd`].
+//!
+//! A row's result never depends on its tile's other rows or on where tiles are cut: each output has a lane to itself
+//! or is summed in a fixed order.
+
+mod attention;
+mod cache;
+mod delta;
+mod matmul;
+mod products;
+mod quantise;
+mod route;
+mod rowwise;
+
+use laminar_ir::{OpKind, Task};
+
+use crate::bind::{BoundStep, Operand};
+use crate::simd::Simd;
+use crate::tile::Tile;
+
+/// Runs a stage's steps over one tile.
+pub(crate) fn run<S: Simd>(s: S, tile: &Tile, steps: &[BoundStep]) {
+    for step in steps {
+        let Task::Op(_, kind) = &step.task else {
+            quantise::quantise(s, tile, step);
+            continue;
+        };
+        match *kind {
+            OpKind::Embed {} => matmul::embed(s, tile, step),
+            OpKind::Matmul { groups } => matmul::matmul(s, tile, step, groups),
+            OpKind::Experts {} => matmul::experts(s, tile, step),
+            OpKind::Append {} => cache::append(s, tile, step),
+            OpKind::Attention { heads, scale, window, .. } => {
+                attention::attention(s, tile, step, heads, scale as f32, window)
+            }
+            OpKind::Conv {} => delta::conv(s, tile, step),
+            OpKind::Delta { key_heads, order } => delta::delta(s, tile, step, key_heads, order),
+            OpKind::Route(routing) => route::route(s, tile, step, routing),
+            OpKind::Combine {} => route::combine(s, tile, step),
+            _ => rowwise::rowwise(s, tile, step, kind),
+        }
+    }
+}
+
+impl BoundStep {
+    /// What the step writes: its result, or else its first operand.
+    #[inline(always)]
+    fn out(&self) -> &Operand {
+        self.result.as_ref().unwrap_or(&self.operands[0])
+    }
+}
+
+/// Calls `$body` for each group of `$count` things, with `$first` its first thing and the constant `$N` its size: 4
+/// where `$four` holds and 3 otherwise, until fewer are left.
+macro_rules! in_groups {
+    ($count:expr, $four:expr, $first:ident, $N:ident => $body:expr) => {
+        let mut $first = 0;
+        while $first < $count {
+            $first += match $count - $first {
+                4.. if $four => in_groups!(4, $N, $body),
+                3.. => in_groups!(3, $N, $body),
+                2 => in_groups!(2, $N, $body),
+                _ => in_groups!(1, $N, $body),
+            };
+        }
+    };
+    ($size:literal, $N:ident, $body:expr) => {{
+        const $N: usize = $size;
+        $body;
+        $size
+    }};
+}
+use in_groups;

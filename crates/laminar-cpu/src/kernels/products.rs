@@ -1,0 +1,193 @@
+//! The inner loops of a matrix product: `H` halves of a strip against `R` rows, with every sum in a register.
+
+use laminar_ir::{BLOCK, STRIP};
+
+use super::quantise::Block;
+use crate::simd::{LANES, Simd};
+use crate::strips::{Packed, Scales, VECTOR, codes};
+
+/// How far ahead of its reads a product asks for weights.
+const AHEAD: usize = 2048;
+
+/// A way to multiply a strip by rows of activations.
+pub(super) trait Product {
+    /// What a row of activations is made of.
+    type Input: bytemuck::Pod;
+
+    /// Adds to `sums` the products of `x` with the halves of `strip` from `half` on.
+    fn add<S: Simd, const H: usize, const R: usize>(
+        s: S,
+        strip: &[u8],
+        half: usize,
+        x: [&[Self::Input]; R],
+        sums: &mut [[S::F; H]; R],
+    );
+}
+
+#[inline(always)]
+fn prefetch<S: Simd>(s: S, bytes: &[u8]) {
+    for line in 0..bytes.len().div_ceil(VECTOR) {
+        s.prefetch(bytes.as_ptr().wrapping_add(AHEAD + line * VECTOR));
+    }
+}
+
+/// Quantised weights by quantised activations. Each run's sum is an exact integer, and runs add in order.
+impl<P: Packed> Product for P {
+    type Input = Block;
+
+    #[inline(always)]
+    fn add<S: Simd, const H: usize, const R: usize>(
+        s: S,
+        strip: &[u8],
+        half: usize,
+        x: [&[Block]; R],
+        sums: &mut [[S::F; H]; R],
+    ) {
+        let mut scales = Scales::new();
+        for (b, block) in strip.chunks_exact(P::BYTES).enumerate() {
+            prefetch(s, &block[..P::HEADER]);
+            scales.read::<S, P>(s, block);
+            for (part, bytes) in block[P::HEADER..].chunks_exact(P::CODES).enumerate() {
+                prefetch(s, bytes);
+                let mut own = [&x[0][b * P::PARTS + part]; R];
+                for r in 1..R {
+                    own[r] = &x[r][b * P::PARTS + part];
+                }
+                for run in 0..P::RUNS {
+                    let dots = run_dots::<S, P, H, R>(s, bytes, half, run, own);
+                    for h in 0..H {
+                        let [scale, min] = scales.of::<S, P>(s, block, part * P::RUNS + run, half + h);
+                        for r in 0..R {
+                            sums[r][h] = s.fma(s.to_float(dots[r][h]), s.mul(scale, s.splat(own[r].scale)), sums[r][h]);
+                            if P::HAS_MIN {
+                                let sum = if P::RUNS == 1 {
+                                    own[r].sum
+                                } else {
+                                    own[r].scale * (own[r].offset::<P>(run) / -128) as f32
+                                };
+                                sums[r][h] = s.fma(min, s.splat(sum), sums[r][h]);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Block {
+    /// -128 times the sum of the codes that meet a run of `P`'s weights.
+    #[inline(always)]
+    fn offset<P: Packed>(&self, run: usize) -> i32 {
+        match (P::RUNS, run) {
+            (1, _) => self.offsets[0],
+            (_, 0) => self.offsets[1],
+            _ => self.offsets[0].wrapping_sub(self.offsets[1]),
+        }
+    }
+}
+
+/// The sums of level times code over one run of weights.
+#[inline(always)]
+fn run_dots<S: Simd, P: Packed, const H: usize, const R: usize>(
+    s: S,
+    bytes: &[u8],
+    half: usize,
+    run: usize,
+    x: [&Block; R],
+) -> [[S::I; H]; R] {
+    let (mut offsets, mut dots) = ([s.splat_int(0); R], [[s.splat_int(0); H]; R]);
+    for r in 0..R {
+        if P::ZERO != 0 {
+            offsets[r] = s.shift_right(s.splat_int(x[r].offset::<P>(run)), 7 - P::ZERO.ilog2());
+        }
+        dots[r] = [s.dot_start(P::BITS, offsets[r]); H];
+    }
+    let pairs = BLOCK / 8 / P::RUNS;
+    for pair in 0..pairs {
+        let step = 2 * (run * pairs + pair);
+        for h in 0..H {
+            let w = [codes::<S, P>(s, bytes, half + h, step), codes::<S, P>(s, bytes, half + h, step + 1)];
+            for r in 0..R {
+                dots[r][h] = s.dot_add(P::BITS, dots[r][h], w, [x[r].codes[step], x[r].codes[step + 1]]);
+            }
+        }
+    }
+    for r in 0..R {
+        for h in 0..H {
+            dots[r][h] = s.dot_end(P::BITS, dots[r][h], offsets[r]);
+        }
+    }
+    dots
+}
+
+/// Weights of one float format by f32 activations, added input by input.
+pub(super) struct Floats<const KIND: u8>;
+
+pub(super) const F32: u8 = 0;
+pub(super) const F16: u8 = 1;
+pub(super) const BF16: u8 = 2;
+
+impl<const KIND: u8> Floats<KIND> {
+    /// Bytes of a strip for two inputs.
+    pub const PAIR: usize = 2 * STRIP * if KIND == F32 { 4 } else { 2 };
+
+    /// One half's weights for input `i` of the `pair`.
+    #[inline(always)]
+    pub fn weights<S: Simd>(s: S, pair: &[u8], i: usize, half: usize) -> S::F {
+        match (KIND, i) {
+            (F32, _) => s.as_float(s.load_bytes(&pair.as_chunks().0[2 * i + half])),
+            (F16, _) => s.load_f16(&pair.as_chunks::<{ 2 * LANES }>().0[2 * i + half]),
+            (_, 0) => s.as_float(s.shift_left(s.load_bytes(&pair.as_chunks().0[half]), 16)),
+            _ => s.as_float(s.and(s.load_bytes(&pair.as_chunks().0[half]), s.splat_int(-1 << 16))),
+        }
+    }
+
+    #[inline(always)]
+    fn add_input<S: Simd, const H: usize, const R: usize>(
+        s: S,
+        pair: &[u8],
+        half: usize,
+        i: usize,
+        x: [f32; R],
+        sums: &mut [[S::F; H]; R],
+    ) {
+        for h in 0..H {
+            let w = Self::weights(s, pair, i, half + h);
+            for r in 0..R {
+                sums[r][h] = s.fma(w, s.splat(x[r]), sums[r][h]);
+            }
+        }
+    }
+}
+
+impl<const KIND: u8> Product for Floats<KIND> {
+    type Input = f32;
+
+    #[inline(always)]
+    fn add<S: Simd, const H: usize, const R: usize>(
+        s: S,
+        strip: &[u8],
+        half: usize,
+        x: [&[f32]; R],
+        sums: &mut [[S::F; H]; R],
+    ) {
+        let (whole, mut inputs) = (x[0].len() / 2, [&[][..]; R]);
+        for r in 0..R {
+            inputs[r] = &x[r].as_chunks::<2>().0[..whole];
+        }
+        let mut column = [0.0; R];
+        for (k, pair) in (0..whole).zip(strip.chunks_exact(Self::PAIR)) {
+            prefetch(s, pair);
+            for i in 0..2 {
+                for r in 0..R {
+                    column[r] = inputs[r][k][i];
+                }
+                Self::add_input(s, pair, half, i, column, sums);
+            }
+        }
+        if x[0].len() % 2 == 1 {
+            Self::add_input(s, &strip[whole * Self::PAIR..], half, 0, x.map(|x| x[2 * whole]), sums);
+        }
+    }
+}

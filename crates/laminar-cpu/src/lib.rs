@@ -1,0 +1,15 @@
+//! The CPU back end: an executor of lowered programs, and the kernels that their tiles run.
+
+mod arena;
+mod backend;
+mod bind;
+mod kernels;
+mod load;
+mod pool;
+mod schedule;
+mod simd;
+mod strips;
+mod tile;
+
+pub use backend::{CpuBackend, default_threads};
+pub use simd::Isa;

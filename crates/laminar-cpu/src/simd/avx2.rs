@@ -1,0 +1,141 @@
+//! AVX2 with FMA and F16C. A vector is two registers.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{Simd, proven};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        use std::arch::is_x86_feature_detected as has;
+        (has!("avx2") && has!("fma") && has!("f16c")).then_some(Self(()))
+    }
+}
+
+type F = [__m256; 2];
+type I = [__m256i; 2];
+
+/// `$body` for each half `$h` of a vector.
+macro_rules! halves {
+    ($h:ident => $body:expr) => {
+        [
+            {
+                let $h = 0;
+                $body
+            },
+            {
+                let $h = 1;
+                $body
+            },
+        ]
+    };
+}
+
+#[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
+impl Simd for Avx2 {
+    type F = F;
+    type I = I;
+    const ROOMY: bool = false;
+
+    fn name(self) -> &'static str {
+        "avx2"
+    }
+
+    #[inline(always)]
+    fn run<R>(self, f: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { enabled(f) }
+    }
+
+    proven! {
+        fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+        fn splat(x: f32) -> F { [_mm256_set1_ps(x); 2] }
+        fn load(from: &[f32; 16]) -> F { halves!(h => _mm256_loadu_ps(from.as_ptr().add(8 * h))) }
+        fn store(x: F) -> [f32; 16] { transmute(x) }
+        fn load_f16(from: &[u8; 32]) -> F { halves!(h => _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().add(16 * h).cast()))) }
+        fn store_f16(x: F) -> [u8; 32] { transmute(halves!(h => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x[h]))) }
+        fn add(a: F, b: F) -> F { halves!(h => _mm256_add_ps(a[h], b[h])) }
+        fn sub(a: F, b: F) -> F { halves!(h => _mm256_sub_ps(a[h], b[h])) }
+        fn mul(a: F, b: F) -> F { halves!(h => _mm256_mul_ps(a[h], b[h])) }
+        fn div(a: F, b: F) -> F { halves!(h => _mm256_div_ps(a[h], b[h])) }
+        fn max(a: F, b: F) -> F { halves!(h => _mm256_max_ps(a[h], b[h])) }
+        fn min(a: F, b: F) -> F { halves!(h => _mm256_min_ps(a[h], b[h])) }
+        fn fma(a: F, b: F, c: F) -> F { halves!(h => _mm256_fmadd_ps(a[h], b[h], c[h])) }
+        fn sum(x: F) -> f32 {
+            let x = _mm256_add_ps(x[0], x[1]);
+            let x = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x));
+            let x = _mm_add_ps(x, _mm_movehl_ps(x, x));
+            _mm_cvtss_f32(_mm_add_ss(x, _mm_movehdup_ps(x)))
+        }
+        fn top(x: F) -> f32 {
+            let x = _mm256_max_ps(x[0], x[1]);
+            let x = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x));
+            let x = _mm_max_ps(x, _mm_movehl_ps(x, x));
+            _mm_cvtss_f32(_mm_max_ss(x, _mm_movehdup_ps(x)))
+        }
+        fn fold(a: F, b: F, dot: F) -> F { [_mm256_fmadd_ps(a[1], b[1], _mm256_fmadd_ps(a[0], b[0], dot[0])); 2] }
+        fn sum4(dots: [F; 4]) -> [f32; 4] {
+            let [[a, _], [b, _], [c, _], [d, _]] = dots;
+            let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let x = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
+            transmute(_mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x)))
+        }
+
+        fn splat_int(x: i32) -> I { [_mm256_set1_epi32(x); 2] }
+        fn load_bytes(from: &[u8; 64]) -> I { halves!(h => _mm256_loadu_si256(from.as_ptr().add(32 * h).cast())) }
+        fn store_bytes(x: I) -> [u8; 64] { transmute(x) }
+        fn widen(from: &[u8; 16]) -> I { halves!(h => _mm256_cvtepu8_epi32(_mm_loadl_epi64(from.as_ptr().add(8 * h).cast()))) }
+        fn widen_signed(from: &[u8; 16]) -> I {
+            halves!(h => _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.as_ptr().add(8 * h).cast())))
+        }
+        fn narrow(x: I) -> [u8; 16] {
+            let [low, high] = halves!(h => _mm256_and_si256(x[h], _mm256_set1_epi32(0xff)));
+            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high));
+            transmute(_mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)))
+        }
+        fn add_int(a: I, b: I) -> I { halves!(h => _mm256_add_epi32(a[h], b[h])) }
+        fn and(a: I, b: I) -> I { halves!(h => _mm256_and_si256(a[h], b[h])) }
+        fn or(a: I, b: I) -> I { halves!(h => _mm256_or_si256(a[h], b[h])) }
+        fn shift_left(x: I, by: u32) -> I { halves!(h => _mm256_sll_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
+        fn shift_right(x: I, by: u32) -> I { halves!(h => _mm256_sra_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
+        fn lookup(table: &[u8; 16], x: I) -> I {
+            halves!(h => _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), x[h]))
+        }
+        fn to_float(x: I) -> F { halves!(h => _mm256_cvtepi32_ps(x[h])) }
+        fn as_float(x: I) -> F { transmute(x) }
+        fn as_int(x: F) -> I { transmute(x) }
+
+        // Products are summed in 16 bits for as long as they cannot overflow: a whole block at 4 bits, eight at 6.
+        fn dot_start(_bits: u32, _offset: I) -> I { [_mm256_setzero_si256(); 2] }
+        fn dot_add(bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
+            let (x, ones) = (halves!(i => _mm256_set1_epi32(x[i])), _mm256_set1_epi16(1));
+            halves!(h => if bits == 8 {
+                // Two unsigned products could saturate, so the weight's sign moves to the activation.
+                let [a, b] = halves!(i => {
+                    let signed = _mm256_xor_si256(w[i][h], _mm256_set1_epi8(-128));
+                    _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(signed), _mm256_sign_epi8(x[i], signed)), ones)
+                });
+                _mm256_add_epi32(_mm256_add_epi32(dot[h], a), b)
+            } else {
+                let sum = _mm256_add_epi16(_mm256_maddubs_epi16(w[0][h], x[0]), _mm256_maddubs_epi16(w[1][h], x[1]));
+                if bits <= 4 { _mm256_add_epi16(dot[h], sum) } else { _mm256_add_epi32(dot[h], _mm256_madd_epi16(sum, ones)) }
+            })
+        }
+        fn dot_end(bits: u32, dot: I, offset: I) -> I {
+            halves!(h => match bits {
+                8 => dot[h],
+                5.. => _mm256_add_epi32(dot[h], offset[h]),
+                _ => _mm256_add_epi32(_mm256_madd_epi16(dot[h], _mm256_set1_epi16(1)), offset[h]),
+            })
+        }
+    }
+}

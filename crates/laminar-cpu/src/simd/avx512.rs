@@ -1,0 +1,98 @@
+//! AVX-512 with VNNI: Zen 4, Cascade Lake and later.
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{Simd, proven};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Avx512(());
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        use std::arch::is_x86_feature_detected as has;
+        (has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni")).then_some(Self(()))
+    }
+}
+
+type F = __m512;
+type I = __m512i;
+
+#[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
+impl Simd for Avx512 {
+    type F = F;
+    type I = I;
+    const ROOMY: bool = true;
+
+    fn name(self) -> &'static str {
+        "avx512-vnni"
+    }
+
+    #[inline(always)]
+    fn run<R>(self, f: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
+        fn enabled<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { enabled(f) }
+    }
+
+    proven! {
+        fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
+        fn splat(x: f32) -> F { _mm512_set1_ps(x) }
+        fn load(from: &[f32; 16]) -> F { _mm512_loadu_ps(from.as_ptr()) }
+        fn store(x: F) -> [f32; 16] { transmute(x) }
+        fn load_f16(from: &[u8; 32]) -> F { _mm512_cvtph_ps(_mm256_loadu_si256(from.as_ptr().cast())) }
+        fn store_f16(x: F) -> [u8; 32] { transmute(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)) }
+        fn add(a: F, b: F) -> F { _mm512_add_ps(a, b) }
+        fn sub(a: F, b: F) -> F { _mm512_sub_ps(a, b) }
+        fn mul(a: F, b: F) -> F { _mm512_mul_ps(a, b) }
+        fn div(a: F, b: F) -> F { _mm512_div_ps(a, b) }
+        fn max(a: F, b: F) -> F { _mm512_max_ps(a, b) }
+        fn min(a: F, b: F) -> F { _mm512_min_ps(a, b) }
+        fn fma(a: F, b: F, c: F) -> F { _mm512_fmadd_ps(a, b, c) }
+        fn sum(x: F) -> f32 {
+            let x = _mm512_add_ps(x, _mm512_shuffle_f32x4::<0b01_00_11_10>(x, x));
+            let x = _mm_add_ps(_mm512_castps512_ps128(x), _mm512_extractf32x4_ps::<1>(x));
+            let x = _mm_add_ps(x, _mm_movehl_ps(x, x));
+            _mm_cvtss_f32(_mm_add_ss(x, _mm_movehdup_ps(x)))
+        }
+        fn top(x: F) -> f32 { _mm512_reduce_max_ps(x) }
+        fn fold(a: F, b: F, dot: F) -> F { _mm512_fmadd_ps(a, b, dot) }
+        fn sum4(dots: [F; 4]) -> [f32; 4] {
+            let [a, b, c, d] = dots;
+            let ab = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let cd = _mm512_add_ps(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            let x = _mm512_add_ps(_mm512_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm512_shuffle_ps::<0b11_10_11_10>(ab, cd));
+            let high = _mm256_castpd_ps(_mm512_extractf64x4_pd::<1>(_mm512_castps_pd(x)));
+            let x = _mm256_add_ps(_mm512_castps512_ps256(x), high);
+            transmute(_mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x)))
+        }
+
+        fn splat_int(x: i32) -> I { _mm512_set1_epi32(x) }
+        fn load_bytes(from: &[u8; 64]) -> I { _mm512_loadu_si512(from.as_ptr().cast()) }
+        fn store_bytes(x: I) -> [u8; 64] { transmute(x) }
+        fn widen(from: &[u8; 16]) -> I { _mm512_cvtepu8_epi32(_mm_loadu_si128(from.as_ptr().cast())) }
+        fn widen_signed(from: &[u8; 16]) -> I { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.as_ptr().cast())) }
+        fn narrow(x: I) -> [u8; 16] { transmute(_mm512_cvtepi32_epi8(x)) }
+        fn add_int(a: I, b: I) -> I { _mm512_add_epi32(a, b) }
+        fn and(a: I, b: I) -> I { _mm512_and_si512(a, b) }
+        fn or(a: I, b: I) -> I { _mm512_or_si512(a, b) }
+        fn shift_left(x: I, by: u32) -> I { _mm512_sll_epi32(x, _mm_cvtsi32_si128(by as i32)) }
+        fn shift_right(x: I, by: u32) -> I { _mm512_sra_epi32(x, _mm_cvtsi32_si128(by as i32)) }
+        fn lookup(table: &[u8; 16], x: I) -> I {
+            _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), x)
+        }
+        fn to_float(x: I) -> F { _mm512_cvtepi32_ps(x) }
+        fn as_float(x: I) -> F { _mm512_castsi512_ps(x) }
+        fn as_int(x: F) -> I { _mm512_castps_si512(x) }
+
+        fn dot_start(_bits: u32, offset: I) -> I { offset }
+        fn dot_add(_bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
+            _mm512_dpbusd_epi32(_mm512_dpbusd_epi32(dot, w[0], _mm512_set1_epi32(x[0])), w[1], _mm512_set1_epi32(x[1]))
+        }
+        fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+    }
+}

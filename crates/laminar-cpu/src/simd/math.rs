@@ -1,0 +1,98 @@
+//! Functions and loops built on [`Simd`]. The tail of a row goes through the same instructions as its body.
+
+use std::f32::consts::{LN_2, LOG2_E};
+
+use super::{LANES, Simd};
+
+/// Adding this rounds a small float to the nearest integer, and leaves that integer in the low bits.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+pub(crate) trait Math: Simd {
+    /// The front of `from`, with zeros past its end.
+    #[inline(always)]
+    fn load_front(self, from: &[f32]) -> Self::F {
+        if let Some(whole) = from.first_chunk() {
+            return self.load(whole);
+        }
+        let mut padded = [0.0; LANES];
+        padded[..from.len()].copy_from_slice(from);
+        self.load(&padded)
+    }
+
+    /// Stores as many lanes as fit in `to`.
+    #[inline(always)]
+    fn store_front(self, x: Self::F, to: &mut [f32]) {
+        match to.first_chunk_mut() {
+            Some(whole) => *whole = self.store(x),
+            None => to.copy_from_slice(&self.store(x)[..to.len()]),
+        }
+    }
+
+    /// The sum of the squares of `x`.
+    #[inline(always)]
+    fn squares(self, x: &[f32]) -> f32 {
+        let mut sums = [self.splat(0.0); 2];
+        for chunk in x.chunks(LANES) {
+            let x = self.load_front(chunk);
+            sums = [sums[1], self.fma(x, x, sums[0])];
+        }
+        self.sum(self.add(sums[0], sums[1]))
+    }
+
+    #[inline(always)]
+    fn abs(self, x: Self::F) -> Self::F {
+        self.as_float(self.and(self.as_int(x), self.splat_int(i32::MAX)))
+    }
+
+    /// The nearest integers to small `x`: as floats, and in the low bits of each lane.
+    #[inline(always)]
+    fn round(self, x: Self::F) -> (Self::F, Self::I) {
+        let shifted = self.add(x, self.splat(ROUNDER));
+        (self.sub(shifted, self.splat(ROUNDER)), self.as_int(shifted))
+    }
+
+    /// `e^x`, within 3 ULP. It is exactly 1 at 0, exactly 0 below -88, and stops growing at 88.
+    #[inline(always)]
+    fn exp(self, x: Self::F) -> Self::F {
+        // Nine bits of ln 2, so that their product with the exponent is exact, and the rest.
+        const HIGH: f32 = 355.0 / 512.0;
+        const LOW: f32 = (std::f64::consts::LN_2 - HIGH as f64) as f32;
+        let x = self.min(self.splat(88.0), self.max(self.splat(-127.0 * LN_2), x));
+        let (n, bits) = self.round(self.mul(x, self.splat(LOG2_E)));
+        let r = self.fma(n, self.splat(-LOW), self.fma(n, self.splat(-HIGH), x));
+        let mut series = self.splat(1.0 / 720.0);
+        for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+            series = self.fma(series, r, self.splat(coefficient));
+        }
+        self.mul(series, self.as_float(self.shift_left(self.add_int(bits, self.splat_int(127)), 23)))
+    }
+
+    /// `top / (1 + e^(-slope * x))`.
+    #[inline(always)]
+    fn logistic(self, top: Self::F, slope: f32, x: Self::F) -> Self::F {
+        self.div(top, self.add(self.splat(1.0), self.exp(self.mul(x, self.splat(-slope)))))
+    }
+}
+
+impl<S: Simd> Math for S {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Isa;
+    use crate::simd::{vectorised, with_simd};
+
+    #[test]
+    fn exp_keeps_its_stated_error_and_its_exact_points() {
+        for isa in Isa::available() {
+            let exp = |x: f32| with_simd!(isa, s => vectorised!(s, s.store(s.exp(s.splat(x)))[0]));
+            for step in -8700..8800 {
+                let (x, exact) = (step as f32 / 100.0, f64::from(step as f32 / 100.0).exp());
+                let ulp = f64::from((exact as f32).next_up() - exact as f32);
+                assert!((f64::from(exp(x)) - exact).abs() <= 3.0 * ulp, "{isa}: exp({x})");
+            }
+            assert_eq!([exp(0.0), exp(-88.1), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0], "{isa}");
+            assert!(exp(f32::NAN).is_nan(), "{isa}");
+        }
+    }
+}

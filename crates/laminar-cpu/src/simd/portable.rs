@@ -1,0 +1,88 @@
+//! Plain arrays, which build anywhere and which every other instruction set is tested against.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::Simd;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Portable;
+
+type F = [f32; 16];
+type I = [i32; 16];
+
+macro_rules! methods {
+    ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty { $($body:tt)* })*) => {$(
+        #[inline]
+        fn $name(self, $($arg: $type),*) -> $result { $($body)* }
+    )*};
+}
+
+fn sum(x: F) -> f32 {
+    let quarters: [f32; 4] = from_fn(|i| (x[i] + x[i + 8]) + (x[i + 4] + x[i + 12]));
+    (quarters[0] + quarters[2]) + (quarters[1] + quarters[3])
+}
+
+impl Simd for Portable {
+    type F = F;
+    type I = I;
+    const ROOMY: bool = false;
+
+    fn name(self) -> &'static str {
+        "portable"
+    }
+
+    fn run<R>(self, f: impl FnOnce() -> R) -> R {
+        f()
+    }
+
+    methods! {
+        fn prefetch(_at: *const u8) -> () {}
+        fn splat(x: f32) -> F { [x; 16] }
+        fn load(from: &F) -> F { *from }
+        fn store(x: F) -> F { x }
+        fn load_f16(from: &[u8; 32]) -> F { from_fn(|i| f16::from_le_bytes([from[2 * i], from[2 * i + 1]]).to_f32_const()) }
+        fn store_f16(x: F) -> [u8; 32] { bytemuck::cast(x.map(|x| f16::from_f32(x).to_le_bytes())) }
+        fn add(a: F, b: F) -> F { from_fn(|i| a[i] + b[i]) }
+        fn sub(a: F, b: F) -> F { from_fn(|i| a[i] - b[i]) }
+        fn mul(a: F, b: F) -> F { from_fn(|i| a[i] * b[i]) }
+        fn div(a: F, b: F) -> F { from_fn(|i| a[i] / b[i]) }
+        fn max(a: F, b: F) -> F { from_fn(|i| if a[i] > b[i] { a[i] } else { b[i] }) }
+        fn min(a: F, b: F) -> F { from_fn(|i| if a[i] < b[i] { a[i] } else { b[i] }) }
+        // Not `mul_add`, which is a slow library call on a CPU without the instruction.
+        fn fma(a: F, b: F, c: F) -> F { from_fn(|i| a[i] * b[i] + c[i]) }
+        fn sum(x: F) -> f32 { sum(x) }
+        fn top(x: F) -> f32 { x.into_iter().fold(f32::NEG_INFINITY, f32::max) }
+        fn fold(a: F, b: F, dot: F) -> F { from_fn(|i| a[i] * b[i] + dot[i]) }
+        fn sum4(dots: [F; 4]) -> [f32; 4] { dots.map(sum) }
+
+        fn splat_int(x: i32) -> I { [x; 16] }
+        fn load_bytes(from: &[u8; 64]) -> I { bytemuck::cast(*from) }
+        fn store_bytes(x: I) -> [u8; 64] { bytemuck::cast(x) }
+        fn widen(from: &[u8; 16]) -> I { from.map(i32::from) }
+        fn widen_signed(from: &[u8; 16]) -> I { from.map(|byte| i32::from(byte as i8)) }
+        fn narrow(x: I) -> [u8; 16] { x.map(|x| x as u8) }
+        fn add_int(a: I, b: I) -> I { from_fn(|i| a[i].wrapping_add(b[i])) }
+        fn and(a: I, b: I) -> I { from_fn(|i| a[i] & b[i]) }
+        fn or(a: I, b: I) -> I { from_fn(|i| a[i] | b[i]) }
+        fn shift_left(x: I, by: u32) -> I { x.map(|x| x << by) }
+        fn shift_right(x: I, by: u32) -> I { x.map(|x| x >> by) }
+        fn lookup(table: &[u8; 16], x: I) -> I {
+            x.map(|x| i32::from_le_bytes(x.to_le_bytes().map(|byte| table[usize::from(byte & 15)])))
+        }
+        fn to_float(x: I) -> F { x.map(|x| x as f32) }
+        fn as_float(x: I) -> F { bytemuck::cast(x) }
+        fn as_int(x: F) -> I { bytemuck::cast(x) }
+
+        fn dot_start(_bits: u32, offset: I) -> I { offset }
+        fn dot_add(_bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
+            let product = |w: i32, x: i32| {
+                let pairs = w.to_le_bytes().into_iter().zip(x.to_le_bytes());
+                pairs.fold(0i32, |sum, (w, x)| sum.wrapping_add(i32::from(w).wrapping_mul(i32::from(x as i8))))
+            };
+            from_fn(|i| dot[i].wrapping_add(product(w[0][i], x[0])).wrapping_add(product(w[1][i], x[1])))
+        }
+        fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+    }
+}
