@@ -1,0 +1,51 @@
+//! The one error that users of the engine meet.
+
+use std::sync::Arc;
+
+use laminar_formats::FormatError;
+use laminar_ir::{EngineError, GraphError};
+use laminar_model::ModelError;
+use laminar_text::TextError;
+
+/// Why a model could not be loaded or could not answer. Each message is complete without its source.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The model could not be read, compiled, laid out or run.
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+
+    /// A prompt, a sampling setting or the model's logits were refused.
+    #[error(transparent)]
+    Text(#[from] TextError),
+
+    /// The model runs on token ids only, because its text files could not be read when it was loaded.
+    #[error(transparent)]
+    NoText(Arc<TextError>),
+
+    /// A conversation was given to a model that has no chat template.
+    #[error("the model has no chat template; send a raw prompt (`run --raw`), or use an instruction-tuned model")]
+    NoTemplate,
+
+    /// There is no token to start from.
+    #[error("the prompt has no tokens; give at least one")]
+    EmptyPrompt,
+}
+
+impl From<FormatError> for Error {
+    fn from(error: FormatError) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<ModelError> for Error {
+    fn from(error: ModelError) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<GraphError> for Error {
+    fn from(error: GraphError) -> Self {
+        Self::Engine(error.into())
+    }
+}

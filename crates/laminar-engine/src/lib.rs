@@ -1,0 +1,24 @@
+//! From a model's name to its answers.
+//!
+//! [`Compiled`] is what the compiler makes of a checkpoint's headers under some [`Options`]. A [`Model`] adds the
+//! weights, on a back end, and the [`Text`] side, and answers a [`Request`] with a [`Generation`].
+
+mod compiled;
+mod error;
+mod generation;
+mod logits;
+mod model;
+mod options;
+mod request;
+mod statistics;
+mod text;
+
+pub use compiled::Compiled;
+pub use error::Error;
+pub use generation::{Finish, Generation};
+pub use logits::{check_finite, logits};
+pub use model::Model;
+pub use options::Options;
+pub use request::{Prompt, Request};
+pub use statistics::Statistics;
+pub use text::Text;

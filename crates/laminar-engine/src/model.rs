@@ -1,0 +1,90 @@
+//! A model in memory, ready to answer.
+
+use std::sync::Arc;
+use std::{fmt, panic, thread};
+
+use laminar_check::Backend;
+use laminar_cpu::CpuBackend;
+use laminar_formats::Progress;
+use laminar_ir::{EngineError, Layout, Program};
+use laminar_text::TextError;
+
+use crate::{Compiled, Error, Generation, Options, Request, Text};
+
+/// A model in memory, ready to answer. It no longer needs its files.
+pub struct Model {
+    backend: Box<dyn Backend>,
+    /// A failure is kept until text is needed, because work on token ids can do without.
+    text: Result<Text, Arc<TextError>>,
+    /// The tokens whose state sequence 0 holds.
+    cached: Vec<u32>,
+}
+
+impl Model {
+    /// Loads a hub id (`owner/name` or `owner/name:file.gguf`), a Hugging Face folder or a GGUF file.
+    ///
+    /// A hub model is downloaded into the Hugging Face cache unless it is there already.
+    pub fn load(model: &str, options: &Options) -> Result<Self, Error> {
+        Self::load_with_progress(model, options, &mut |_| {})
+    }
+
+    /// The same, telling `progress` how far each download has come.
+    pub fn load_with_progress(
+        model: &str,
+        options: &Options,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self, Error> {
+        Self::new(Compiled::open(model, options, progress)?)
+    }
+
+    /// Packs a compiled model's weights for the CPU, and meanwhile reads its tokenizer.
+    pub fn new(compiled: Compiled) -> Result<Self, Error> {
+        let Compiled { checkpoint, program, layout, .. } = compiled;
+        thread::scope(|scope| {
+            let read = || Text::of(checkpoint.metadata()).map_err(Arc::new);
+            let text = thread::Builder::new().spawn_scoped(scope, read).map_err(EngineError::Thread)?;
+            let backend = Box::new(CpuBackend::new(program, layout, &checkpoint)?);
+            let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+            Ok(Self { backend, text, cached: Vec::new() })
+        })
+    }
+
+    /// Starts an answer. If the prompt extends the last prompt and its answer, only the new tokens are computed.
+    pub fn generate(&mut self, request: &Request) -> Result<Generation<'_>, Error> {
+        let text = self.text.as_ref().map_err(|error| Error::NoText(error.clone()))?;
+        Generation::new(&mut *self.backend, &mut self.cached, text, request)
+    }
+
+    /// The logits at every position of `tokens`, from passes of `chunk` rows. The chunk changes no bit of them.
+    pub fn logits(&mut self, tokens: &[u32], chunk: usize) -> Result<Vec<Vec<f32>>, Error> {
+        crate::logits(self.backend(), tokens, chunk)
+    }
+
+    /// The back end, for passes of your own. The next answer then starts from position 0.
+    pub fn backend(&mut self) -> &mut dyn Backend {
+        self.cached.clear();
+        &mut *self.backend
+    }
+
+    /// The tokenizer, chat template and recommended sampling, or the reason why they could not be read.
+    pub fn text(&self) -> Result<&Text, Error> {
+        self.text.as_ref().map_err(|error| Error::NoText(error.clone()))
+    }
+
+    /// What the model runs.
+    pub fn program(&self) -> &Program {
+        self.backend.program()
+    }
+
+    /// Its memory.
+    pub fn layout(&self) -> &Layout {
+        self.backend.layout()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("target", &self.program().target).field("bytes", &self.layout().bytes).finish_non_exhaustive()
+    }
+}

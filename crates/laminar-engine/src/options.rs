@@ -1,0 +1,68 @@
+//! The choices that shape a compiled model.
+
+use laminar_ir::EngineNumerics;
+use laminar_model::Quant;
+
+/// How to compile a model and lay out its memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Options {
+    /// The formats of activations, caches and recurrent state. [`EngineNumerics::FAST`] by default.
+    pub numerics: EngineNumerics,
+    /// How to quantise a checkpoint of floats. By default the weights stay as stored.
+    pub quant: Option<Quant>,
+    /// Positions that a sequence may reach. By default 4096, or fewer if the model was trained on fewer.
+    pub ctx: Option<usize>,
+    /// How many sequences have memory of their own. 1 by default.
+    pub sequences: usize,
+    /// Threads that run a pass. By default, as many as the affinity mask and the container's quota allow.
+    pub threads: usize,
+    /// The most rows that a pass may hold. A longer prompt takes several passes. 256 by default.
+    pub max_rows: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            numerics: EngineNumerics::default(),
+            quant: None,
+            ctx: None,
+            sequences: 1,
+            threads: laminar_cpu::default_threads(),
+            max_rows: 256,
+        }
+    }
+}
+
+impl Options {
+    /// Sets the numerics.
+    pub fn numerics(self, numerics: EngineNumerics) -> Self {
+        Self { numerics, ..self }
+    }
+
+    /// Quantises the weights at load.
+    pub fn quant(self, quant: impl Into<Option<Quant>>) -> Self {
+        Self { quant: quant.into(), ..self }
+    }
+
+    /// Sets the context. It may be longer than the model was trained on.
+    pub fn ctx(self, ctx: impl Into<Option<usize>>) -> Self {
+        Self { ctx: ctx.into(), ..self }
+    }
+
+    /// Sets the number of sequences.
+    pub fn sequences(self, sequences: usize) -> Self {
+        Self { sequences, ..self }
+    }
+
+    /// Sets the number of threads.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Sets the most rows in a pass.
+    pub fn max_rows(self, max_rows: usize) -> Self {
+        Self { max_rows, ..self }
+    }
+}

@@ -1,0 +1,66 @@
+//! `laminar chat`: a conversation in the terminal.
+
+use std::io::{IsTerminal, Write, stdin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use laminar::{Message, Model, Options, Prompt};
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+
+use crate::flags::{ModelFlags, SamplingFlags};
+use crate::terminal::say;
+use crate::{Failure, answer};
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Instructions that go ahead of the conversation
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
+    let mut model = Model::new(args.model.compile(Options::default())?)?;
+    // Refuse a base model before the user has typed anything.
+    model.text()?.template()?;
+    let mut editor = DefaultEditor::new()?;
+    let interactive = stdin().is_terminal();
+    if interactive {
+        ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?;
+        say("Ctrl-C stops an answer, /clear starts over, Ctrl-D leaves.");
+    }
+    let opening = Vec::from_iter(args.system.map(Message::system));
+    let mut messages = opening.clone();
+    loop {
+        let line = match editor.readline(if interactive { "> " } else { "" }) {
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(ReadlineError::Interrupted) => continue,
+            line => line?,
+        };
+        editor.add_history_entry(&line)?;
+        match line.trim() {
+            "" => continue,
+            "/clear" => {
+                messages.clone_from(&opening);
+                continue;
+            }
+            _ => messages.push(Message::user(line)),
+        }
+        let request = args.sampling.request(Prompt::Chat(messages.clone()), model.text()?);
+        INTERRUPTED.store(false, Relaxed);
+        match answer::stream(&mut model, &request, out, &|| INTERRUPTED.load(Relaxed)) {
+            Ok(text) => messages.push(Message::assistant(text)),
+            // A person can try something else; a script must learn that a turn was lost.
+            Err(Failure::Refused(error)) if interactive => {
+                say(format_args!("error: {error}\nThat message was dropped. /clear starts over."));
+                messages.pop();
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The flags that several commands share.
+
+use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use laminar::{CacheFormat, Compiled, EngineNumerics, Error, Message, Options, Prompt, Quant, Request, Text};
+
+use crate::terminal::{download_bar, say};
+
+/// What every command says of its first argument.
+pub const MODEL_HELP: &str = "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder or a GGUF file";
+
+const NUMERICS: &[(&str, EngineNumerics)] = &[("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
+
+/// A parser of the names in `table`.
+fn named<T: Copy + Send + Sync>(table: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(table.iter().map(|(name, _)| name))
+        .map(|given| table.iter().find(|(name, _)| *name == given).expect("only these names get through").1)
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    #[arg(help = MODEL_HELP, help_heading = "Arguments")]
+    pub model: String,
+    /// fast: 8-bit activations against quantised weights, and an f16 cache; exact: f32 throughout
+    #[arg(long, default_value = "fast", value_parser = named(NUMERICS))]
+    numerics: EngineNumerics,
+    /// Quantise a checkpoint of floats as it loads
+    #[arg(long, value_name = "FORMAT", value_parser = named(Quant::NAMED))]
+    quant: Option<Quant>,
+    /// The format of the key and value cache [default: that of --numerics]
+    #[arg(long, value_name = "FORMAT", value_parser = named(CacheFormat::NAMED))]
+    kv: Option<CacheFormat>,
+    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; bench and logits fit the job]
+    #[arg(long, value_name = "N")]
+    ctx: Option<NonZeroUsize>,
+    /// Sequences to lay out memory for [default: 1, or bench's batch]
+    #[arg(long, value_name = "N")]
+    sequences: Option<NonZeroUsize>,
+    /// Threads [default: as many as the affinity mask and the container's quota allow]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+impl ModelFlags {
+    /// The command's own `defaults`, with the flags that were given in their place.
+    pub fn options(&self, defaults: Options) -> Options {
+        let mut options = defaults.numerics(self.numerics).quant(self.quant);
+        options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);
+        options.ctx = self.ctx.map(usize::from).or(options.ctx);
+        options.sequences = self.sequences.map_or(options.sequences, usize::from);
+        options.threads = self.threads.map_or(options.threads, usize::from);
+        options
+    }
+
+    /// Compiles the model in order to run it.
+    pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
+        let compiled = Compiled::open(&self.model, &self.options(defaults), &mut download_bar())?;
+        note_long_context(&compiled);
+        Ok(compiled)
+    }
+}
+
+/// Says so if the context is longer than the model was trained on.
+pub fn note_long_context(compiled: &Compiled) {
+    let (ctx, trained) = (compiled.layout.ctx, compiled.spec.max_positions);
+    if ctx > trained {
+        say(format_args!(
+            "note: the context is {ctx}, but the model was trained on {trained} positions; quality falls past them"
+        ));
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Prompt")]
+pub struct PromptFlags {
+    /// What the user says
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: String,
+    /// Instructions that go ahead of it
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
+    system: Option<String>,
+    /// Continue the text as it is, without the chat template
+    #[arg(long)]
+    raw: bool,
+}
+
+impl PromptFlags {
+    pub fn prompt(self) -> Prompt {
+        if self.raw {
+            return Prompt::Raw(self.prompt);
+        }
+        Prompt::Chat(self.system.map(Message::system).into_iter().chain([Message::user(self.prompt)]).collect())
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling (defaults come from the checkpoint)", allow_negative_numbers = true)]
+pub struct SamplingFlags {
+    /// The most tokens in an answer [default: until an end token or a full context]
+    #[arg(short = 'n', long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// The temperature; 0 is greedy
+    #[arg(long, value_name = "T")]
+    temp: Option<f32>,
+    /// Keep the K likeliest tokens; 0 keeps all
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Keep the likeliest tokens whose probability adds up to P; 1 keeps all
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Drop tokens less than P times as likely as the likeliest; 0 keeps all
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Scale down the logits of tokens in the prompt or the answer; 1 is off
+    #[arg(long, value_name = "X")]
+    repeat_penalty: Option<f32>,
+    /// Subtract X from the logits of tokens in the answer
+    #[arg(long, value_name = "X")]
+    presence_penalty: Option<f32>,
+    /// Subtract X for each time that a token is in the answer
+    #[arg(long, value_name = "X")]
+    frequency_penalty: Option<f32>,
+    /// Fix the random draws [default: a fresh seed for each answer]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+impl SamplingFlags {
+    /// The request for `prompt`: the checkpoint's sampling, with the flags that were given in its place.
+    pub fn request(&self, prompt: Prompt, text: &Text) -> Request {
+        let mut sampling = text.sampling();
+        sampling.temperature = self.temp.unwrap_or(sampling.temperature);
+        sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
+        sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
+        sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
+        sampling.repeat_penalty = self.repeat_penalty.unwrap_or(sampling.repeat_penalty);
+        sampling.presence_penalty = self.presence_penalty.unwrap_or(sampling.presence_penalty);
+        sampling.frequency_penalty = self.frequency_penalty.unwrap_or(sampling.frequency_penalty);
+        // 32 bits are short enough to type back in.
+        sampling.seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+        Request::new(prompt).sampling(sampling).limit(self.max_tokens)
+    }
+}

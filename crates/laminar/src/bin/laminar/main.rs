@@ -1,0 +1,73 @@
+//! The `laminar` command. Results go to standard output; progress, notes and statistics to standard error.
+
+mod answer;
+mod bench;
+mod chat;
+mod flags;
+mod inspect;
+mod logits;
+mod run;
+mod terminal;
+mod tokenize;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A compiler and inference engine for language models.
+#[derive(Parser)]
+#[command(name = "laminar", version)]
+enum Command {
+    /// Stream one answer
+    Run(run::Args),
+    /// Hold a conversation in the terminal
+    Chat(chat::Args),
+    /// Print the token ids that `run` would feed
+    Tokenize(tokenize::Args),
+    /// Print the logits at every position, as JSON
+    Logits(logits::Args),
+    /// Measure the speed of prompts and of generation
+    Bench(bench::Args),
+    /// Show a model's kinds of layer and its memory, without loading weights
+    Inspect(inspect::Args),
+}
+
+/// Why a command stopped short.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Refused(#[from] laminar::Error),
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error("cannot read the input: {0}")]
+    Input(#[from] rustyline::error::ReadlineError),
+    #[error("cannot listen for Ctrl-C: {0}")]
+    Signal(#[from] ctrlc::Error),
+}
+
+impl Command {
+    fn execute(self, out: &mut dyn Write) -> Result<(), Failure> {
+        match self {
+            Self::Run(args) => run::execute(args, out),
+            Self::Chat(args) => chat::execute(args, out),
+            Self::Tokenize(args) => tokenize::execute(args, out),
+            Self::Logits(args) => logits::execute(args, out),
+            Self::Bench(args) => bench::execute(args, out),
+            Self::Inspect(args) => inspect::execute(args, out),
+        }?;
+        Ok(out.flush()?)
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::parse().execute(&mut io::BufWriter::new(io::stdout())) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has all that it wants, as with `| head`.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            terminal::say(format_args!("error: {failure}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! `laminar run`: one answer.
+
+use std::io::Write;
+
+use laminar::{Model, Options};
+
+use crate::flags::{ModelFlags, PromptFlags, SamplingFlags};
+use crate::{Failure, answer};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    prompt: PromptFlags,
+    #[command(flatten)]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
+    let mut model = Model::new(args.model.compile(Options::default())?)?;
+    let request = args.sampling.request(args.prompt.prompt(), model.text()?);
+    answer::stream(&mut model, &request, out, &|| false)?;
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! `laminar tokenize`: the ids that `run` would feed.
+
+use std::io::Write;
+
+use laminar::Text;
+
+use crate::Failure;
+use crate::flags::{MODEL_HELP, PromptFlags};
+use crate::terminal::download_bar;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: String,
+    #[command(flatten)]
+    prompt: PromptFlags,
+}
+
+pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
+    let text = Text::open(&args.model, &mut download_bar())?;
+    Ok(writeln!(out, "{:?}", text.encode(&args.prompt.prompt())?)?)
+}

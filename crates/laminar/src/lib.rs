@@ -1,0 +1,35 @@
+//! Laminar is a compiler and inference engine for language models. It turns a checkpoint into one program, and reads
+//! off that program what runs and where each byte lives.
+//!
+//! [`Model`] loads a checkpoint and streams answers:
+//!
+//! ```no_run
+//! use laminar::{Message, Model, Options, Request};
+//!
+//! let mut model = Model::load("HuggingFaceTB/SmolLM2-135M-Instruct", &Options::default())?;
+//! for piece in model.generate(&Request::chat([Message::user("Why is the sky blue?")]))? {
+//!     print!("{}", piece?);
+//! }
+//! # Ok::<(), laminar::Error>(())
+//! ```
+//!
+//! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
+//! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
+
+pub use laminar_check::{Backend, Row};
+pub use laminar_compile::Graphs;
+pub use laminar_engine::{Compiled, Error, Finish, Generation, Model, Options, Prompt, Request, Statistics, Text};
+pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
+pub use laminar_ir::{
+    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, EngineError, EngineNumerics, GraphError,
+    Identity, Interner, LayerKind, Layout, Op, OpKind, Packing, Per, Placed, PlacedState, Program, RecognizedProgram,
+    Role, ScratchMap, Shape, Shard, SpatialProgram, StateFormat, StateKind, StepIo, Symbol, Target, Tensor,
+    TensorGraph, Touches, TpManifest,
+};
+pub use laminar_model::{ModelError, ModelSpec, Quant, Rope};
+pub use laminar_text::{ChatTemplate, Message, Sampler, Sampling, TextError, Tokenizer};
+
+/// The parts of a [`SpatialProgram`].
+pub mod spatial {
+    pub use laminar_ir::{Access, Bands, Buffer, Form, Home, RowSet, Span, Stage, Step, Task, Wait};
+}
