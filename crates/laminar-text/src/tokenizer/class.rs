@@ -5,6 +5,7 @@ use serde_json::Value;
 use tokenizers::NormalizerWrapper;
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 
+use super::pieces;
 use super::spelling::Spelling;
 use super::split::{GPT2, QWEN2, QWEN35};
 use crate::TextError;
@@ -40,6 +41,11 @@ pub(super) fn apply(
             encoder.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
             return Ok(Spelling::SentencePiece { leading_space });
         }
+        (Some("GemmaTokenizer"), Spelling::SentencePiece { .. }) => {
+            pieces::install(encoder, false).map_err(malformed)?;
+            return Ok(Spelling::SentencePiece { leading_space: false });
+        }
+        // This includes DeepSeek, whose byte-level files declare Llama's class.
         _ => return Ok(spelling),
     };
     rule.install(encoder, prefix_space.unwrap_or(false)).map_err(malformed)?;
@@ -52,6 +58,7 @@ fn class_of<'a>(model_type: &str, declared: Option<&'a str>) -> Option<&'a str> 
         ("mistral" | "mixtral" | "granite" | "granitemoe", _) => None,
         ("qwen2", _) | ("qwen3" | "qwen3_moe" | "qwen3_next", None) => Some("Qwen2Tokenizer"),
         ("qwen3_5" | "qwen3_5_moe" | "qwen3_5_moe_text", _) | ("qwen3_5_text", None) => Some("Qwen3_5Tokenizer"),
+        ("gemma3" | "gemma3_text", None) => Some("GemmaTokenizer"),
         _ => declared.map(|class| class.trim_end_matches("Fast")),
     }
 }

@@ -1,12 +1,14 @@
 //! The tokenizer of a GGUF file.
 
+use std::fmt::Display;
+
 use laminar_formats::{GgufMetadata, GgufValue};
 use tokenizers::AddedToken;
 use tokenizers::models::bpe::Vocab;
 
 use super::spelling::Spelling;
 use super::split::SplitRule;
-use super::{Frame, Tokenizer, bpe, split_merge};
+use super::{Frame, Tokenizer, bpe, pieces, split_merge};
 use crate::TextError;
 use crate::settings::{GGUF, gguf_token, gguf_value};
 
@@ -34,41 +36,95 @@ const END_TOKENS: &[&str] = &[
     "<｜end▁of▁sentence｜>",
 ];
 
+/// A token of the file.
+struct Entry<'a> {
+    id: u32,
+    text: &'a str,
+    kind: u64,
+}
+
 pub(super) fn read(gguf: &GgufMetadata) -> Result<Tokenizer, TextError> {
-    let model = required(gguf, "tokenizer.ggml.model", GgufValue::as_str)?;
-    if model != "gpt2" {
-        return Err(TextError::unsupported("GGUF tokenizer model", model, "gpt2, which is byte-level BPE"));
+    let rule = match required(gguf, "tokenizer.ggml.model", GgufValue::as_str)? {
+        "gpt2" => Some(SplitRule::named(required(gguf, "tokenizer.ggml.pre", GgufValue::as_str)?)?),
+        "llama" => None,
+        model => {
+            let supported = "gpt2, which is byte-level BPE, and llama, which is SentencePiece";
+            return Err(TextError::unsupported("GGUF tokenizer model", model, supported));
+        }
+    };
+    let entries = entries(gguf)?;
+    let (mut encoder, spelling) = match rule {
+        Some(rule) => (byte_level(gguf, &entries, rule)?, Spelling::ByteLevel),
+        None => {
+            let leading_space =
+                gguf_value(gguf, "tokenizer.ggml.add_space_prefix", GgufValue::as_bool)?.unwrap_or(true);
+            (sentence_piece(gguf, &entries, leading_space)?, Spelling::SentencePiece { leading_space })
+        }
+    };
+    encoder.add_tokens(entries.iter().filter_map(Entry::added)).map_err(malformed)?;
+
+    let adds_bos = rule.is_none_or(|rule| rule.adds_bos);
+    let frame = Frame { before: framing(gguf, "bos", adds_bos)?, after: framing(gguf, "eos", false)? };
+    let end_tokens = end_tokens(gguf, &encoder)?;
+    Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size: entries.len() })
+}
+
+impl Entry<'_> {
+    /// The token, if it is matched whole in a text before any merging.
+    fn added(&self) -> Option<AddedToken> {
+        let special = match self.kind {
+            UNKNOWN | CONTROL => true,
+            // Converters have left end tokens user-defined. Gemma's `</s>` really is: it closes an HTML tag.
+            USER_DEFINED => self.text != "</s>" && END_TOKENS.contains(&self.text),
+            _ => return None,
+        };
+        Some(AddedToken::from(self.text, special).normalized(false))
     }
-    let rule = SplitRule::named(required(gguf, "tokenizer.ggml.pre", GgufValue::as_str)?)?;
+}
+
+fn entries(gguf: &GgufMetadata) -> Result<Vec<Entry<'_>>, TextError> {
     let texts = required(gguf, "tokenizer.ggml.tokens", |value| each(value, GgufValue::as_str))?;
     let types = gguf_value(gguf, "tokenizer.ggml.token_type", |value| {
         each(value, GgufValue::as_u64).filter(|types| types.len() == texts.len())
     })?;
     let types = types.unwrap_or_else(|| vec![NORMAL; texts.len()]);
-    let merges = required(gguf, "tokenizer.ggml.merges", |value| each(value, |merge| split_merge(merge.as_str()?)))?;
+    Ok((0..).zip(texts).zip(types).map(|((id, text), kind)| Entry { id, text, kind }).collect())
+}
 
-    let mut vocab = Vocab::with_capacity(texts.len());
-    let mut added = Vec::new();
+fn vocab(entries: &[Entry]) -> Result<Vocab, TextError> {
+    let mut vocab = Vocab::with_capacity(entries.len());
     // Unused entries only pad the vocabulary to the embedding's size.
-    for ((id, &text), kind) in (0..).zip(&texts).zip(types).filter(|&(_, kind)| kind != UNUSED) {
+    for &Entry { id, text, .. } in entries.iter().filter(|entry| entry.kind != UNUSED) {
         if vocab.insert(text.to_owned(), id).is_some() {
-            return Err(TextError::malformed(GGUF, format!("the token `{text}` is in the vocabulary twice")));
-        }
-        if matches!(kind, UNKNOWN | CONTROL | USER_DEFINED) {
-            added.push(AddedToken::from(text, kind != USER_DEFINED).normalized(false));
+            return Err(malformed(format!("the token `{text}` is in the vocabulary twice")));
         }
     }
-    let build = || -> tokenizers::Result<_> {
-        let mut encoder = tokenizers::Tokenizer::new(bpe(vocab, merges)?.ignore_merges(rule.whole_words).build()?);
-        rule.install(&mut encoder, false)?;
-        encoder.add_tokens(added)?;
-        Ok(encoder)
-    };
-    let encoder = build().map_err(|error| TextError::malformed(GGUF, error))?;
+    Ok(vocab)
+}
 
-    let frame = Frame { before: framing(gguf, "bos", rule.adds_bos)?, after: framing(gguf, "eos", false)? };
-    let end_tokens = end_tokens(gguf, &encoder)?;
-    Ok(Tokenizer { encoder, spelling: Spelling::ByteLevel, frame, end_tokens, vocab_size: texts.len() })
+fn byte_level(gguf: &GgufMetadata, entries: &[Entry], rule: &SplitRule) -> Result<tokenizers::Tokenizer, TextError> {
+    let merges = required(gguf, "tokenizer.ggml.merges", |value| each(value, |merge| split_merge(merge.as_str()?)))?;
+    let model = bpe(vocab(entries)?, merges).and_then(|model| model.ignore_merges(rule.whole_words).build());
+    let mut encoder = tokenizers::Tokenizer::new(model.map_err(malformed)?);
+    rule.install(&mut encoder, false).map_err(malformed)?;
+    Ok(encoder)
+}
+
+fn sentence_piece(
+    gguf: &GgufMetadata,
+    entries: &[Entry],
+    leading_space: bool,
+) -> Result<tokenizers::Tokenizer, TextError> {
+    let scores = required(gguf, "tokenizer.ggml.scores", |value| {
+        each(value, |score| score.as_f64().filter(|score| !score.is_nan())).filter(|all| all.len() == entries.len())
+    })?;
+    let scored = entries.iter().zip(scores).filter(|(entry, _)| matches!(entry.kind, NORMAL | USER_DEFINED));
+    let vocab = vocab(entries)?;
+    let merges = pieces::merges(&vocab, scored.map(|(entry, score)| (entry.text, score)).collect());
+    let model = bpe(vocab, merges).and_then(|model| model.byte_fallback(true).build());
+    let mut encoder = tokenizers::Tokenizer::new(model.map_err(malformed)?);
+    pieces::install(&mut encoder, leading_space).map_err(malformed)?;
+    Ok(encoder)
 }
 
 /// The token with this role, if the file has it added to a raw prompt.
@@ -82,12 +138,14 @@ fn framing(gguf: &GgufMetadata, role: &str, default: bool) -> Result<Vec<u32>, T
 
 fn end_tokens(gguf: &GgufMetadata, encoder: &tokenizers::Tokenizer) -> Result<Vec<u32>, TextError> {
     let is_control = |text: &str| encoder.get_added_vocabulary().is_special_token(text);
-    // In the harmony format `<|end|>` closes one message of an answer, and the answer goes on.
-    let harmony = is_control("<|return|>") && is_control("<|call|>");
-    let known = END_TOKENS.iter().filter(|&&text| is_control(text) && !(harmony && text == "<|end|>"));
+    let known = END_TOKENS.iter().filter(|&&text| is_control(text));
     let mut ids: Vec<u32> = known.filter_map(|text| encoder.token_to_id(text)).collect();
     for role in ["eos", "eot", "eom"] {
         ids.extend(gguf_token(gguf, role)?.map(|(id, _)| id));
+    }
+    // In the harmony format `<|end|>` closes one message of an answer, and the answer goes on.
+    if is_control("<|return|>") && is_control("<|call|>") {
+        ids.retain(|&id| Some(id) != encoder.token_to_id("<|end|>"));
     }
     Ok(ids)
 }
@@ -105,5 +163,9 @@ fn each<'a, T>(array: &'a GgufValue, read: impl Fn(&'a GgufValue) -> Option<T>) 
 }
 
 fn missing(key: &str) -> TextError {
-    TextError::malformed(GGUF, format!("it has no `{key}`"))
+    malformed(format!("it has no `{key}`"))
+}
+
+fn malformed(problem: impl Display) -> TextError {
+    TextError::malformed(GGUF, problem)
 }

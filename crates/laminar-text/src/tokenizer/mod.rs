@@ -3,6 +3,7 @@
 mod class;
 mod folder;
 mod gguf;
+mod pieces;
 mod spelling;
 mod split;
 
@@ -32,7 +33,7 @@ struct Frame {
 }
 
 impl Tokenizer {
-    /// Reads a folder's `tokenizer.json` as transformers 5 does, or a GGUF file's BPE vocabulary.
+    /// Reads a folder's `tokenizer.json` as transformers 5 does, or a GGUF file's BPE or SentencePiece vocabulary.
     ///
     /// Truncation, padding and dropout saved in the file are ignored. A part that is not implemented, such as an
     /// unknown split rule, is refused by name.

@@ -73,7 +73,75 @@ const TEKKEN: SplitRule = SplitRule {
     ..LLAMA3
 };
 
-const RULES: &[SplitRule] = &[GPT2, SMOLLM, LLAMA3, SMAUG, QWEN2, QWEN35, TEKKEN];
+const GPT4O: SplitRule = SplitRule {
+    names: &["gpt-4o", "llama4"],
+    patterns: &[concat!(
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    )],
+    // These vocabularies come from tiktoken, which looks a word up before it merges.
+    whole_words: true,
+    ..GPT2
+};
+
+/// GPT-4o's pattern, in vocabularies that merge every word.
+const KANANA: SplitRule = SplitRule { names: &["kanana2", "talkie"], patterns: GPT4O.patterns, ..GPT2 };
+
+const DEEPSEEK_V3: SplitRule = SplitRule {
+    names: &["deepseek-v3", "hunyuan-dense", "joyai-llm"],
+    patterns: &[
+        r"\p{N}{1,3}",
+        r"[\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+",
+        concat!(
+            r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+            r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ),
+    ],
+    ..GPT2
+};
+
+/// Runs of most letters that have a case. The model was trained with this list, which is no Unicode category.
+const DEEPSEEK_CASED: &str = concat!(
+    r"\s?[A-Za-z\x{B5}\x{C0}-\x{D6}\x{D8}-\x{F6}\x{F8}-\x{1BA}\x{1BC}-\x{1BF}\x{1C4}-\x{293}\x{295}-\x{2AF}",
+    r"\x{370}-\x{373}\x{376}\x{377}\x{37B}-\x{37D}\x{37F}\x{386}\x{388}-\x{38A}\x{38C}\x{38E}-\x{3A1}",
+    r"\x{3A3}-\x{3F5}\x{3F7}-\x{481}\x{48A}-\x{52F}\x{531}-\x{556}\x{10A0}-\x{10C5}\x{13A0}-\x{13F5}",
+    r"\x{13F8}-\x{13FD}\x{1C90}-\x{1CBA}\x{1CBD}-\x{1CBF}\x{1D00}-\x{1D2B}\x{1D6B}-\x{1D77}\x{1D79}-\x{1D9A}",
+    r"\x{1E00}-\x{1F15}\x{1F18}-\x{1F1D}\x{1F20}-\x{1F45}\x{1F48}-\x{1F4D}\x{1F50}-\x{1F57}\x{1F59}\x{1F5B}",
+    r"\x{1F5D}\x{1F5F}-\x{1F7D}\x{1F80}-\x{1FB4}\x{1FB6}-\x{1FBC}\x{1FBE}\x{1FC2}-\x{1FC4}\x{1FC6}-\x{1FCC}",
+    r"\x{1FD0}-\x{1FD3}\x{1FD6}-\x{1FDB}\x{1FE0}-\x{1FEC}\x{1FF2}-\x{1FF4}\x{1FF6}-\x{1FFC}\x{2102}\x{2107}",
+    r"\x{210A}-\x{2113}\x{2115}\x{2119}-\x{211D}\x{2124}\x{2126}\x{2128}\x{212A}-\x{212D}\x{212F}-\x{2134}\x{2139}",
+    r"\x{213C}-\x{213F}\x{2145}-\x{2149}\x{214E}\x{2183}\x{2184}\x{2C00}-\x{2C7B}\x{2C7E}-\x{2CE4}",
+    r"\x{2CEB}-\x{2CEE}\x{2CF2}\x{2CF3}\x{A640}-\x{A66D}\x{A680}-\x{A69B}\x{A722}-\x{A76F}\x{A771}-\x{A787}",
+    r"\x{A78B}-\x{A78E}\x{AB70}-\x{ABBF}\x{FB00}-\x{FB06}\x{FB13}-\x{FB17}\x{FF21}-\x{FF3A}\x{FF41}-\x{FF5A}",
+    r"\x{10400}-\x{1044F}\x{104B0}-\x{104D3}\x{104D8}-\x{104FB}\x{10C80}-\x{10CB2}\x{10CC0}-\x{10CF2}",
+    r"\x{118A0}-\x{118DF}\x{1E900}-\x{1E943}]+",
+);
+
+/// Runs of Chinese, of Korean, and of everything from U+0800 up to Chinese.
+const DEEPSEEK_ASIAN: &str = r"[\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+";
+
+const DEEPSEEK_LLM: SplitRule = SplitRule {
+    names: &["deepseek-llm"],
+    patterns: &[
+        r"[\r\n]",
+        DEEPSEEK_CASED,
+        r"\s?[!-/:-~\x{FF01}-\x{FF0F}\x{FF1A}-\x{FF5E}\x{2018}-\x{201F}\x{3000}-\x{3002}]+",
+        r"\s+$",
+        DEEPSEEK_ASIAN,
+        r"\p{N}+",
+    ],
+    ..GPT2
+};
+
+const DEEPSEEK_CODER: SplitRule = SplitRule {
+    names: &["deepseek-coder"],
+    patterns: &[r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_ASIAN, r"\p{N}"],
+    ..GPT2
+};
+
+const RULES: &[SplitRule] =
+    &[GPT2, SMOLLM, LLAMA3, SMAUG, QWEN2, QWEN35, TEKKEN, GPT4O, KANANA, DEEPSEEK_V3, DEEPSEEK_LLM, DEEPSEEK_CODER];
 
 impl SplitRule {
     /// The rule that `tokenizer.ggml.pre` names.
@@ -123,6 +191,16 @@ mod tests {
         assert_eq!(words("llama-bpe", text), "I|'M| aB| | |123|456|7| a|.\n\n|###| b");
         assert_eq!(words("qwen2", text), "I|'M| aB| | |1|2|3|4|5|6|7| a|.\n\n|###| b");
         assert_eq!(words("tekken", text), "I|'M| a|B| | |1|2|3|4|5|6|7| a|.\n\n|###| b");
+        assert_eq!(words("gpt-4o", text), "I'M| a|B| | |123|456|7| a|.\n\n|###| b");
+        assert_eq!(words("deepseek-v3", text), "I|'M| aB|  |123|456|7| a|.\n\n|###| b");
+        assert_eq!(words("deepseek-llm", text), "I|'|M| aB|  |1234567| a|.|\n|\n|###| b");
+        assert_eq!(words("deepseek-coder", text), "I|'|M| aB|  |1|2|3|4|5|6|7| a|.|\n|\n|###| b");
+    }
+
+    #[test]
+    fn deepseeks_rules_part_scripts() {
+        assert_eq!(words("deepseek-v3", "aя中あ한_b"), "aя|中あ|한|_b");
+        assert_eq!(words("deepseek-llm", "éя中あ한，b"), "éя|中あ한|，|b");
     }
 
     #[test]

@@ -1,9 +1,12 @@
 //! The crate's public behaviour, on the fixtures and on checkpoints made here.
 
+mod families;
+mod pieces;
 mod sampling;
 mod stream;
 mod template;
 mod tokenizer;
+mod vocabularies;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -106,6 +106,18 @@ fn a_ggufs_end_tokens_are_its_keys_and_known_control_tokens() {
 }
 
 #[test]
+fn harmonys_end_of_message_ends_no_answer_even_if_a_key_names_it() {
+    assert_eq!(small_gguf(&["<|return|>", "<|end|>", "<|call|>"], &[3, 3, 3]).end_tokens(), [0, 2]);
+}
+
+#[test]
+fn a_user_defined_end_of_turn_ends_an_answer_but_an_html_tag_does_not() {
+    let tokenizer = small_gguf(&["a", "b", "</s>", "<end_of_turn>"], &[1, 1, 4, 4]);
+    assert_eq!(tokenizer.end_tokens(), [0, 1, 3]);
+    assert_eq!(tokenizer.decode(&[2, 3]).unwrap(), "</s>");
+}
+
+#[test]
 fn a_ggufs_token_types_decide_what_is_printed() {
     let tokenizer = small_gguf(&["a", "<control>", "<think>", "[PAD3]"], &[1, 3, 4, 5]);
     assert_eq!(tokenizer.encode("a<control><think>", true).unwrap(), [0, 1, 2]);
