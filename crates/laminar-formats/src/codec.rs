@@ -57,6 +57,7 @@ impl Format {
     }
 
     /// Stores `values` in this format, as the same bytes that ggml's reference quantisers give.
+    /// Unlike them, it gives a block with a NaN the scale NaN, so that damaged weights do not pass for sound ones.
     ///
     /// # Panics
     ///
@@ -104,7 +105,7 @@ fn decode_blocks(format: Format, bytes: &[u8], out: &mut [f32]) {
 #[inline(always)]
 fn quantise_q8_0(values: [f32; 32]) -> [u8; 34] {
     let (low, high) = extremes(&values);
-    let scale = high.max(-low) / 127.0;
+    let scale = if low.is_nan() || high.is_nan() { f32::NAN } else { high.max(-low) / 127.0 };
     let inverse = inverse(scale);
     let mut block = [0; 34];
     block[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
@@ -124,6 +125,7 @@ fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
         (0.0, 0.0) => 0.0,
         (low, high) if high > -low => high,
         (low, high) if high < -low => low,
+        (low, high) if low.is_nan() || high.is_nan() => f32::NAN,
         (_, high) => values.into_iter().find(|value| value.abs() == high).unwrap_or(high),
     };
     let scale = peak / -8.0;
@@ -138,7 +140,7 @@ fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
     block
 }
 
-/// The least and the greatest of the values and zero.
+/// The least and the greatest of the values and zero. One of them is NaN if a value is.
 #[inline(always)]
 fn extremes(values: &[f32; 32]) -> (f32, f32) {
     // Positive floats order as their bits do, and a maximum of integers vectorises where one of floats does not.
