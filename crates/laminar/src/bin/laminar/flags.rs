@@ -22,7 +22,7 @@ fn named<T: Copy + Send + Sync>(table: &'static [(&'static str, T)]) -> impl Typ
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
-    #[arg(help = MODEL_HELP, help_heading = "Arguments")]
+    #[arg(help = MODEL_HELP, help_heading = None)]
     pub model: String,
     /// fast: 8-bit activations against quantised weights, and an f16 cache; exact: f32 throughout
     #[arg(long, default_value = "fast", value_parser = named(NUMERICS))]

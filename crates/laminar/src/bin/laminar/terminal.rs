@@ -13,20 +13,15 @@ pub fn say(line: impl Display) {
 
 /// A listener for downloads. It draws only on a terminal, and clears its bar when dropped.
 pub fn download_bar() -> impl FnMut(Progress) {
-    let mut bar = None;
+    let mut bar: Option<ProgressBar> = None;
     move |Progress { file, done, total }| {
-        let bar = bar.get_or_insert_with(|| {
+        bar.take_if(|bar| bar.message() != file);
+        let new = || {
             let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
-            ProgressBar::new(total)
-                .with_style(style.expect("the template is valid"))
-                .with_finish(ProgressFinish::AndClear)
-        });
-        bar.set_length(total);
-        bar.set_position(done);
-        if bar.message() != file {
-            bar.reset_eta();
-            bar.set_message(file);
-        }
+            let bar = ProgressBar::new(total).with_style(style.expect("the template is valid"));
+            bar.with_message(file).with_position(done).with_finish(ProgressFinish::AndClear)
+        };
+        bar.get_or_insert_with(new).set_position(done);
     }
 }
 

@@ -1,0 +1,70 @@
+//! A steady decode pass, with sampling, allocates nothing on any thread.
+//!
+//! The count is the whole process's, so this test has a binary to itself.
+
+#![allow(unsafe_code, reason = "an allocator cannot be written without it")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use laminar::{EngineNumerics, Model, Options, Quant, Row, Sampler, Sampling};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: both methods pass their arguments to the system's allocator. The trait's other methods call these two.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, SeqCst);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `alloc` got this pointer from the system's allocator, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const SEQUENCES: usize = 2;
+
+/// The allocations of enough decode passes to cross blocks of the cache and to wrap a window's ring.
+fn allocations(family: &str, options: &Options) -> usize {
+    let path = format!("{}/../../tests/fixtures/{family}", env!("CARGO_MANIFEST_DIR"));
+    let before_load = ALLOCATIONS.load(SeqCst);
+    let mut model = Model::load(&path, &options.clone().threads(3).max_rows(8).sequences(SEQUENCES)).unwrap();
+    assert!(ALLOCATIONS.load(SeqCst) > before_load, "the allocator does not count");
+
+    let mut sampling = Sampling::greedy();
+    (sampling.temperature, sampling.top_k, sampling.top_p, sampling.repeat_penalty) = (0.8, 40, 0.9, 1.1);
+    let mut sampler = Sampler::new(sampling, &[3], model.program().logits).unwrap();
+    let (backend, mut tokens) = (model.backend(), [3; SEQUENCES]);
+    let mut decode = |position| {
+        backend
+            .pass(&std::array::from_fn::<_, SEQUENCES, _>(|i| Row::new(i, position, tokens[i]).logits(true)))
+            .unwrap();
+        for (i, token) in tokens.iter_mut().enumerate() {
+            *token = sampler.pick(backend.logits(i).unwrap(), position).unwrap();
+            sampler.accept(*token);
+        }
+    };
+    // A thread may allocate as it starts, so the count begins once the pool has worked for a while.
+    (0..50).for_each(&mut decode);
+    let before = ALLOCATIONS.load(SeqCst);
+    (50..200).for_each(decode);
+    ALLOCATIONS.load(SeqCst) - before
+}
+
+#[test]
+fn a_steady_decode_pass_allocates_nothing() {
+    let fast = Options::default();
+    for family in ["llama", "mistral", "qwen2", "qwen3"] {
+        for options in [fast.clone(), fast.clone().quant(Quant::Q4_0), fast.clone().numerics(EngineNumerics::EXACT)] {
+            assert_eq!(allocations(family, &options), 0, "{family}, {options:?}");
+        }
+    }
+}
