@@ -7,7 +7,7 @@ use laminar_formats::{Format, Matrix, WeightSource};
 use laminar_ir::{Constant, EngineError, Form, GraphError, Layout, Program, STRIP};
 use laminar_model::Rope;
 
-use crate::simd::{Isa, Simd, vectorised, with_simd};
+use crate::simd::{Isa, with_simd};
 use crate::strips::pack;
 
 /// Source pages are given back after about this many weights, which bounds the memory that loading adds.
@@ -72,7 +72,7 @@ fn pack_constant(
         let (first, within) = (i / strips * outputs, i % strips * STRIP);
         let rows = first + within..first + outputs.min(within + STRIP);
         let bytes = converter.rows(rows.clone());
-        with_simd!(isa, s => vectorised!(s, pack(format, &bytes, out)));
+        with_simd!(isa, s => pack(s, format, &bytes, out));
         if (rows.end - released) * shape.cols >= JOB_WEIGHTS || rows.end == shape.rows {
             matrix.release(released..rows.end);
             released = rows.end;

@@ -5,17 +5,20 @@
 //!
 //! 1. the 32 scales, then the 32 mins if the format has them;
 //! 2. the sub-scales, then the sub-mins, as planes: 32 bytes for each run of weights;
-//! 3. for each 32 inputs, the codes as planes: for each half of the strip, 8 vectors whose lanes hold 4 inputs each.
+//! 3. for each 32 inputs, the codes as planes: 16 vectors whose lanes hold 4 inputs each, two for one half of the strip,
+//!    then two for the other.
 //!
-//! *Planes* pack vectors of small unsigned bytes into fewer vectors: first the low field of every byte, then the high
-//! field if the number of bits is no power of two. Neighbouring vectors share a plane, the first in the lowest bits.
+//! *Planes* pack vectors of small unsigned bytes into fewer vectors: first the high field of every byte, if the number
+//! of bits is no power of two, then the low field. Neighbouring vectors share a plane, the first in the lowest bits.
+//!
+//! All of it lies in the order that kernels read it, since hardware prefetchers lose half their speed on any other.
 
 use std::array::from_fn;
 
 use laminar_formats::{Coding, Format, Levels, Unpacked};
 use laminar_ir::{BLOCK, STRIP};
 
-use crate::simd::{LANES, Simd};
+use crate::simd::{LANES, Simd, vectorised};
 
 /// Bytes in a vector.
 pub(crate) const VECTOR: usize = 4 * LANES;
@@ -99,7 +102,7 @@ fn place(width: u32, i: usize) -> (usize, u32) {
 fn write_planes(bits: u32, vectors: &[[u8; VECTOR]], out: &mut [u8]) {
     let ((low, high), planes) = (fields(bits), out.as_chunks_mut::<VECTOR>().0);
     for (i, vector) in vectors.iter().enumerate() {
-        for (width, skip, first) in [(low, 0, 0), (high, low, vectors.len() * low as usize / 8)] {
+        for (width, skip, first) in [(high, low, 0), (low, 0, vectors.len() * high as usize / 8)] {
             let (plane, shift) = place(width, i);
             if width > 0 {
                 let (plane, mask) = (&mut planes[first + plane], u8::MAX >> (8 - width));
@@ -114,13 +117,13 @@ fn write_planes(bits: u32, vectors: &[[u8; VECTOR]], out: &mut [u8]) {
 fn read_planes<S: Simd>(s: S, bits: u32, planes: &[u8], count: usize, i: usize) -> S::I {
     let ((low, high), planes) = (fields(bits), planes.as_chunks::<VECTOR>().0);
     let (plane, shift) = place(low, i);
-    let mut bytes = s.load_bytes(&planes[plane]);
+    let mut bytes = s.load_bytes(&planes[count * high as usize / 8 + plane]);
     if low < 8 {
         bytes = s.and(s.shift_right(bytes, shift), s.splat_int(0x0101_0101 * ((1 << low) - 1)));
     }
     if high > 0 {
         let (plane, shift) = place(high, i);
-        let plane = s.load_bytes(&planes[count * low as usize / 8 + plane]);
+        let plane = s.load_bytes(&planes[plane]);
         let moved = if shift > low { s.shift_right(plane, shift - low) } else { s.shift_left(plane, low - shift) };
         bytes = s.or(bytes, s.and(moved, s.splat_int(0x0101_0101 * (((1 << high) - 1) << low))));
     }
@@ -128,10 +131,9 @@ fn read_planes<S: Simd>(s: S, bits: u32, planes: &[u8], count: usize, i: usize) 
 }
 
 /// Packs up to 32 `rows` of `format` as one strip. Outputs past the last row repeat it, and are never stored.
-#[inline(always)]
-pub(crate) fn pack(format: Format, rows: &[&[u8]], out: &mut [u8]) {
+pub(crate) fn pack<S: Simd>(s: S, format: Format, rows: &[&[u8]], out: &mut [u8]) {
     let rows = from_fn(|r| rows[r.min(rows.len() - 1)]);
-    with_packed!(format, P => pack_blocks::<P>(&rows, out), match format {
+    with_packed!(format, P => vectorised!(s, pack_blocks::<P>(&rows, out)), match format {
         Format::F16 => interleave::<2>(&rows, out),
         _ => interleave::<4>(&rows, out),
     })
@@ -180,11 +182,11 @@ fn pack_blocks<P: Packed>(rows: &[&[u8]; STRIP], out: &mut [u8]) {
                 write_planes(sub.bits, &vectors[..count], out);
             }
         }
-        for (i, out) in out[P::HEADER..].chunks_exact_mut(P::CODES / 2).enumerate() {
-            let mut vectors = [[0; VECTOR]; STEPS];
-            for (lane, block) in blocks[i % 2 * LANES..][..LANES].iter().enumerate() {
-                for (step, vector) in vectors.iter_mut().enumerate() {
-                    vector[4 * lane..][..4].copy_from_slice(&block.codes[i / 2 * BLOCK + 4 * step..][..4]);
+        for (part, out) in out[P::HEADER..].chunks_exact_mut(P::CODES).enumerate() {
+            let mut vectors = [[0; VECTOR]; 2 * STEPS];
+            for (r, block) in blocks.iter().enumerate() {
+                for (step, four) in block.codes[part * BLOCK..][..BLOCK].as_chunks::<4>().0.iter().enumerate() {
+                    vectors[code_vector(r / LANES, step)].as_chunks_mut().0[r % LANES] = *four;
                 }
             }
             write_planes(P::CODING.bits, &vectors, out);
@@ -192,10 +194,16 @@ fn pack_blocks<P: Packed>(rows: &[&[u8]; STRIP], out: &mut [u8]) {
     }
 }
 
+/// Which of 16 vectors holds inputs `4 * step..` of one half of a strip.
+#[inline(always)]
+fn code_vector(half: usize, step: usize) -> usize {
+    step / 2 * 4 + half * 2 + step % 2
+}
+
 /// The codes of inputs `4 * step..` of one half of a strip, each as its level plus `P::ZERO`. `codes` covers 32 inputs.
 #[inline(always)]
 pub(crate) fn codes<S: Simd, P: Packed>(s: S, codes: &[u8], half: usize, step: usize) -> S::I {
-    let codes = read_planes(s, P::CODING.bits, &codes[half * P::CODES / 2..][..P::CODES / 2], STEPS, step);
+    let codes = read_planes(s, P::CODING.bits, &codes[..P::CODES], 2 * STEPS, code_vector(half, step));
     if let Some(table) = &P::TABLE { s.lookup(table, codes) } else { codes }
 }
 

@@ -129,7 +129,7 @@ impl Batch<'_> {
         let all = self.seen[0].start..self.seen[self.count - 1].end;
         for start in (all.start / CACHE_BLOCK * CACHE_BLOCK..all.end).step_by(CACHE_BLOCK) {
             let (keys, values) = (keys.block(start), values.block(start));
-            in_groups!(self.count, S::ROOMY, first, Q => vectorised!(s, {
+            in_groups!(self.count, if S::ROOMY { 4 } else { S::ROWS - S::ROWS / 4 }, first, Q => vectorised!(s, {
                 let within = |position: usize| position.clamp(start, start + CACHE_BLOCK) - start;
                 let slots = within(self.seen[first].start)..within(self.seen[first + Q - 1].end);
                 if !slots.is_empty() {

@@ -7,7 +7,7 @@ use laminar_formats::Format;
 use laminar_ir::{BLOCK, Form, STRIP};
 
 use super::in_groups;
-use super::products::{BF16, F16, F32, Floats, Product};
+use super::products::{Ahead, BF16, F16, F32, Floats, Product};
 use super::rowwise::each_vector;
 use crate::bind::{BoundStep, Operand};
 use crate::simd::{LANES, Math, Simd, vectorised};
@@ -72,24 +72,29 @@ fn multiply<S: Simd>(s: S, tile: &Tile, step: &BoundStep, matrix: &Operand, outp
 
 impl Job<'_, '_> {
     fn run<S: Simd, P: Product>(&mut self, s: S, strip: &[u8]) {
-        in_groups!(self.x.rows, true, row, R => {
-            if S::ROOMY || R == 1 {
-                self.register_tile::<S, P, 2, R>(s, strip, 0, row);
+        let sweeps = self.x.rows.div_ceil(S::ROWS) * if S::ROOMY || self.x.rows == 1 { 1 } else { 2 };
+        let mut ahead = Ahead::new(strip, self.inputs.len(), sweeps);
+        in_groups!(self.x.rows, S::ROWS, row, R => {
+            if const { S::ROOMY || R == 1 } {
+                self.sweep::<S, P, 2, R>(s, strip, &mut ahead, 0, row);
             } else {
-                (0..2).for_each(|half| self.register_tile::<S, P, 1, R>(s, strip, half, row));
+                (0..2).for_each(|half| self.sweep::<S, P, 1, R>(s, strip, &mut ahead, half, row));
             }
         });
     }
 
+    /// `H` halves of the strip from `half` on, by `R` rows from `row` on.
     #[inline(never)]
-    fn register_tile<S: Simd, P: Product, const H: usize, const R: usize>(
+    fn sweep<S: Simd, P: Product, const H: usize, const R: usize>(
         &mut self,
         s: S,
         strip: &[u8],
+        next: &mut Ahead,
         half: usize,
         row: usize,
     ) {
         vectorised!(s, {
+            let (half, mut ahead) = (if H == 2 { 0 } else { half & 1 }, *next);
             let per = if size_of::<P::Input>() == 4 { 1 } else { BLOCK };
             let (mut x, mut sums) = ([&[][..]; R], [[s.splat(0.0); H]; R]);
             let lanes = |h: usize| (self.outputs.start + (half + h) * LANES).min(self.outputs.end)..self.outputs.end;
@@ -99,7 +104,8 @@ impl Job<'_, '_> {
                     sums[r][h] = s.load_front(&self.out.row(row + r)[lanes(h)]);
                 }
             }
-            P::add(s, strip, half, x, &mut sums);
+            P::add(s, strip, &mut ahead, half, x, &mut sums);
+            *next = ahead;
             for r in 0..R {
                 for h in 0..H {
                     s.store_front(sums[r][h], &mut self.out.row(row + r)[lanes(h)]);

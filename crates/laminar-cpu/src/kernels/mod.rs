@@ -50,17 +50,20 @@ impl BoundStep {
     }
 }
 
-/// Calls `$body` for each group of `$count` things, with `$first` its first thing and the constant `$N` its size: 4
-/// where `$four` holds and 3 otherwise, until fewer are left.
+/// Evaluates `$body` for each group of `$count` things, with `$first` its first thing and the constant `$N` its size:
+/// the constant `$most`, from 1 to 4, until fewer are left.
 macro_rules! in_groups {
-    ($count:expr, $four:expr, $first:ident, $N:ident => $body:expr) => {
+    ($count:expr, $most:expr, $first:ident, $N:ident => $body:expr) => {
         let mut $first = 0;
         while $first < $count {
-            $first += match $count - $first {
-                4.. if $four => in_groups!(4, $N, $body),
-                3.. => in_groups!(3, $N, $body),
-                2 => in_groups!(2, $N, $body),
-                _ => in_groups!(1, $N, $body),
+            $first += if const { 4 <= $most } && $count - $first >= 4 {
+                in_groups!(4, $N, $body)
+            } else if const { 3 <= $most } && $count - $first >= 3 {
+                in_groups!(3, $N, $body)
+            } else if const { 2 <= $most } && $count - $first >= 2 {
+                in_groups!(2, $N, $body)
+            } else {
+                in_groups!(1, $N, $body)
             };
         }
     };

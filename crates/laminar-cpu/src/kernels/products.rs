@@ -6,8 +6,34 @@ use super::quantise::Block;
 use crate::simd::{LANES, Simd};
 use crate::strips::{Packed, Scales, VECTOR, codes};
 
-/// How far ahead of its reads a product asks for weights.
-const AHEAD: usize = 2048;
+/// How far ahead of its reads a product of few rows asks for weights: enough to cover the latency of memory.
+const AHEAD: usize = 8192;
+
+/// Asks for weights that will be needed soon, a few lines for every 32 inputs.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    at: *const u8,
+    step: usize,
+}
+
+impl Ahead {
+    /// For the first of `sweeps` sweeps over `strip`, of `depth` inputs. Together they fetch the strip after it, so that
+    /// memory works while they compute.
+    pub fn new(strip: &[u8], depth: usize, sweeps: usize) -> Self {
+        let distance = if sweeps == 1 { AHEAD } else { strip.len() };
+        Self { at: strip.as_ptr().wrapping_add(distance), step: strip.len().div_ceil(sweeps * depth.div_ceil(BLOCK)) }
+    }
+
+    #[inline(always)]
+    fn fetch<S: Simd>(&mut self, s: S) {
+        let mut line = self.at;
+        self.at = self.at.wrapping_add(self.step);
+        while line < self.at {
+            s.prefetch(line);
+            line = line.wrapping_add(VECTOR);
+        }
+    }
+}
 
 /// A way to multiply a strip by rows of activations.
 pub(super) trait Product {
@@ -18,17 +44,11 @@ pub(super) trait Product {
     fn add<S: Simd, const H: usize, const R: usize>(
         s: S,
         strip: &[u8],
+        ahead: &mut Ahead,
         half: usize,
         x: [&[Self::Input]; R],
         sums: &mut [[S::F; H]; R],
     );
-}
-
-#[inline(always)]
-fn prefetch<S: Simd>(s: S, bytes: &[u8]) {
-    for line in 0..bytes.len().div_ceil(VECTOR) {
-        s.prefetch(bytes.as_ptr().wrapping_add(AHEAD + line * VECTOR));
-    }
 }
 
 /// Quantised weights by quantised activations. Each run's sum is an exact integer, and runs add in order.
@@ -39,16 +59,20 @@ impl<P: Packed> Product for P {
     fn add<S: Simd, const H: usize, const R: usize>(
         s: S,
         strip: &[u8],
+        ahead: &mut Ahead,
         half: usize,
         x: [&[Block]; R],
         sums: &mut [[S::F; H]; R],
     ) {
-        let mut scales = Scales::new();
-        for (b, block) in strip.chunks_exact(P::BYTES).enumerate() {
-            prefetch(s, &block[..P::HEADER]);
+        let (mut scales, mut x, blocks) = (Scales::new(), x, strip.len() / P::BYTES);
+        // Cut to one length here, so that the loop needs no checks.
+        for x in &mut x {
+            *x = &x[..blocks * P::PARTS];
+        }
+        for (b, block) in (0..blocks).zip(strip.chunks_exact(P::BYTES)) {
             scales.read::<S, P>(s, block);
             for (part, bytes) in block[P::HEADER..].chunks_exact(P::CODES).enumerate() {
-                prefetch(s, bytes);
+                ahead.fetch(s);
                 let mut own = [&x[0][b * P::PARTS + part]; R];
                 for r in 1..R {
                     own[r] = &x[r][b * P::PARTS + part];
@@ -168,6 +192,7 @@ impl<const KIND: u8> Product for Floats<KIND> {
     fn add<S: Simd, const H: usize, const R: usize>(
         s: S,
         strip: &[u8],
+        ahead: &mut Ahead,
         half: usize,
         x: [&[f32]; R],
         sums: &mut [[S::F; H]; R],
@@ -178,7 +203,9 @@ impl<const KIND: u8> Product for Floats<KIND> {
         }
         let mut column = [0.0; R];
         for (k, pair) in (0..whole).zip(strip.chunks_exact(Self::PAIR)) {
-            prefetch(s, pair);
+            if k % (BLOCK / 2) == 0 {
+                ahead.fetch(s);
+            }
             for i in 0..2 {
                 for r in 0..R {
                     column[r] = inputs[r][k][i];

@@ -85,11 +85,13 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type I: Copy;
     /// Whether registers hold 32 vectors, and not 8. Kernels size their register tiles by it.
     const ROOMY: bool;
+    /// The most rows that a matrix product holds in registers, from 1 to 4.
+    const ROWS: usize = 4;
 
     fn name(self) -> &'static str;
     /// Calls `f` in a function that is compiled with these instructions.
     fn run<R>(self, f: impl FnOnce() -> R) -> R;
-    /// Asks for the cache line at `at`, which may be any address.
+    /// Asks for the line at `at`, which may be any address, to be brought into the second-level cache.
     fn prefetch(self, at: *const u8);
 
     fn splat(self, x: f32) -> Self::F;

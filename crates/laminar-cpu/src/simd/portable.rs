@@ -28,6 +28,7 @@ impl Simd for Portable {
     type F = F;
     type I = I;
     const ROOMY: bool = false;
+    const ROWS: usize = 1;
 
     fn name(self) -> &'static str {
         "portable"
