@@ -82,7 +82,7 @@ macro_rules! with_packed {
         }
     };
     ($format:expr, $P:ident => $blocks:expr, $floats:expr) => {
-        with_packed!([Q8_0 Q4_0] $format, $P, $blocks, $floats)
+        with_packed!([Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS Mxfp4] $format, $P, $blocks, $floats)
     };
 }
 pub(crate) use with_packed;

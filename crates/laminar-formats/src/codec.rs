@@ -6,32 +6,6 @@ use half::{bf16, f16};
 use crate::{Format, Unpacked};
 
 impl Format {
-    /// Takes apart the block at the start of `block`. With a constant format this inlines to a few vector moves.
-    ///
-    /// # Panics
-    ///
-    /// If this is not a supported block format, or `block` is shorter than a block.
-    #[inline(always)]
-    pub fn unpack(self, block: &[u8], out: &mut Unpacked) {
-        let block = &block[..self.block_bytes()];
-        match self {
-            Format::Q8_0 => {
-                out.scale = u16::from_le_bytes([block[0], block[1]]);
-                for i in 0..32 {
-                    out.codes[i] = block[2 + i] ^ 0x80;
-                }
-            }
-            Format::Q4_0 => {
-                out.scale = u16::from_le_bytes([block[0], block[1]]);
-                for i in 0..16 {
-                    out.codes[i] = block[2 + i] & 0xf;
-                    out.codes[16 + i] = block[2 + i] >> 4;
-                }
-            }
-            _ => panic!("{self} is not a supported block format"),
-        }
-    }
-
     /// Reads the values that `bytes` holds. The bytes need no alignment.
     ///
     /// # Panics
@@ -50,9 +24,7 @@ impl Format {
                     halves[..out.len()].convert_to_f32_slice(out);
                 }
             }
-            Format::Q8_0 => decode_blocks(Format::Q8_0, bytes, out),
-            Format::Q4_0 => decode_blocks(Format::Q4_0, bytes, out),
-            _ => panic!("{self} cannot be decoded"),
+            _ => decode_blocks(self, bytes, out),
         }
     }
 
@@ -93,9 +65,8 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], f: impl Fn(A) -> B) {
     }
 }
 
-#[inline(always)]
 fn decode_blocks(format: Format, bytes: &[u8], out: &mut [f32]) {
-    let (coding, mut unpacked) = (format.coding().expect("a block format has a coding"), Unpacked::default());
+    let (coding, mut unpacked) = (format.coding().expect("only supported formats are decoded"), Unpacked::default());
     for (block, out) in bytes.chunks_exact(format.block_bytes()).zip(out.chunks_exact_mut(format.block_len())) {
         format.unpack(block, &mut unpacked);
         coding.values(&unpacked, out);

@@ -48,9 +48,29 @@ impl Format {
         const fn plain(bits: u32, zero: u8) -> Coding {
             Coding { bits, levels: Levels::Offset(zero), exponent_scale: false, min_sign: 0, sub: None }
         }
+        const fn table(levels: [i8; 16]) -> Coding {
+            Coding { levels: Levels::Table(levels), ..plain(4, 0) }
+        }
+        const fn sub(len: usize, bits: u32, zero: u8) -> Option<SubScales> {
+            Some(SubScales { len, bits, zero })
+        }
+        const UNEVEN: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+        // Twice the value of each 4-bit float, which makes it whole.
+        const E2M1: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
         Some(match self {
             Format::Q8_0 => plain(8, 128),
             Format::Q4_0 => plain(4, 8),
+            Format::Q5_0 => plain(5, 16),
+            Format::Q4_1 => Coding { min_sign: 1, ..plain(4, 0) },
+            Format::Q5_1 => Coding { min_sign: 1, ..plain(5, 0) },
+            Format::Q2_K => Coding { min_sign: -1, sub: sub(16, 4, 0), ..plain(2, 0) },
+            Format::Q3_K => Coding { sub: sub(16, 6, 32), ..plain(3, 4) },
+            Format::Q4_K => Coding { min_sign: -1, sub: sub(32, 6, 0), ..plain(4, 0) },
+            Format::Q5_K => Coding { min_sign: -1, sub: sub(32, 6, 0), ..plain(5, 0) },
+            Format::Q6_K => Coding { sub: sub(16, 8, 128), ..plain(6, 32) },
+            Format::IQ4_NL => table(UNEVEN),
+            Format::IQ4_XS => Coding { sub: sub(32, 6, 32), ..table(UNEVEN) },
+            Format::Mxfp4 => Coding { exponent_scale: true, ..table(E2M1) },
             _ => return None,
         })
     }

@@ -25,6 +25,7 @@ mod matrix;
 mod safetensors;
 mod source;
 mod text;
+mod unpack;
 mod view;
 
 pub use checkpoint::{Checkpoint, Metadata};

@@ -1,4 +1,6 @@
-use laminar_formats::{Format, Unpacked};
+use laminar_formats::{Checkpoint, Format, Unpacked, View, WeightSource};
+
+use crate::fixture;
 
 // What the `gguf` Python package makes of `sample()`.
 const Q8_0: &str = "c62781786d62574c41362b20150afff4e9ded3c9beb3a89d92877d73685d52473c31\
@@ -44,6 +46,18 @@ fn blocks_match_the_gguf_package() {
 }
 
 #[test]
+fn random_blocks_decode_as_in_the_gguf_package() {
+    let file = Checkpoint::open(fixture("blocks.gguf")).unwrap();
+    let values = |name: &str| View::whole(name, [4, 256]).open(&file).unwrap().to_f32();
+    let formats: Vec<_> = file.names().into_iter().filter(|name| !name.ends_with(".values")).collect();
+    assert_eq!(formats.len(), 13);
+    for name in formats {
+        assert_eq!(file.info(name).unwrap().format.to_string(), name);
+        assert!(values(name) == values(&format!("{name}.values")), "{name}");
+    }
+}
+
+#[test]
 fn unpacked_codes_are_unsigned_and_in_order() {
     let mut out = Unpacked::default();
     Format::Q8_0.unpack(&hex(Q8_0), &mut out);
@@ -85,8 +99,8 @@ fn floats_round_to_even_and_are_little_endian() {
 
 #[test]
 fn formats_that_cannot_run_have_names_and_sizes() {
-    assert_eq!((Format::Q4_K.bytes(4096), Format::Mxfp4.bytes(64)), (16 * 144, 34));
-    assert!(!Format::Q4_K.is_supported() && !Format::I8.is_float());
-    assert_eq!(Format::IQ4_NL.to_string(), "IQ4_NL");
+    assert_eq!((Format::IQ2_XS.bytes(4096), Format::Nvfp4.bytes(128)), (16 * 74, 72));
+    assert!(!Format::IQ2_XS.is_supported() && !Format::I8.is_float());
+    assert_eq!(Format::IQ3_S.to_string(), "IQ3_S");
     assert_eq!(serde_json::to_string(&Format::Bf16).unwrap(), "\"BF16\"");
 }

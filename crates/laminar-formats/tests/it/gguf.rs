@@ -82,10 +82,10 @@ fn data_starts_at_the_stated_alignment() {
 
 #[test]
 fn an_unsupported_format_is_inspected_but_not_opened() {
-    let checkpoint = open(&file(&[], &[tensor("a", &[32, 2], 39, 0)])).unwrap();
-    let view = View::whole("a", [2, 32]);
-    assert_eq!(view.format(&checkpoint).unwrap(), Format::Mxfp4);
-    assert_refused(view.open(&checkpoint), &["tensor a", "MXFP4", "Q8_0"]);
+    let checkpoint = open(&file(&[], &[tensor("a", &[256, 2], 17, 0)])).unwrap();
+    let view = View::whole("a", [2, 256]);
+    assert_eq!(view.format(&checkpoint).unwrap(), Format::IQ2_XS);
+    assert_refused(view.open(&checkpoint), &["tensor a", "IQ2_XS", "Q8_0"]);
 }
 
 #[test]
