@@ -1,42 +1,110 @@
 //! A constant's rows, read where they lie.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
-use crate::{Format, View, WeightSource};
+use crate::{Format, WeightSource};
 
-/// Rows of values in a supported format, borrowed from a [`Storage`](crate::Storage) and its checkpoint.
+const _: () = assert!(cfg!(target_endian = "little"), "F32 is little-endian, and values are lent out as F32");
+
+/// Rows of values in a supported format, borrowed where they can be from a [`Storage`](crate::Storage) and its
+/// checkpoint.
 pub struct Matrix<'a> {
     format: Format,
     rows: usize,
     cols: usize,
     row_bytes: usize,
     /// The bytes of the stacked tensors, which have `part_rows` rows each.
-    parts: Vec<&'a [u8]>,
+    parts: Vec<Cow<'a, [u8]>>,
     part_rows: usize,
-    view: Option<(&'a View, &'a dyn WeightSource)>,
+    /// The choices of rows made so far, in order.
+    picks: Vec<Pick>,
+    /// The parts' names and their checkpoint, if they lie in one.
+    origin: Option<(&'a [String], &'a dyn WeightSource)>,
+}
+
+/// Runs of `run` rows, `stride` apart, from `start`.
+struct Pick {
+    start: usize,
+    run: usize,
+    stride: usize,
+}
+
+impl Pick {
+    /// The row that becomes row `i`. It saturates, so that an absurd pick is merely out of range.
+    #[inline]
+    fn source_row(&self, i: usize) -> usize {
+        (i / self.run).saturating_mul(self.stride).saturating_add(self.start).saturating_add(i % self.run)
+    }
 }
 
 impl<'a> Matrix<'a> {
-    pub(crate) fn of_values(values: &'a [f32], cols: usize) -> Matrix<'a> {
-        const { assert!(cfg!(target_endian = "little"), "F32 is little-endian, and values are lent out as F32") };
-        let (format, rows) = (Format::F32, values.len() / cols);
-        let (row_bytes, parts) = (format.bytes(cols as u64) as usize, vec![bytemuck::cast_slice(values)]);
-        Matrix { format, rows, cols, row_bytes, parts, part_rows: rows, view: None }
-    }
-
-    /// [`View::open`] has checked that these agree.
-    pub(crate) fn of_view(
-        view: &'a View,
-        source: &'a dyn WeightSource,
-        format: Format,
-        parts: Vec<&'a [u8]>,
-        rows: usize,
-        cols: usize,
-    ) -> Matrix<'a> {
+    /// Callers have checked that there is a part, and that each holds the same number of whole rows.
+    fn new(format: Format, cols: usize, parts: Vec<Cow<'a, [u8]>>) -> Matrix<'a> {
         let row_bytes = format.bytes(cols as u64) as usize;
         let part_rows = parts[0].len() / row_bytes;
-        Matrix { format, rows, cols, row_bytes, parts, part_rows, view: Some((view, source)) }
+        let rows = part_rows * parts.len();
+        Matrix { format, rows, cols, row_bytes, parts, part_rows, picks: Vec::new(), origin: None }
+    }
+
+    pub(crate) fn of_values(values: &'a [f32], cols: usize) -> Matrix<'a> {
+        Matrix::new(Format::F32, cols, vec![Cow::Borrowed(bytemuck::cast_slice(values))])
+    }
+
+    pub(crate) fn owned(format: Format, cols: usize, bytes: Vec<u8>) -> Matrix<'a> {
+        Matrix::new(format, cols, vec![Cow::Owned(bytes)])
+    }
+
+    pub(crate) fn of_tensors(
+        format: Format,
+        cols: usize,
+        parts: Vec<&'a [u8]>,
+        names: &'a [String],
+        source: &'a dyn WeightSource,
+    ) -> Matrix<'a> {
+        let parts = parts.into_iter().map(Cow::Borrowed).collect();
+        Matrix { origin: Some((names, source)), ..Matrix::new(format, cols, parts) }
+    }
+
+    /// `count` of the rows, or `None` if the pick reaches outside them.
+    pub(crate) fn pick(mut self, start: usize, run: usize, stride: usize, count: usize) -> Option<Matrix<'a>> {
+        let (pick, whole_runs) = (Pick { start, run, stride }, count.checked_div(run)? * run);
+        // The furthest row ends either the last whole run or the partial one after it.
+        let fits = [whole_runs, count].iter().all(|&end| end == 0 || pick.source_row(end - 1) < self.rows);
+        self.picks.push(pick);
+        fits.then_some(Matrix { rows: count, ..self })
+    }
+
+    /// Whether a copy would hold some rows, and no more than are stored: a pick may repeat them without end.
+    fn can_copy(&self) -> bool {
+        (1..=self.part_rows * self.parts.len()).contains(&self.rows)
+    }
+
+    /// A copy in F32, with `f` applied to each value.
+    pub(crate) fn map(self, f: impl Fn(f32) -> f32) -> Option<Matrix<'a>> {
+        let values = self.can_copy().then(|| self.to_f32())?;
+        self.release(0..self.rows);
+        Some(Matrix::owned(Format::F32, self.cols, values.into_iter().flat_map(|x| f(x).to_le_bytes()).collect()))
+    }
+
+    /// A copy with each run of `rows` rows transposed, or `None` if the rows do not make whole runs.
+    pub(crate) fn transpose(self, rows: usize) -> Option<Matrix<'a>> {
+        if !self.can_copy() || !self.rows.is_multiple_of(rows) {
+            return None;
+        }
+        let matrix = if self.format.is_float() { self } else { self.map(|x| x)? };
+        let size = matrix.format.block_bytes();
+        let mut bytes = vec![0; matrix.rows * matrix.row_bytes];
+        for (n, out) in bytes.chunks_exact_mut(rows * matrix.row_bytes).enumerate() {
+            for i in 0..rows {
+                for (out, value) in out.chunks_exact_mut(rows * size).zip(matrix.row(n * rows + i).chunks_exact(size)) {
+                    out[i * size..][..size].copy_from_slice(value);
+                }
+            }
+        }
+        matrix.release(0..matrix.rows);
+        Some(Matrix::owned(matrix.format, rows, bytes))
     }
 
     /// The format of every row.
@@ -60,7 +128,7 @@ impl<'a> Matrix<'a> {
     ///
     /// If there is no such row.
     #[inline]
-    pub fn row(&self, i: usize) -> &'a [u8] {
+    pub fn row(&self, i: usize) -> &[u8] {
         let (part, bytes) = self.place(i);
         &self.parts[part][bytes]
     }
@@ -76,13 +144,13 @@ impl<'a> Matrix<'a> {
 
     /// Gives back the checkpoint's memory behind rows that have been copied. They stay readable.
     pub fn release(&self, rows: Range<usize>) {
-        let Some((view, source)) = self.view else { return };
+        let Some((names, source)) = self.origin else { return };
         // Each release is a system call, so rows that touch go together, whatever their order in the view.
         let mut places: Vec<_> = (rows.start..rows.end.min(self.rows)).map(|i| self.place(i)).collect();
         places.sort_by_key(|(part, bytes)| (*part, bytes.start));
         for run in places.chunk_by(|(part, bytes), (next_part, next)| part == next_part && next.start <= bytes.end) {
             let ((part, first), (_, last)) = (&run[0], &run[run.len() - 1]);
-            source.release(&view.tensors[*part], first.start..last.end);
+            source.release(&names[*part], first.start..last.end);
         }
     }
 
@@ -90,7 +158,7 @@ impl<'a> Matrix<'a> {
     #[inline]
     fn place(&self, i: usize) -> (usize, Range<usize>) {
         assert!(i < self.rows, "row {i} of a matrix of {} rows", self.rows);
-        let row = self.view.map_or(i, |(view, _)| view.steps.iter().rfold(i, |i, step| step.source_row(i)));
+        let row = self.picks.iter().rfold(i, |i, pick| pick.source_row(i));
         let start = row % self.part_rows * self.row_bytes;
         (row / self.part_rows, start..start + self.row_bytes)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::source::product;
-use crate::{Format, FormatError, Matrix, WeightSource};
+use crate::{Format, FormatError, Matrix, Scales, WeightSource};
 
 /// Where a constant's values live.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,11 +41,14 @@ pub struct View {
     pub tensors: Vec<String>,
     /// The shape that each tensor must have, ignoring axes of length 1. Its last axis is the matrix's columns.
     pub shape: Vec<usize>,
+    /// The scales that safetensors keep apart from quantised values. They apply ahead of the steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scales: Option<Scales>,
     /// What is done to the stack, in order.
     pub steps: Vec<ViewStep>,
 }
 
-/// One rearrangement in a [`View`].
+/// One step of a [`View`]. Picking rows copies nothing; the other steps make a copy when the view is opened.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ViewStep {
@@ -60,54 +63,90 @@ pub enum ViewStep {
         /// How many rows the result has.
         count: usize,
     },
+    /// Transposes each matrix of a stack. Floats keep their format, and blocks are unpacked to F32.
+    Transpose {
+        /// How many rows each matrix has before the step.
+        rows: usize,
+    },
+    /// `1 + x` of each value, as F32.
+    PlusOne,
+    /// `-exp(x)` of each value, as F32.
+    NegatedExp,
 }
 
 impl ViewStep {
-    /// The input row that becomes row `i`. It saturates, so that an absurd step is merely out of range.
-    #[inline]
-    pub(crate) fn source_row(&self, i: usize) -> usize {
-        let ViewStep::Rows { start, run, stride, .. } = *self;
-        (i / run).saturating_mul(stride).saturating_add(start).saturating_add(i % run)
+    /// The format that this makes of `format`. One that is not supported stays, to be refused by name.
+    fn format_after(&self, format: Format) -> Format {
+        match self {
+            ViewStep::Rows { .. } => format,
+            ViewStep::Transpose { .. } if format.is_float() => format,
+            _ if format.is_supported() => Format::F32,
+            _ => format,
+        }
     }
+}
 
-    /// How many rows this makes of `rows`, or `None` if it reaches outside them.
-    fn rows_after(&self, rows: usize) -> Option<usize> {
-        let ViewStep::Rows { run, count, .. } = *self;
-        let whole_runs = count.checked_div(run)? * run;
-        // The furthest row ends either the last whole run or the partial one after it.
-        [whole_runs, count].iter().all(|&end| end == 0 || self.source_row(end - 1) < rows).then_some(count)
+/// The format of the tensor `name`, which must have `shape`, ignoring axes of length 1.
+pub(crate) fn format_with_shape(source: &dyn WeightSource, name: &str, shape: &[usize]) -> Result<Format, FormatError> {
+    let info = source.info(name).ok_or_else(|| FormatError::MissingTensor { name: name.into() })?;
+    let long = |axis: &&usize| **axis != 1;
+    if !info.shape.iter().filter(long).eq(shape.iter().filter(long)) {
+        return Err(FormatError::WrongShape { name: name.into(), found: info.shape.clone(), expected: shape.into() });
     }
+    Ok(info.format)
 }
 
 impl View {
     /// All of one tensor.
     pub fn whole(name: impl Into<String>, shape: impl Into<Vec<usize>>) -> View {
-        View { tensors: vec![name.into()], shape: shape.into(), steps: Vec::new() }
+        View::stack(vec![name.into()], shape)
     }
 
-    /// The format of the tensors, supported or not. Checks from the headers alone that they are present, have the
-    /// right shape and agree in format.
+    /// All of several tensors of one shape.
+    pub fn stack(tensors: Vec<String>, shape: impl Into<Vec<usize>>) -> View {
+        View { tensors, shape: shape.into(), scales: None, steps: Vec::new() }
+    }
+
+    /// This view with one more step.
+    #[must_use]
+    pub fn then(mut self, step: ViewStep) -> View {
+        self.steps.push(step);
+        self
+    }
+
+    /// Every tensor that the view reads, scales included.
+    pub fn reads(&self) -> impl Iterator<Item = &str> {
+        self.tensors.iter().chain(self.scales.iter().flat_map(Scales::tensors)).map(String::as_str)
+    }
+
+    /// The format that the view opens in, supported or not. Checks from the headers alone that the tensors are
+    /// present, have the right shape and agree in format.
     pub fn format(&self, source: &dyn WeightSource) -> Result<Format, FormatError> {
-        let mut agreed = None;
-        for name in &self.tensors {
-            let info = source.info(name).ok_or_else(|| FormatError::MissingTensor { name: name.clone() })?;
-            let long = |axis: &&usize| **axis != 1;
-            if !info.shape.iter().filter(long).eq(self.shape.iter().filter(long)) {
-                let (found, expected) = (info.shape.clone(), self.shape.clone());
-                return Err(FormatError::WrongShape { name: name.clone(), found, expected });
-            }
-            let first_format = *agreed.get_or_insert(info.format);
-            if info.format != first_format {
-                let (name, first) = (name.clone(), self.tensors[0].clone());
-                return Err(FormatError::MixedFormats { name, format: info.format, first, first_format });
+        Ok(self.steps.iter().fold(self.stack_format(source)?, |format, step| step.format_after(format)))
+    }
+
+    /// The format ahead of the steps.
+    fn stack_format(&self, source: &dyn WeightSource) -> Result<Format, FormatError> {
+        let Some(first) = self.tensors.first() else {
+            return Err(FormatError::BadStorage { what: "a view".into(), problem: "it names no tensor".into() });
+        };
+        if let Some(scales) = &self.scales {
+            return scales.check(self, source);
+        }
+        let first_format = format_with_shape(source, first, &self.shape)?;
+        for name in &self.tensors[1..] {
+            let format = format_with_shape(source, name, &self.shape)?;
+            if format != first_format {
+                let (name, first) = (name.clone(), first.clone());
+                return Err(FormatError::MixedFormats { name, format, first, first_format });
             }
         }
-        agreed.ok_or_else(|| FormatError::BadStorage { what: "a view".into(), problem: "it names no tensor".into() })
+        Ok(first_format)
     }
 
-    /// Opens the view for reading, without copying anything. Refuses a format that is not supported.
+    /// Opens the view for reading. Refuses a format that is not supported.
     pub fn open<'a>(&'a self, source: &'a dyn WeightSource) -> Result<Matrix<'a>, FormatError> {
-        let format = self.format(source)?;
+        let format = self.stack_format(source)?;
         let name = &self.tensors[0];
         if !format.is_supported() {
             return Err(FormatError::UnsupportedFormat { name: name.clone(), format });
@@ -119,17 +158,29 @@ impl View {
         }
         let values = product(&self.shape).filter(|&values| values > 0);
         let values = values.ok_or_else(|| bad(format!("the shape {:?} is empty or too large", self.shape)))?;
-        let parts = self.tensors.iter().map(|name| source.bytes(name)).collect::<Result<Vec<_>, _>>()?;
-        if let Some(part) = parts.iter().find(|part| part.len() as u64 != format.bytes(values as u64)) {
-            return Err(bad(format!("{} bytes are not {values} {format} values", part.len())));
-        }
-        let stacked = (values / cols).saturating_mul(parts.len());
-        let rows = self.steps.iter().try_fold(stacked, |rows, step| {
-            step.rows_after(rows).ok_or_else(|| bad(format!("{step:?} reaches outside its {rows} rows")))
-        })?;
-        if product(&[rows, cols, size_of::<f32>()]).is_none_or(|bytes| bytes > isize::MAX as usize) {
-            return Err(bad(format!("{rows} rows are too many")));
-        }
-        Ok(Matrix::of_view(self, source, format, parts, rows, cols))
+        let stack = match &self.scales {
+            Some(scales) => Matrix::owned(format, cols, scales.apply(self, source)?),
+            None => {
+                let parts = self.tensors.iter().map(|name| source.bytes(name)).collect::<Result<Vec<_>, _>>()?;
+                if let Some(part) = parts.iter().find(|part| part.len() as u64 != format.bytes(values as u64)) {
+                    return Err(bad(format!("{} bytes are not {values} {format} values", part.len())));
+                }
+                Matrix::of_tensors(format, cols, parts, &self.tensors, source)
+            }
+        };
+        self.steps.iter().try_fold(stack, |matrix, step| {
+            let rows = matrix.rows();
+            let next = match *step {
+                ViewStep::Rows { start, run, stride, count } => matrix.pick(start, run, stride, count),
+                ViewStep::Transpose { rows } => matrix.transpose(rows),
+                ViewStep::PlusOne => matrix.map(|x| 1.0 + x),
+                ViewStep::NegatedExp => matrix.map(|x| -f64::from(x).exp() as f32),
+            };
+            let next = next.ok_or_else(|| bad(format!("{step:?} reaches outside its {rows} rows")))?;
+            match product(&[next.rows(), next.cols(), size_of::<f32>()]) {
+                Some(bytes) if bytes <= isize::MAX as usize => Ok(next),
+                _ => Err(bad(format!("{} rows are too many", next.rows()))),
+            }
+        })
     }
 }

@@ -37,14 +37,14 @@ impl WeightSource for Columns {
 
 fn stack(steps: &[[usize; 4]]) -> View {
     let steps = steps.iter().map(|&[start, run, stride, count]| ViewStep::Rows { start, run, stride, count });
-    View { tensors: vec!["a".into(), "b".into()], shape: vec![6, 1], steps: steps.collect() }
+    View { tensors: vec!["a".into(), "b".into()], shape: vec![6, 1], scales: None, steps: steps.collect() }
 }
 
 #[test]
 fn stacked_experts_equal_the_merged_gguf_tensor() {
     let [folder, gguf] = ["mixtral", "mixtral.gguf"].map(|name| Checkpoint::open(fixture(name)).unwrap());
     let tensors = (0..8).map(|i| format!("model.layers.1.block_sparse_moe.experts.{i}.w1.weight")).collect();
-    let singly = View { tensors, shape: vec![32, 64], steps: vec![] };
+    let singly = View { tensors, shape: vec![32, 64], scales: None, steps: vec![] };
     let merged = View::whole("blk.1.ffn_gate_exps.weight", [8, 32, 64]);
     let (singly, merged) = (singly.open(&folder).unwrap(), merged.open(&gguf).unwrap());
     assert_eq!((merged.rows(), merged.cols()), (256, 64));
@@ -81,7 +81,7 @@ fn a_view_must_agree_with_the_checkpoint() {
     assert_eq!(View::whole("output.weight", [1, 320, 64]).format(&gguf).unwrap(), Format::Bf16);
     assert_refused(View::whole("output.weight", [64, 320]).format(&gguf), &["output.weight", "[320, 64]", "[64, 320]"]);
     assert_refused(View::whole("absent", [1]).format(&gguf), &["no tensor absent"]);
-    assert_refused(View { tensors: vec![], shape: vec![1], steps: vec![] }.open(&gguf), &["no tensor"]);
+    assert_refused(View { tensors: vec![], shape: vec![1], scales: None, steps: vec![] }.open(&gguf), &["no tensor"]);
     let mixtral = Checkpoint::open(fixture("mixtral.gguf")).unwrap();
     assert_refused(View::whole("blk.0.ffn_up_exps.weight", [256, 64]).open(&mixtral), &["[8, 32, 64]"]);
 }
