@@ -1,12 +1,19 @@
 //! The blocks that most families share, under their usual names.
 
-use crate::reader::Scope;
+use crate::scope::Scope;
 use crate::settings::Key;
 use crate::{Attention, Care, FeedForward, Gated, Gating, Layer, Mixer, ModelError, Pairing};
 
 pub(crate) const FULL: &str = "full_attention";
 pub(crate) const SLIDING: &str = "sliding_attention";
 pub(crate) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
+pub(crate) const HEADS: Key = Key("num_attention_heads", "attention.head_count");
+pub(crate) const INNER: Key = Key("intermediate_size", "feed_forward_length");
+pub(crate) const ACTIVATION: Key = Key("hidden_act", "");
+pub(crate) const ATTENTION_BIAS: Key = Key("attention_bias", "");
+pub(crate) const OUT: Key = Key("self_attn.o_proj", "attn_output");
+/// The norm ahead of the feed-forward, where GGUF files keep transformers' name for it.
+pub(crate) const POST_ATTENTION_NORM: Key = Key("post_attention_layernorm", "post_attention_norm");
 
 /// What sets one family's attention apart.
 #[derive(Clone, Copy, Default)]
@@ -14,6 +21,10 @@ pub(crate) struct AttentionStyle {
     pub qkv_bias: bool,
     pub out_bias: bool,
     pub qk_norms: bool,
+    /// Whether each head's rows of q are followed by as many rows of an output gate.
+    pub gated: bool,
+    /// Whether `partial_rotary_factor` applies.
+    pub partial_rotary: bool,
     /// Whether conversion to GGUF reorders the rows of q and k, so that neighbours turn together.
     pub permuted_in_gguf: bool,
     pub window: Option<usize>,
@@ -22,12 +33,17 @@ pub(crate) struct AttentionStyle {
 impl Scope<'_> {
     /// A layer with a norm ahead of each block.
     pub fn layer(&self, mixer: Mixer, feed_forward: FeedForward) -> Layer {
+        self.layer_with(Key("post_attention_layernorm", "ffn_norm"), mixer, feed_forward)
+    }
+
+    /// The same, with another name for the norm ahead of the feed-forward.
+    pub fn layer_with(&self, norm: Key, mixer: Mixer, feed_forward: FeedForward) -> Layer {
         let width = self.model.width;
         Layer {
             mixer_norm: self.norm("mixer_norm", Key("input_layernorm", "attn_norm"), width),
             mixer,
             mixer_post_norm: None,
-            feed_forward_norm: self.norm("ffn_norm", Key("post_attention_layernorm", "ffn_norm"), width),
+            feed_forward_norm: self.norm("ffn_norm", norm, width),
             feed_forward,
             feed_forward_post_norm: None,
             residual_scale: 1.0,
@@ -36,7 +52,7 @@ impl Scope<'_> {
 
     pub fn attention(&self, style: AttentionStyle) -> Result<Attention, ModelError> {
         let (settings, width) = (&self.model.settings, self.model.width);
-        let heads = settings.size(Key("num_attention_heads", "attention.head_count"))?;
+        let heads = settings.size(HEADS)?;
         let kv_key = Key("num_key_value_heads", "attention.head_count_kv");
         let kv_heads = settings.maybe_size(kv_key)?.unwrap_or(heads);
         if !heads.is_multiple_of(kv_heads) {
@@ -44,42 +60,66 @@ impl Scope<'_> {
         }
         let head = settings.maybe_size(Key("head_dim", "attention.key_length"))?.unwrap_or(width / heads);
         let project =
-            |name, key, heads: usize| self.linear(name, key, [heads * head, width], style.qkv_bias, Care::Plain);
-        let out_key = Key("self_attn.o_proj", "attn_output");
+            |name, key, heads: usize, care| self.linear(name, key, [heads * head, width], style.qkv_bias, care);
+        let q_key = Key("self_attn.q_proj", "attn_q");
+        let (q, gate) = if style.gated {
+            let parts = [("q", head, Care::Plain), ("out_gate", head, Care::Plain)];
+            let [q, gate] = self.split(q_key, heads, width, style.qkv_bias, parts);
+            (q, Some(gate))
+        } else {
+            (project("q", q_key, heads, Care::Plain), None)
+        };
         Ok(Attention {
             heads,
             kv_heads,
-            q: project("q", Key("self_attn.q_proj", "attn_q"), heads),
-            k: project("k", Key("self_attn.k_proj", "attn_k"), kv_heads),
-            v: project("v", Key("self_attn.v_proj", "attn_v"), kv_heads),
-            out: self.linear("out", out_key, [width, heads * head], style.out_bias, Care::Plain),
+            q,
+            k: project("k", Key("self_attn.k_proj", "attn_k"), kv_heads, Care::Plain),
+            v: project("v", Key("self_attn.v_proj", "attn_v"), kv_heads, self.sensitive()),
+            out: self.linear("out", OUT, [width, heads * head], style.out_bias, Care::Plain),
             qk_norms: style.qk_norms.then(|| {
                 let q = self.norm("q_norm", Key("self_attn.q_norm", "attn_q_norm"), head);
                 (q, self.norm("k_norm", Key("self_attn.k_norm", "attn_k_norm"), head))
             }),
-            rope: self.model.rope(head, if style.window.is_some() { SLIDING } else { FULL })?,
+            rope: self.model.rope(head, if style.window.is_some() { SLIDING } else { FULL }, style.partial_rotary)?.0,
             pairing: if style.permuted_in_gguf && settings.is_gguf() { Pairing::Neighbours } else { Pairing::Halves },
             scale: (head as f64).sqrt().recip(),
             window: style.window,
             sinks: None,
-            gate: None,
+            gate,
         })
+    }
+
+    /// The gating that the setting `key` names, which is SiLU if it is absent.
+    pub fn gating(&self, key: Key) -> Result<Gating, ModelError> {
+        match self.model.settings.maybe_text(key)? {
+            None | Some("silu" | "swish") => Ok(Gating::Silu),
+            Some("gelu_pytorch_tanh" | "gelu_new") => Ok(Gating::Gelu),
+            Some(other) => Err(ModelError::Unsupported { what: format!("the activation `{other}`") }),
+        }
     }
 
     /// The dense feed-forward.
     pub fn dense(&self, biased: bool) -> Result<FeedForward, ModelError> {
-        let (settings, width) = (&self.model.settings, self.model.width);
-        let inner = settings.size(Key("intermediate_size", "feed_forward_length"))?;
-        let gating = match settings.maybe_text(Key("hidden_act", ""))? {
-            None | Some("silu" | "swish") => Gating::Silu,
-            Some("gelu_pytorch_tanh" | "gelu_new") => Gating::Gelu,
-            Some(other) => return Err(ModelError::Unsupported { what: format!("the activation `{other}`") }),
+        self.dense_with(self.gating(ACTIVATION)?, biased)
+    }
+
+    /// The same, with a gating of the family's choice.
+    pub fn dense_with(&self, gating: Gating, biased: bool) -> Result<FeedForward, ModelError> {
+        Ok(FeedForward::Dense(self.gated("", Key("mlp", ""), self.model.settings.size(INNER)?, gating, biased)))
+    }
+
+    /// Three projections, whose names start with `prefix`. `place` is their module, or their suffix in a GGUF file.
+    pub fn gated(&self, prefix: &str, place: Key, inner: usize, gating: Gating, biased: bool) -> Gated {
+        let project = |name: &str, shape, care| {
+            let (module, tensor) = (format!("{}.{name}_proj", place.0), format!("ffn_{name}{}", place.1));
+            self.linear(&format!("{prefix}{name}"), Key(&module, &tensor), shape, biased, care)
         };
-        Ok(FeedForward::Dense(Gated {
-            gate: self.linear("gate", Key("mlp.gate_proj", "ffn_gate"), [inner, width], biased, Care::Plain),
-            up: self.linear("up", Key("mlp.up_proj", "ffn_up"), [inner, width], biased, Care::Plain),
-            down: self.linear("down", Key("mlp.down_proj", "ffn_down"), [width, inner], biased, Care::Plain),
+        let width = self.model.width;
+        Gated {
+            gate: project("gate", [inner, width], Care::Plain),
+            up: project("up", [inner, width], Care::Plain),
+            down: project("down", [width, inner], self.sensitive()),
             gating,
-        }))
+        }
     }
 }

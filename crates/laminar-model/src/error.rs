@@ -19,6 +19,8 @@ pub enum ModelError {
     Unsupported { what: String },
     #[error("the checkpoint holds the tensor `{name}`, which a `{family}` model of these settings does not use")]
     UnreadTensor { name: String, family: String },
+    #[error("the FP8 tensor `{name}` has no scales; the checkpoint needs `{name}_scale_inv` or `{name}_scale`")]
+    MissingScales { name: String },
     #[error("`{name}` is already quantised, as {format}; drop --quant, or use a checkpoint of floats")]
     AlreadyQuantised { name: String, format: Format },
 }

@@ -4,11 +4,18 @@
 //! a family's name.
 
 mod blocks;
+mod delta;
 mod error;
+mod experts;
 mod families;
+mod latent;
 mod quant;
 mod reader;
+mod refusals;
 mod rope;
+mod rope_settings;
+mod scaled;
+mod scope;
 mod settings;
 mod spec;
 

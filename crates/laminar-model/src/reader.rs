@@ -1,15 +1,27 @@
 //! Finds a model's weights in a checkpoint, and gives them their names in the program.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use laminar_formats::{View, WeightSource};
 
+use crate::scaled::Scaled;
+use crate::scope::Scope;
 use crate::settings::{Key, Settings};
-use crate::{Care, Layer, Linear, ModelError, ModelSpec, Norm, Weight, WeightName};
+use crate::{Care, Layer, ModelError, ModelSpec, Weight, WeightName};
 
 /// Far more layers than any model has; bounds the work that a config can ask for.
 const MOST_LAYERS: usize = 4096;
+
+/// Far more parameters than any model has; keeps every count of bytes within 64 bits.
+const MOST_PARAMETERS: u128 = 1 << 48;
+
+/// Where folders keep the text model: alone, or in a multimodal checkpoint of one age or another.
+const BODIES: [&str; 4] = ["model.", "model.language_model.", "language_model.model.", "language_model."];
+const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
+
+/// How many layers after the last predict further tokens. GGUF files count them among their blocks.
+pub(crate) const DRAFT_LAYERS: Key = Key("num_nextn_predict_layers", "nextn_predict_layers");
 
 /// What a family reads a checkpoint through.
 pub(crate) struct Reader<'a> {
@@ -17,31 +29,39 @@ pub(crate) struct Reader<'a> {
     pub family: &'a str,
     /// The width of the residual stream.
     pub width: usize,
-    eps: f64,
-    source: &'a dyn WeightSource,
-    weights: RefCell<BTreeMap<WeightName, Weight>>,
-}
-
-/// The tensors under one prefix: a layer's, or the model's own.
-pub(crate) struct Scope<'a> {
-    pub model: &'a Reader<'a>,
-    /// The layer's index.
-    pub index: usize,
-    /// What names in the program start with.
-    named: String,
-    /// What names in the checkpoint start with.
-    stored: String,
+    pub layers: usize,
+    pub eps: f64,
+    /// Whether a folder holds each norm's gains less one. GGUF files hold the gains themselves.
+    pub gains_less_one: bool,
+    pub scaled: Scaled,
+    pub source: &'a dyn WeightSource,
+    pub weights: RefCell<BTreeMap<WeightName, Weight>>,
+    /// What the names of the text model's tensors start with.
+    body: &'static str,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(family: &'a str, settings: Settings, source: &'a dyn WeightSource) -> Result<Self, ModelError> {
-        if let Some(config) = settings.get(Key("quantization_config", "")) {
-            let method = config["quant_method"].as_str().unwrap_or("unnamed");
-            return Err(ModelError::Unsupported { what: format!("the `{method}` quantisation of safetensors") });
+        let scaled = Scaled::of(&settings)?;
+        let key = Key("num_hidden_layers", "block_count");
+        let drafts = settings.maybe_count(Key("", DRAFT_LAYERS.1))?.unwrap_or(0);
+        let layers = settings.size(key)?.saturating_sub(drafts);
+        if !(1..=MOST_LAYERS).contains(&layers) {
+            return Err(settings.bad(key, format!("from {} to {}", drafts + 1, drafts + MOST_LAYERS)));
         }
-        let width = settings.size(Key("hidden_size", "embedding_length"))?;
-        let eps = settings.float(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"))?;
-        Ok(Self { settings, family, width, eps, source, weights: RefCell::default() })
+        let body = BODIES.into_iter().find(|body| source.info(&format!("{body}norm.weight")).is_some());
+        Ok(Self {
+            family,
+            width: settings.size(Key("hidden_size", "embedding_length"))?,
+            layers,
+            eps: settings.float(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"))?,
+            gains_less_one: false,
+            scaled,
+            source,
+            weights: RefCell::default(),
+            body: settings.spell(Key(body.unwrap_or(BODIES[0]), "")),
+            settings,
+        })
     }
 
     pub fn has(&self, tensor: &str) -> bool {
@@ -57,104 +77,70 @@ impl<'a> Reader<'a> {
         Ok(Some(values.into_iter().map(f64::from).collect()))
     }
 
-    pub fn layer_count(&self) -> Result<usize, ModelError> {
-        let key = Key("num_hidden_layers", "block_count");
-        Some(self.settings.size(key)?)
-            .filter(|layers| *layers <= MOST_LAYERS)
-            .ok_or_else(|| self.settings.bad(key, format!("at most {MOST_LAYERS}")))
+    /// What the names of layers' tensors start with, ahead of the layer's index.
+    pub fn layer_prefix(&self) -> String {
+        format!("{}{}", self.body, self.settings.spell(Key("layers.", "blk.")))
     }
 
-    fn scope(&self, index: usize, named: String, stored: Key) -> Scope<'_> {
-        Scope { model: self, index, named, stored: self.settings.spell(stored).into() }
+    /// The checkpoint's name for its output matrix, whether or not it holds one.
+    pub fn head_tensor(&self) -> &'static str {
+        self.settings.spell(Key(HEADS.into_iter().find(|head| self.has(head)).unwrap_or(HEADS[0]), "output.weight"))
+    }
+
+    /// Whether the embedding and the head are one matrix. As in transformers, a checkpoint that holds two different
+    /// ones overrules a config that ties them.
+    fn tied(&self, table: &str, head: &str) -> Result<bool, ModelError> {
+        if self.settings.is_gguf() {
+            return Ok(!self.has(head));
+        }
+        let tied = self.settings.flag(Key("tie_word_embeddings", ""))?;
+        if !(tied && self.has(table) && self.has(head)) {
+            return Ok(tied);
+        }
+        let bytes = self.source.bytes(head)?;
+        let same = self.source.info(table) == self.source.info(head) && self.source.bytes(table)? == bytes;
+        [table, head].iter().for_each(|name| self.source.release(name, 0..bytes.len()));
+        Ok(same)
     }
 
     /// The model whose layers `layer` describes, with an unscaled embedding and head.
     pub fn decoder(&self, layer: impl Fn(&Scope) -> Result<Layer, ModelError>) -> Result<ModelSpec, ModelError> {
-        let layers = (0..self.layer_count()?).map(|i| {
-            layer(&self.scope(i, format!("layer{i}."), Key(&format!("model.layers.{i}."), &format!("blk.{i}."))))
-        });
-        let layers = layers.collect::<Result<_, _>>()?;
+        let scope = |i| Scope::new(self, i, format!("layer{i}."), format!("{}{i}.", self.layer_prefix()));
+        let layers = (0..self.layers).map(|i| layer(&scope(i))).collect::<Result<_, _>>()?;
 
-        let (inner, outer) =
-            (self.scope(0, "model.".into(), Key("model.", "")), self.scope(0, "model.".into(), Key("", "")));
-        let vocab = match self.source.info("token_embd.weight") {
+        let own = Scope::new(self, 0, "model.".into(), self.body.into());
+        let (table, head) = (own.tensor(Key("embed_tokens", "token_embd"), ".weight"), self.head_tensor());
+        let vocab = match self.source.info(&table).filter(|_| self.settings.is_gguf()) {
             Some(table) => table.shape.first().copied().unwrap_or(1),
             None => self.settings.size(Key("vocab_size", "vocab_size"))?,
         };
-        let tied = match self.settings.is_gguf() {
-            true => !self.has("output.weight"),
-            false => self.settings.flag(Key("tie_word_embeddings", ""))?,
+        let shape = [vocab, self.width];
+        let define = |name, tensor: &str, care| own.define(name, View::whole(tensor, shape), shape, care);
+        let (embedding, output) = if self.tied(&table, head)? {
+            let both =
+                define("embedding", if self.has(head) && !self.has(&table) { head } else { &table }, Care::Output);
+            (both.clone(), both)
+        } else {
+            (define("embedding", &table, Care::Plain), define("output", head, Care::Output))
         };
-        let (shape, care) = ([vocab, self.width], if tied { Care::Output } else { Care::Plain });
-        let embedding = inner.weight("embedding", Key("embed_tokens.weight", "token_embd.weight"), shape, care);
-        let output = match tied {
-            true => embedding.clone(),
-            false => outer.weight("output", Key("lm_head.weight", "output.weight"), shape, Care::Output),
-        };
+        let final_norm = own.norm("final_norm", Key("norm", "output_norm"), self.width);
+
+        let mut weights = self.weights.take();
+        let sizes = weights.values().map(|weight| weight.rows as u128 * weight.cols as u128);
+        if sizes.fold(0, u128::saturating_add) > MOST_PARAMETERS {
+            return Err(ModelError::Unsupported { what: format!("a model of more than {MOST_PARAMETERS} parameters") });
+        }
+        weights.values_mut().try_for_each(|weight| self.find_fp8_scales(&mut weight.view))?;
         Ok(ModelSpec {
             family: self.family.into(),
             max_positions: self.settings.size(Key("max_position_embeddings", "context_length"))?,
             embedding,
             embedding_scale: 1.0,
             layers,
-            final_norm: inner.norm("final_norm", Key("norm", "output_norm"), self.width),
+            final_norm,
             output,
             logit_scale: 1.0,
-            weights: self.weights.take(),
+            weights,
         })
-    }
-
-    /// Refuses a checkpoint that lacks a tensor of `spec`, or holds one that changes the model and is not read.
-    pub fn check_tensors(&self, spec: &ModelSpec) -> Result<(), ModelError> {
-        let names = self.source.names();
-        if names.is_empty() {
-            return Ok(());
-        }
-        let mut read = HashSet::from(["rope_freqs.weight", "lm_head.weight"]);
-        for weight in spec.weights.values() {
-            weight.view.format(self.source)?;
-            read.extend(weight.view.tensors.iter().map(String::as_str));
-        }
-        match names.into_iter().find(|name| !read.contains(name) && !name.ends_with("rotary_emb.inv_freq")) {
-            Some(name) => Err(ModelError::UnreadTensor { name: name.into(), family: self.family.into() }),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Scope<'_> {
-    /// The checkpoint's name of a tensor in this scope.
-    pub fn tensor(&self, key: Key, suffix: &str) -> String {
-        format!("{}{}{suffix}", self.stored, self.model.settings.spell(key))
-    }
-
-    /// Adds a weight to the model.
-    pub fn define(&self, name: &str, view: View, [rows, cols]: [usize; 2], care: Care) -> WeightName {
-        let name = format!("{}{name}", self.named);
-        self.model.weights.borrow_mut().insert(name.clone(), Weight { rows, cols, view, care });
-        name
-    }
-
-    /// A weight that is one whole tensor.
-    pub fn weight(&self, name: &str, key: Key, shape: [usize; 2], care: Care) -> WeightName {
-        self.define(name, View::whole(self.tensor(key, ""), shape.to_vec()), shape, care)
-    }
-
-    fn parameter(&self, name: &str, module: Key, suffix: &str, shape: [usize; 2], care: Care) -> WeightName {
-        self.define(name, View::whole(self.tensor(module, suffix), shape.to_vec()), shape, care)
-    }
-
-    /// The norm whose gains are `module.weight`.
-    pub fn norm(&self, name: &str, module: Key, width: usize) -> Norm {
-        Norm { weight: self.parameter(name, module, ".weight", [1, width], Care::Keep), eps: self.model.eps }
-    }
-
-    /// The matrix `module.weight`. A config says whether it is `biased`; a GGUF file says so by holding the bias.
-    pub fn linear(&self, name: &str, module: Key, shape: [usize; 2], biased: bool, care: Care) -> Linear {
-        let biased = if self.model.settings.is_gguf() { self.model.has(&self.tensor(module, ".bias")) } else { biased };
-        Linear {
-            weight: self.parameter(name, module, ".weight", shape, care),
-            bias: biased.then(|| self.parameter(&format!("{name}_bias"), module, ".bias", [1, shape[0]], Care::Keep)),
-        }
     }
 }

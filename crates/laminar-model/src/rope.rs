@@ -1,12 +1,8 @@
-//! Rotary position embeddings: their angles, and how settings describe them.
+//! Rotary position embeddings: their angles.
 
 use std::f64::consts::TAU;
 
 use serde::{Deserialize, Serialize};
-
-use crate::ModelError;
-use crate::reader::Reader;
-use crate::settings::Key;
 
 /// A table of rotations: `dims / 2` angles for each position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,37 +94,5 @@ impl Rope {
             Some(Scaling::Yarn { magnitude, .. }) => magnitude,
             _ => 1.0,
         }
-    }
-}
-
-impl Reader<'_> {
-    /// The rotation of heads `head` wide, in layers of `layer_type`, under any of the spellings that configs use.
-    pub(crate) fn rope(&self, head: usize, layer_type: &str) -> Result<Rope, ModelError> {
-        let own = self.settings.rope_parameters(layer_type);
-        let theta = own.float(Key("rope_theta", "rope.freq_base"))?;
-        let share = own.maybe_float(Key("partial_rotary_factor", ""))?.unwrap_or(1.0);
-        let dims = own.maybe_size(Key("", "rope.dimension_count"))?.unwrap_or((head as f64 * share) as usize);
-        let factor = || own.float(Key("factor", "rope.scaling.factor"));
-        let kind = own.maybe_text(Key("rope_type", "rope.scaling.type"))?.or(own.maybe_text(Key("type", ""))?);
-        let mut scaling = match kind {
-            None | Some("default" | "none") => {
-                own.maybe_float(Key("", "rope.scale_linear"))?.map(|factor| Scaling::Linear { factor })
-            }
-            Some("linear") => Some(Scaling::Linear { factor: factor()? }),
-            Some("llama3") => Some(Scaling::Banded {
-                factor: factor()?,
-                low: own.float(Key("low_freq_factor", ""))?,
-                high: own.float(Key("high_freq_factor", ""))?,
-                original: own.float(Key("original_max_position_embeddings", ""))?,
-            }),
-            Some(other) => return Err(ModelError::Unsupported { what: format!("the rope type `{other}`") }),
-        };
-        if let Some(by) = self.gguf_values("rope_freqs.weight", dims / 2)? {
-            if scaling.is_some() {
-                return Err(ModelError::Unsupported { what: "`rope_freqs.weight` with a rope scaling".into() });
-            }
-            scaling = Some(Scaling::Divided { by });
-        }
-        Ok(Rope { dims, theta, scaling })
     }
 }

@@ -1,5 +1,8 @@
 //! A model's settings, read the same way from `config.json` and from GGUF metadata.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use laminar_formats::{GgufMetadata, GgufValue};
 use serde_json::{Map, Value};
 
@@ -13,21 +16,31 @@ const LARGEST_SIZE: u64 = 1 << 24;
 pub(crate) struct Key<'a>(pub &'a str, pub &'a str);
 
 /// Settings by name, with a family's defaults filled in.
-#[derive(Clone)]
 pub(crate) struct Settings {
     values: Map<String, Value>,
     /// What a GGUF file's keys start with. `None` for a folder.
     architecture: Option<String>,
+    /// The names of those that have been looked up.
+    asked: RefCell<HashSet<String>>,
 }
 
 impl Settings {
     /// The text model's settings in a `config.json`, over `defaults`, a JSON object.
     pub fn of_config(config: &Value, defaults: &str) -> Self {
         let mut values: Map<String, Value> = serde_json::from_str(defaults).expect("a family's defaults are JSON");
-        for layer in [config, &config["text_config"]] {
-            values.extend(layer.as_object().cloned().unwrap_or_default());
+        let text = config["text_config"].as_object().or(config.as_object());
+        // Null means "none" for most settings, but "the default" for this one.
+        let own = text.into_iter().flatten().filter(|(key, value)| *key != "rope_parameters" || !value.is_null());
+        values.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+        for key in ["tie_word_embeddings", "quantization_config"] {
+            values.extend(config.get(key).filter(|value| !value.is_null()).map(|value| (key.into(), value.clone())));
         }
-        Self { values, architecture: None }
+        Self::of_values(values)
+    }
+
+    /// Settings in a folder's spelling.
+    pub fn of_values(values: Map<String, Value>) -> Self {
+        Self { values, architecture: None, asked: RefCell::default() }
     }
 
     /// The keys of a GGUF file under `architecture`.
@@ -45,7 +58,7 @@ impl Settings {
         let own = metadata.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.to_owned(), json(value))));
         let mut values: Map<String, Value> = own.collect();
         values.entry("rope.freq_base").or_insert(10000.into());
-        Self { values, architecture: Some(prefix) }
+        Self { architecture: Some(prefix), ..Self::of_values(values) }
     }
 
     pub fn is_gguf(&self) -> bool {
@@ -57,24 +70,41 @@ impl Settings {
         if self.is_gguf() { key.1 } else { key.0 }
     }
 
-    /// These settings, with the rotary parameters of `layer_type` brought to the top from wherever they nest.
-    pub fn rope_parameters(&self, layer_type: &str) -> Self {
-        let mut own = self.clone();
-        let nested = ["rope_scaling", "rope_parameters"].iter().find_map(|key| self.values.get(*key)?.as_object());
-        if let Some(nested) = nested {
-            own.values.extend(nested.get(layer_type).and_then(Value::as_object).unwrap_or(nested).clone());
-        }
-        own
-    }
-
     /// The setting, unless it is absent or null.
     pub fn get(&self, key: Key) -> Option<&Value> {
-        self.values.get(self.spell(key)).filter(|value| !value.is_null())
+        let (name, value) = self.values.get_key_value(self.spell(key)).filter(|(name, _)| !name.is_empty())?;
+        self.asked.borrow_mut().insert(name.clone());
+        Some(value).filter(|value| !value.is_null())
+    }
+
+    /// The settings that nothing has looked up.
+    pub fn unasked(&self) -> impl Iterator<Item = (&str, &Value)> {
+        self.values
+            .iter()
+            .filter(|(name, _)| !self.asked.borrow().contains(*name))
+            .map(|(name, value)| (&**name, value))
+    }
+
+    fn full_name(&self, key: Key) -> String {
+        format!("{}{}", self.architecture.as_deref().unwrap_or(""), self.spell(key))
+    }
+
+    /// The error for a setting that asks for arithmetic that is not implemented.
+    pub fn unsupported(&self, key: Key) -> ModelError {
+        let value = self.get(key).unwrap_or(&Value::Null);
+        ModelError::Unsupported { what: format!("the setting `{}` = {value}", self.full_name(key)) }
+    }
+
+    /// Refuses a setting that is present and is not `value`.
+    pub fn only(&self, key: Key, value: impl Into<Value>) -> Result<(), ModelError> {
+        let value = value.into();
+        let same = |found: &Value| *found == value || (found.is_number() && found.as_f64() == value.as_f64());
+        if self.get(key).is_none_or(same) { Ok(()) } else { Err(self.unsupported(key)) }
     }
 
     /// The error for a setting that is not what it must be.
     pub fn bad(&self, key: Key, expected: impl Into<String>) -> ModelError {
-        let name = format!("{}{}", self.architecture.as_deref().unwrap_or(""), self.spell(key));
+        let name = self.full_name(key);
         match self.get(key) {
             Some(found) => ModelError::BadSetting { key: name, found: found.to_string(), expected: expected.into() },
             None => ModelError::MissingSetting { key: name },
@@ -116,13 +146,37 @@ impl Settings {
         self.maybe_float(key)?.ok_or_else(|| self.bad(key, ""))
     }
 
+    /// A number above zero.
+    pub fn maybe_positive(&self, key: Key) -> Result<Option<f64>, ModelError> {
+        self.typed(key, "a number above zero", |value| value.as_f64().filter(|x| *x > 0.0))
+    }
+
+    pub fn positive(&self, key: Key) -> Result<f64, ModelError> {
+        self.maybe_positive(key)?.ok_or_else(|| self.bad(key, ""))
+    }
+
     pub fn maybe_text(&self, key: Key) -> Result<Option<&str>, ModelError> {
         self.typed(key, "text", Value::as_str)
     }
 
+    pub fn maybe_flag(&self, key: Key) -> Result<Option<bool>, ModelError> {
+        self.typed(key, "true or false", Value::as_bool)
+    }
+
     /// A switch that is off when absent.
     pub fn flag(&self, key: Key) -> Result<bool, ModelError> {
-        Ok(self.typed(key, "true or false", Value::as_bool)?.unwrap_or(false))
+        Ok(self.maybe_flag(key)?.unwrap_or(false))
+    }
+
+    /// A layer's entry in a list of switches.
+    pub fn layer_flag(&self, key: Key, layer: usize) -> Result<Option<bool>, ModelError> {
+        self.typed(key, "a list with true or false for each layer", |flags| flags[layer].as_bool())
+    }
+
+    /// Whether a list of layers names `layer`.
+    pub fn lists(&self, key: Key, layer: usize) -> Result<bool, ModelError> {
+        let listed = self.typed(key, "a list of layers", |list| Some(list.as_array()?.contains(&layer.into())))?;
+        Ok(listed.unwrap_or(false))
     }
 
     /// What `layer_types` calls the layer, which must be one of `known`.

@@ -1,7 +1,7 @@
-//! Mistral: a window on every layer. Its GGUF files call themselves `llama`, and hold no window.
+//! Mistral: a window on every layer, unless `layer_types` says otherwise. Its GGUF files call themselves `llama`, and hold no window.
 
 use super::Family;
-use crate::blocks::{AttentionStyle, WINDOW};
+use crate::blocks::{AttentionStyle, FULL, SLIDING, WINDOW};
 use crate::reader::Reader;
 use crate::{Mixer, ModelError, ModelSpec};
 
@@ -13,7 +13,11 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
-fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
-    let style = AttentionStyle { window: model.settings.maybe_size(WINDOW)?, ..Default::default() };
-    model.decoder(|at| Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(false)?)))
+fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
+    model.decoder(|at| {
+        let full = model.settings.layer_type(at.index, &[FULL, SLIDING])? == Some(FULL);
+        let style =
+            AttentionStyle { window: model.settings.maybe_size(WINDOW)?.filter(|_| !full), ..Default::default() };
+        Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(false)?))
+    })
 }

@@ -1,9 +1,19 @@
 //! The list of families, and the way from a checkpoint to its family.
 
+mod deepseek_v2;
+mod deepseek_v3;
+mod gemma3;
+mod gpt_oss;
+mod granitemoe;
 mod llama;
 mod mistral;
+mod mixtral;
 mod qwen2;
 mod qwen3;
+mod qwen3_5;
+mod qwen3_5_moe;
+mod qwen3_moe;
+mod qwen3_next;
 
 use laminar_formats::{Metadata, WeightSource};
 
@@ -19,10 +29,25 @@ struct Family {
     architectures: &'static [&'static str],
     /// What transformers assumes of settings that a `config.json` leaves out, as a JSON object.
     defaults: &'static str,
-    read: fn(&Reader) -> Result<ModelSpec, ModelError>,
+    read: fn(&mut Reader) -> Result<ModelSpec, ModelError>,
 }
 
-const FAMILIES: &[Family] = &[llama::FAMILY, mistral::FAMILY, qwen2::FAMILY, qwen3::FAMILY];
+const FAMILIES: &[Family] = &[
+    llama::FAMILY,
+    mistral::FAMILY,
+    mixtral::FAMILY,
+    qwen2::FAMILY,
+    qwen3::FAMILY,
+    qwen3_moe::FAMILY,
+    qwen3_next::FAMILY,
+    qwen3_5::FAMILY,
+    qwen3_5_moe::FAMILY,
+    gemma3::FAMILY,
+    granitemoe::FAMILY,
+    gpt_oss::FAMILY,
+    deepseek_v2::FAMILY,
+    deepseek_v3::FAMILY,
+];
 
 fn find(
     key: &str,
@@ -52,8 +77,9 @@ impl ModelSpec {
                 (family, Settings::of_gguf(metadata, name))
             }
         };
-        let reader = Reader::new(family.model_types[0], settings, source)?;
-        let spec = (family.read)(&reader)?;
+        let mut reader = Reader::new(family.model_types[0], settings, source)?;
+        let spec = (family.read)(&mut reader)?;
+        reader.check_settings()?;
         reader.check_tensors(&spec)?;
         Ok(spec)
     }

@@ -2,7 +2,8 @@
 
 use super::Family;
 use crate::blocks::{AttentionStyle, FULL, SLIDING, WINDOW};
-use crate::reader::{Reader, Scope};
+use crate::reader::Reader;
+use crate::scope::Scope;
 use crate::settings::Key;
 use crate::{Mixer, ModelError, ModelSpec};
 
@@ -14,7 +15,7 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
-fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
+fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.decoder(|at| {
         let style = AttentionStyle { qkv_bias: true, window: window(at)?, ..Default::default() };
         Ok(at.layer(Mixer::Attention(at.attention(style)?), at.dense(false)?))

@@ -1,9 +1,8 @@
 //! Qwen3: a norm on each query and key head.
 
 use super::{Family, qwen2};
-use crate::blocks::AttentionStyle;
+use crate::blocks::{ATTENTION_BIAS, AttentionStyle};
 use crate::reader::Reader;
-use crate::settings::Key;
 use crate::{Mixer, ModelError, ModelSpec};
 
 pub(super) const FAMILY: Family = Family {
@@ -14,8 +13,8 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
-fn read(model: &Reader) -> Result<ModelSpec, ModelError> {
-    let biased = model.settings.flag(Key("attention_bias", ""))?;
+fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
+    let biased = model.settings.flag(ATTENTION_BIAS)?;
     let style = AttentionStyle { qkv_bias: biased, out_bias: biased, qk_norms: true, ..Default::default() };
     model.decoder(|at| {
         let attention = at.attention(AttentionStyle { window: qwen2::window(at)?, ..style })?;

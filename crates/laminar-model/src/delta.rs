@@ -1,0 +1,100 @@
+//! The gated DeltaNet, and the layers of models that mix it with gated attention.
+
+use laminar_formats::ViewStep;
+
+use crate::blocks::{ACTIVATION, ATTENTION_BIAS, AttentionStyle, FULL, POST_ATTENTION_NORM};
+use crate::scope::Scope;
+use crate::settings::Key;
+use crate::{Care, FeedForward, GatedDelta, Gating, HeadOrder, Layer, Linear, Mixer, ModelError, Norm};
+
+const LINEAR: &str = "linear_attention";
+
+/// How a checkpoint keeps a DeltaNet's input projections.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Inputs {
+    /// q, k, v and the gate in one tensor, beta and the step in another, both key head after key head.
+    /// Newer GGUF files regroup the first.
+    Interleaved,
+    /// All of q, then k, then v in one tensor, and one each for the others. GGUF files tile the value heads.
+    Apart,
+}
+
+impl Scope<'_> {
+    /// A layer whose mixer is a DeltaNet or gated attention, as the settings say.
+    pub fn hybrid_layer(&self, inputs: Inputs, feed_forward: FeedForward) -> Result<Layer, ModelError> {
+        let settings = &self.model.settings;
+        let interval = settings.maybe_size(Key("full_attention_interval", "full_attention_interval"))?.unwrap_or(4);
+        let listed = settings.layer_flag(Key("", "attention.recurrent_layers"), self.index)?;
+        let named = settings.layer_type(self.index, &[FULL, LINEAR])?.map(|name| name == LINEAR);
+        let mixer = if listed.or(named).unwrap_or(!(self.index + 1).is_multiple_of(interval)) {
+            Mixer::Delta(self.gated_delta(inputs)?)
+        } else {
+            settings.only(Key("attn_output_gate", ""), true)?;
+            let biased = settings.flag(ATTENTION_BIAS)?;
+            let style = AttentionStyle { qk_norms: true, gated: true, partial_rotary: true, ..Default::default() };
+            Mixer::Attention(self.attention(AttentionStyle { qkv_bias: biased, out_bias: biased, ..style })?)
+        };
+        Ok(self.layer_with(POST_ATTENTION_NORM, mixer, feed_forward))
+    }
+
+    fn gated_delta(&self, inputs: Inputs) -> Result<GatedDelta, ModelError> {
+        let (settings, width) = (&self.model.settings, self.model.width);
+        // The convolutions share the feed-forward's activation.
+        if self.gating(ACTIVATION)? != Gating::Silu {
+            return Err(settings.unsupported(ACTIVATION));
+        }
+        let key_heads = settings.size(Key("linear_num_key_heads", "ssm.group_count"))?;
+        let key = settings.size(Key("linear_key_head_dim", "ssm.state_size"))?;
+        let taps = settings.size(Key("linear_conv_kernel_dim", "ssm.conv_kernel"))?;
+        let (heads_key, value_key) =
+            (Key("linear_num_value_heads", "ssm.time_step_rank"), Key("linear_value_head_dim", "ssm.inner_size"));
+        let heads = settings.size(heads_key)?;
+        if !heads.is_multiple_of(key_heads) {
+            return Err(settings.bad(heads_key, format!("a multiple of the {key_heads} key heads")));
+        }
+        let values = settings.size(value_key)? * if settings.is_gguf() { 1 } else { heads };
+        if !values.is_multiple_of(heads) {
+            return Err(settings.bad(value_key, format!("a multiple of the {heads} value heads")));
+        }
+        let (keys, plain, keep) = (key_heads * key, Care::Plain, Care::Keep);
+
+        let all = Key("linear_attn.in_proj_qkvz", "ssm_in");
+        let [q, k, v, gate] = if inputs == Inputs::Interleaved && (!settings.is_gguf() || self.holds(all, ".weight")) {
+            let run = values / key_heads;
+            let parts = [("q", key, plain), ("k", key, plain), ("v", run, self.sensitive()), ("out_gate", run, plain)];
+            self.split(all, key_heads, width, false, parts)
+        } else {
+            let parts = [("q", keys, plain), ("k", keys, plain), ("v", values, self.sensitive())];
+            let [q, k, v] = self.split(Key("linear_attn.in_proj_qkv", "attn_qkv"), 1, width, false, parts);
+            [q, k, v, self.linear("out_gate", Key("linear_attn.in_proj_z", "attn_gate"), [values, width], false, plain)]
+        };
+        let [beta, step] = if inputs == Inputs::Interleaved {
+            let parts = ["beta", "step"].map(|name| (name, heads / key_heads, keep));
+            self.split(Key("linear_attn.in_proj_ba", "ssm_ba"), key_heads, width, false, parts)
+        } else {
+            [("beta", Key("linear_attn.in_proj_b", "ssm_beta")), ("step", Key("linear_attn.in_proj_a", "ssm_alpha"))]
+                .map(|(name, module)| self.linear(name, module, [heads, width], false, keep))
+        };
+        let parts = [("q_taps", keys, keep), ("k_taps", keys, keep), ("v_taps", values, keep)];
+        let convolutions = self.split(Key("linear_attn.conv1d", "ssm_conv1d"), 1, taps, false, parts);
+        if step.bias.is_some() || convolutions[0].bias.is_some() {
+            return Err(ModelError::Unsupported { what: "a bias on `ssm_conv1d`, `ssm_ba` or `ssm_alpha`".into() });
+        }
+        let [q_taps, k_taps, v_taps] = convolutions.map(|convolution| convolution.weight);
+        let step_bias = self.vector("step_bias", Key("linear_attn.dt_bias", "ssm_dt.bias"), heads, None);
+        let from_log = (!settings.is_gguf()).then_some(ViewStep::NegatedExp);
+        // Unlike the model's other norms, this one holds its gains as they are.
+        let gains = self.vector("heads_norm", Key("linear_attn.norm.weight", "ssm_norm.weight"), values / heads, None);
+        Ok(GatedDelta {
+            key_heads,
+            order: if inputs == Inputs::Apart && settings.is_gguf() { HeadOrder::Tiled } else { HeadOrder::Grouped },
+            qkv: [(q, q_taps), (k, k_taps), (v, v_taps)],
+            beta,
+            step: Linear { bias: Some(step_bias), ..step },
+            rate: self.vector("rate", Key("linear_attn.A_log", "ssm_a"), heads, from_log),
+            norm: Norm { weight: gains, eps: self.model.eps },
+            gate,
+            out: self.linear("out", Key("linear_attn.out_proj", "ssm_out"), [width, values], false, plain),
+        })
+    }
+}

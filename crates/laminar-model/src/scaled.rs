@@ -1,0 +1,59 @@
+//! Quantised safetensors: what `quantization_config` declares, and where each tensor's scales are.
+
+use laminar_formats::{Format, Scales, View};
+use serde_json::Value;
+
+use crate::ModelError;
+use crate::reader::Reader;
+use crate::settings::{Key, Settings};
+
+/// How a folder's matrices are quantised.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scaled {
+    No,
+    /// FP8, with the rows and columns that share a scale if they form blocks.
+    Fp8(Option<[usize; 2]>),
+    Mxfp4,
+}
+
+impl Scaled {
+    pub fn of(settings: &Settings) -> Result<Self, ModelError> {
+        let key = Key("quantization_config", "");
+        let Some(config) = settings.get(key) else { return Ok(Self::No) };
+        let fp8 = |block: &Value| match serde_json::from_value::<Option<[usize; 2]>>(block.clone()) {
+            Ok(block) if block.is_none_or(|block| !block.contains(&0)) => Ok(Self::Fp8(block)),
+            _ => Err(settings.bad(key, "one whose block size is two numbers above zero")),
+        };
+        let transformed = config["transform_config"].as_object().is_some_and(|transforms| !transforms.is_empty());
+        match config["quant_method"].as_str().unwrap_or("unnamed") {
+            "mxfp4" => Ok(Self::Mxfp4),
+            "fp8" | "fbgemm_fp8" => fp8(&config["weight_block_size"]),
+            "compressed-tensors" if config["format"] == "float-quantized" && !transformed => {
+                fp8(&config["config_groups"]["group_0"]["weights"]["block_structure"])
+            }
+            method => {
+                let form = config["format"].as_str().map(|form| format!(" (`{form}`)")).unwrap_or_default();
+                let with = if transformed { " with `transform_config`" } else { "" };
+                Err(ModelError::Unsupported { what: format!("the `{method}` quantisation of safetensors{form}{with}") })
+            }
+        }
+    }
+}
+
+impl Reader<'_> {
+    /// Gives a view of FP8 tensors its scales. Both of their names mean a multiplier.
+    pub fn find_fp8_scales(&self, view: &mut View) -> Result<(), ModelError> {
+        let format = self.source.info(&view.tensors[0]).map(|info| info.format);
+        if matches!(format, Some(Format::F8_E4M3 | Format::F8_E5M2)) {
+            let scales = |name: &String| {
+                let found =
+                    ["_scale_inv", "_scale"].map(|end| format!("{name}{end}")).into_iter().find(|n| self.has(n));
+                found.ok_or_else(|| ModelError::MissingScales { name: name.clone() })
+            };
+            let block = if let Scaled::Fp8(block) = self.scaled { block } else { None };
+            view.scales =
+                Some(Scales::Fp8 { tensors: view.tensors.iter().map(scales).collect::<Result<_, _>>()?, block });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Defines the weights of one layer, or the model's own, from the tensors under its prefix.
+
+use laminar_formats::{View, ViewStep};
+
+use crate::reader::Reader;
+use crate::settings::Key;
+use crate::{Care, Linear, Norm, Weight, WeightName};
+
+/// The tensors under one prefix: a layer's, or the model's own.
+pub(crate) struct Scope<'a> {
+    pub model: &'a Reader<'a>,
+    /// The layer's index.
+    pub index: usize,
+    /// What names in the program start with.
+    named: String,
+    /// What names in the checkpoint start with.
+    stored: String,
+}
+
+/// Picks `run` rows from `start` out of each of `groups` groups of `stride` rows.
+pub(crate) fn rows_of_each(groups: usize, stride: usize, start: usize, run: usize) -> ViewStep {
+    ViewStep::Rows { start, run, stride, count: groups * run }
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(model: &'a Reader<'a>, index: usize, named: String, stored: String) -> Self {
+        Self { model, index, named, stored }
+    }
+
+    /// The checkpoint's name of a tensor in this scope.
+    pub fn tensor(&self, key: Key, suffix: &str) -> String {
+        format!("{}{}{suffix}", self.stored, self.model.settings.spell(key))
+    }
+
+    /// Whether the checkpoint holds a tensor in this scope.
+    pub fn holds(&self, key: Key, suffix: &str) -> bool {
+        self.model.has(&self.tensor(key, suffix))
+    }
+
+    /// The care for value and down projections. Like llama.cpp's Q4_K_M, mixed formats favour them in the first and
+    /// last eighths of the layers, and in every third layer between.
+    pub fn sensitive(&self) -> Care {
+        let (i, layers) = (self.index, self.model.layers);
+        if i < layers / 8 || i >= 7 * layers / 8 || (i - layers / 8) % 3 == 2 { Care::Sensitive } else { Care::Plain }
+    }
+
+    /// Adds a weight to the model.
+    pub fn define(&self, name: &str, view: View, [rows, cols]: [usize; 2], care: Care) -> WeightName {
+        let name = format!("{}{name}", self.named);
+        self.model.weights.borrow_mut().insert(name.clone(), Weight { rows, cols, view, care });
+        name
+    }
+
+    /// A vector that is one whole tensor, after `step`.
+    pub fn vector(&self, name: &str, tensor: Key, len: usize, step: Option<ViewStep>) -> WeightName {
+        let mut view = View::whole(self.tensor(tensor, ""), [len]);
+        view.steps.extend(step);
+        self.define(name, view, [1, len], Care::Keep)
+    }
+
+    /// The norm whose gains are in `module.weight`.
+    pub fn norm(&self, name: &str, module: Key, width: usize) -> Norm {
+        let step = (self.model.gains_less_one && !self.model.settings.is_gguf()).then_some(ViewStep::PlusOne);
+        let tensor = format!("{}.weight", self.model.settings.spell(module));
+        Norm { weight: self.vector(name, Key(&tensor, &tensor), width, step), eps: self.model.eps }
+    }
+
+    /// A config says whether a module is `biased`; a GGUF file says so by holding the bias.
+    fn has_bias(&self, module: Key, biased: bool) -> bool {
+        if self.model.settings.is_gguf() { self.holds(module, ".bias") } else { biased }
+    }
+
+    /// The matrix `module.weight`, with its bias.
+    pub fn linear(&self, name: &str, module: Key, shape: [usize; 2], biased: bool, care: Care) -> Linear {
+        let whole = |name: &str, suffix, shape: [usize; 2], care| {
+            self.define(name, View::whole(self.tensor(module, suffix), shape), shape, care)
+        };
+        let bias = || whole(&format!("{name}_bias"), ".bias", [1, shape[0]], Care::Keep);
+        Linear { weight: whole(name, ".weight", shape, care), bias: self.has_bias(module, biased).then(bias) }
+    }
+
+    /// The projections fused in `module`, whose rows are `groups` groups with a run for each of `parts` in turn.
+    /// A part is its name, the length of its run and its care.
+    pub fn split<const N: usize>(
+        &self,
+        module: Key,
+        groups: usize,
+        cols: usize,
+        biased: bool,
+        parts: [(&str, usize, Care); N],
+    ) -> [Linear; N] {
+        let (stride, mut start) = (parts.iter().map(|part| part.1).sum::<usize>(), 0);
+        parts.map(|(name, run, care)| {
+            let pick = rows_of_each(groups, stride, start, run);
+            start += run;
+            let view =
+                |suffix, cols| View::whole(self.tensor(module, suffix), [groups * stride, cols]).then(pick.clone());
+            let bias = || self.define(&format!("{name}_bias"), view(".bias", 1), [1, groups * run], Care::Keep);
+            Linear {
+                weight: self.define(name, view(".weight", cols), [groups * run, cols], care),
+                bias: self.has_bias(module, biased).then(bias),
+            }
+        })
+    }
+}
