@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, folder_lacks};
+use crate::gguf::Split;
 use crate::mapped::{MappedFile, Tensor};
 use crate::{FormatError, GgufMetadata, TensorInfo, WeightSource, gguf, read_json, safetensors};
 
@@ -32,7 +33,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens a GGUF file, or a folder with `config.json` and single or sharded safetensors.
+    /// Opens a GGUF file, any part of a split one, or a folder with `config.json` and single or sharded safetensors.
     pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint, FormatError> {
         let path = path.as_ref();
         if path.is_dir() {
@@ -69,9 +70,42 @@ impl Checkpoint {
     fn open_gguf(path: &Path) -> Result<Checkpoint, FormatError> {
         let file = MappedFile::open(path)?;
         let (metadata, tensors) = gguf::parse(&file)?;
+        let split = Split::of(&metadata);
         let mut checkpoint = Checkpoint::new(Metadata::Gguf(metadata));
-        checkpoint.add(file, tensors);
-        Ok(checkpoint)
+        let Some(split) = split else {
+            checkpoint.add(file, tensors);
+            return Ok(checkpoint);
+        };
+        for (index, part) in (0..).zip(split.paths(path)?) {
+            checkpoint.add_part(&part, Split { index, ..split })?;
+        }
+        match (split.tensors, checkpoint.tensors.len() as u64) {
+            (Some(stated), found) if stated != found => {
+                Err(file.damaged(format!("its parts hold {found} tensors, but should hold {stated}")))
+            }
+            _ => Ok(checkpoint),
+        }
+    }
+
+    /// Adds one part of a split GGUF file, whose header must say that it is the `expected` one.
+    fn add_part(&mut self, path: &Path, expected: Split) -> Result<(), FormatError> {
+        let (part, parts) = (expected.index + 1, expected.parts);
+        let file = MappedFile::open(path).map_err(|error| match error {
+            FormatError::NotFound { path } => FormatError::MissingPart { path, part, parts },
+            error => error,
+        })?;
+        let (metadata, tensors) = gguf::parse(&file)?;
+        if Split::of(&metadata) != Some(expected) {
+            return Err(file.damaged(format!("it is not part {part} of {parts} of this model, as its name says")));
+        }
+        if let Some(tensor) = tensors.iter().find(|tensor| self.tensors.contains_key(&tensor.name)) {
+            return Err(file.damaged(format!("its tensor {} is in an earlier part too", tensor.name)));
+        }
+        if expected.index == 0 {
+            self.metadata = Metadata::Gguf(metadata);
+        }
+        self.add(file, tensors);
+        Ok(())
     }
 
     fn open_config(folder: &Path, path: &Path) -> Result<Checkpoint, FormatError> {

@@ -54,6 +54,10 @@ pub enum FormatError {
     #[error("{path} is missing, though model.safetensors.index.json lists it; download it into the same folder")]
     MissingShard { path: PathBuf },
 
+    /// A part of a split GGUF file is not beside the others.
+    #[error("{path} is missing, and is part {part} of the model's {parts}; download it into the same folder")]
+    MissingPart { path: PathBuf, part: u64, parts: u64 },
+
     /// The checkpoint lacks a tensor.
     #[error("the checkpoint has no tensor {name}")]
     MissingTensor { name: String },

@@ -1,9 +1,11 @@
 //! The header of a GGUF file: counts, keys and values, then each tensor's name, shape, type and offset.
 
+mod split;
 mod value;
 
 use std::collections::HashSet;
 
+pub(crate) use split::{Split, part_names};
 pub use value::{GgufMetadata, GgufValue};
 
 use crate::mapped::{MappedFile, Tensor};
@@ -25,10 +27,6 @@ pub(crate) fn parse(file: &MappedFile) -> Result<(GgufMetadata, Vec<Tensor>), Fo
     let metadata = reader.metadata(key_count)?;
     let mut tensors = (0..tensor_count).map(|_| reader.tensor()).collect::<Result<Vec<_>, _>>()?;
 
-    if let Some(parts @ 2..) = metadata.get("split.count").and_then(GgufValue::as_u64) {
-        let problem = format!("it is one of {parts} parts; join them with `llama-gguf-split --merge`");
-        return Err(FormatError::unreadable(&file.path, problem));
-    }
     let mut names = HashSet::new();
     if let Some(tensor) = tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
         return Err(file.damaged(format!("it has two tensors named {}", tensor.name)));

@@ -16,6 +16,7 @@ use self::download::download;
 use self::settings::Settings;
 use crate::FormatError;
 use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, lacks, stays_inside};
+use crate::gguf::part_names;
 
 const TOKENIZER: &str = "tokenizer.json";
 const TEXT_FILES: [&str; 6] = [
@@ -52,9 +53,9 @@ pub struct Progress {
 /// Finds a model's files, downloading what is missing.
 ///
 /// A path that exists is returned as it is. `owner/name` gives that repository's folder in the Hugging Face cache,
-/// and `owner/name:file.gguf` gives the one file. The cache is shared with Python's `huggingface_hub`, as are the
-/// variables `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN`, `HF_ENDPOINT` and `HF_HUB_OFFLINE`. A cached model is used
-/// without asking the hub for a newer one.
+/// and `owner/name:file.gguf` gives the one file, with its other parts beside it if it is split. The cache is shared
+/// with Python's `huggingface_hub`, as are the variables `HF_HOME`, `HF_HUB_CACHE`, `HF_TOKEN`, `HF_ENDPOINT` and
+/// `HF_HUB_OFFLINE`. A cached model is used without asking the hub for a newer one.
 pub fn locate(model: &str, fetch: Fetch, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, FormatError> {
     if Path::new(model).exists() {
         return Ok(model.into());
@@ -120,8 +121,8 @@ impl<'a> Wanted<'a> {
         Ok(result(&listing.commit))
     }
 
-    fn required_file(&self) -> &str {
-        self.gguf.unwrap_or(CONFIG)
+    fn required_files(&self) -> Vec<String> {
+        self.gguf.and_then(part_names).unwrap_or_else(|| vec![self.gguf.unwrap_or(CONFIG).into()])
     }
 
     fn optional_files(&self) -> &[&str] {
@@ -136,7 +137,8 @@ impl<'a> Wanted<'a> {
         let snapshot = cache.snapshot(commit);
         let has = |file: &str| snapshot.join(file).exists();
         let has_shards = || Index::read(&snapshot.join(INDEX)).is_ok_and(|index| index.shards().into_keys().all(has));
-        let has_required = has(self.required_file()) && (!self.needs_safetensors() || has(WEIGHTS) || has_shards());
+        let has_required = self.required_files().iter().all(|file| has(file))
+            && (!self.needs_safetensors() || has(WEIGHTS) || has_shards());
         let unsure: Vec<_> =
             self.optional_files().iter().filter(|file| !has(file) && !cache.is_absent(commit, file)).collect();
         if !has_required || unsure.contains(&&TOKENIZER) {
@@ -158,8 +160,9 @@ impl<'a> Wanted<'a> {
     ) -> Result<(), FormatError> {
         let listed = |file: &str| files.iter().any(|listed| listed == file);
         let lacking = |wanted: &str| lacks(self.repo, wanted, files, |file| format!("{}:{file}", self.repo));
-        if !listed(self.required_file()) {
-            return Err(lacking(self.required_file()));
+        let required = self.required_files();
+        if let Some(file) = required.iter().find(|file| !listed(file)) {
+            return Err(lacking(file));
         }
         if self.needs_safetensors() && !listed(WEIGHTS) && !listed(INDEX) {
             return Err(lacking(WEIGHTS));
@@ -168,7 +171,7 @@ impl<'a> Wanted<'a> {
             true => Ok(()),
             false => cache.link(commit, file, &download(client, cache, commit, file, progress)?),
         };
-        add(self.required_file(), progress)?;
+        required.iter().try_for_each(|file| add(file, progress))?;
         for file in self.optional_files() {
             if listed(file) { add(file, progress) } else { cache.set_absent(commit, file) }?;
         }

@@ -94,7 +94,38 @@ fn other_files_are_explained() {
     assert_refused(Checkpoint::open(fixture("absent.gguf")), &["absent.gguf does not exist"]);
     assert_refused(open(b"GGUF\x01\0\0\0"), &["version 1"]);
     assert_refused(open(b"GGUF\0\0\0\x03"), &["big-endian"]);
-    assert_refused(open(&file(&[key("split.count", 2, &[3, 0])], &[])), &["one of 3 parts"]);
+}
+
+/// Part `index` of three, as `llama-gguf-split` writes it: only the first has settings.
+fn part(index: u8, tensors: &[Vec<u8>]) -> Vec<u8> {
+    let split =
+        [key("split.no", 2, &[index, 0]), key("split.count", 2, &[3, 0]), key("split.tensors.count", 5, &[2, 0, 0, 0])];
+    let settings = (index == 0).then(|| key("name", 8, &string("tiny")));
+    file(&Vec::from_iter(settings.into_iter().chain(split)), tensors)
+}
+
+#[test]
+fn a_split_file_opens_from_any_part_and_only_when_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |number: usize| folder.path().join(format!("m-of-x-0000{number}-of-00003.gguf"));
+    let parts = [part(0, &[]), part(1, &[tensor("a", &[1], 0, 0)]), part(2, &[tensor("b", &[1], 0, 32)])];
+    (1..).zip(&parts).for_each(|(number, part)| fs::write(path(number), part).unwrap());
+    for number in 1..=3 {
+        let checkpoint = Checkpoint::open(path(number)).unwrap();
+        let Metadata::Gguf(metadata) = checkpoint.metadata() else { panic!("not GGUF") };
+        assert_eq!(metadata.get("name").unwrap().as_str(), Some("tiny"));
+        assert_eq!(["a", "b"].map(|name| checkpoint.bytes(name).unwrap()), [[0, 1, 2, 3], [32, 33, 34, 35]]);
+    }
+    let with_last = |bytes: &[u8]| {
+        fs::write(path(3), bytes).unwrap();
+        Checkpoint::open(path(1))
+    };
+    assert_refused(with_last(&parts[1]), &["00003-of-00003.gguf", "not part 3 of 3"]);
+    assert_refused(with_last(&part(2, &[tensor("a", &[1], 0, 0)])), &["tensor a is in an earlier part"]);
+    assert_refused(with_last(&part(2, &[])), &["hold 1 tensors, but should hold 2"]);
+    fs::remove_file(path(3)).unwrap();
+    assert_refused(Checkpoint::open(path(2)), &["00003-of-00003.gguf is missing", "part 3"]);
+    assert_refused(open(&parts[1]), &["one of 3 parts", "-00002-of-00003.gguf"]);
 }
 
 #[test]

@@ -97,6 +97,19 @@ fn gguf_files_are_listed_and_fetched_by_name() {
 }
 
 #[test]
+fn any_part_of_a_split_gguf_file_fetches_them_all() {
+    let parts = ["m-00001-of-00002.gguf", "m-00002-of-00002.gguf"];
+    let user = User::of(&Hub::start(&[(parts[0], "1"), (parts[1], "2"), ("n-00001-of-00002.gguf", "3")]));
+    user.assert_refused("owner/name:n-00001-of-00002.gguf", "has no n-00002-of-00002.gguf");
+    for _ in 0..2 {
+        let path = user.get("owner/name:m-00002-of-00002.gguf", Fetch::Weights).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"2");
+        assert_eq!(user.snapshot(), parts);
+        fs::remove_file(path.with_file_name(parts[0])).unwrap();
+    }
+}
+
+#[test]
 fn an_interrupted_download_resumes() {
     for ignores_ranges in [false, true] {
         let hub = Hub::start(MODEL);
