@@ -3,6 +3,8 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use crate::encode::{put_fields, quantise_q4_k, quantise_q6_k};
+use crate::search::inverse;
 use crate::{Format, Unpacked};
 
 impl Format {
@@ -48,6 +50,9 @@ impl Format {
             }
             Format::Q8_0 => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q8_0),
             Format::Q4_0 => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q4_0),
+            Format::Q5_0 => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q5_0),
+            Format::Q4_K => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q4_k),
+            Format::Q6_K => convert(values.as_chunks().0, out.as_chunks_mut().0, quantise_q6_k),
             _ => panic!("{self} cannot be encoded"),
         }
     }
@@ -91,6 +96,24 @@ fn quantise_q8_0(values: [f32; 32]) -> [u8; 34] {
 
 #[inline(always)]
 fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
+    let ((scale, codes), mut block) = (codes_around(8, values), [0; 18]);
+    block[..2].copy_from_slice(&scale.to_le_bytes());
+    put_fields::<16, 4>(&codes, 0, &mut block[2..]);
+    block
+}
+
+#[inline(always)]
+fn quantise_q5_0(values: [f32; 32]) -> [u8; 22] {
+    let ((scale, codes), mut block) = (codes_around(16, values), [0; 22]);
+    block[..2].copy_from_slice(&scale.to_le_bytes());
+    put_fields::<1, 1>(&codes, 4, &mut block[2..6]);
+    put_fields::<16, 4>(&codes, 0, &mut block[6..]);
+    block
+}
+
+/// The scale and the codes of a block whose middle code, `zero`, stands for 0.
+#[inline(always)]
+fn codes_around(zero: u8, values: [f32; 32]) -> (f16, [u8; 32]) {
     // The value furthest from zero gets code 0. Of two equally far, it is the first.
     let peak = match extremes(&values) {
         (0.0, 0.0) => 0.0,
@@ -99,16 +122,11 @@ fn quantise_q4_0(values: [f32; 32]) -> [u8; 18] {
         (low, high) if low.is_nan() || high.is_nan() => f32::NAN,
         (_, high) => values.into_iter().find(|value| value.abs() == high).unwrap_or(high),
     };
-    let scale = peak / -8.0;
-    let inverse = inverse(scale);
+    let scale = peak / -f32::from(zero);
+    let (inverse, offset) = (inverse(scale), f32::from(zero) + 0.5);
     let mut codes = [0; 32];
-    convert(&values, &mut codes, |value| (floor(value * inverse + 8.5) as u8).min(15));
-    let mut block = [0; 18];
-    block[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-    for i in 0..16 {
-        block[2 + i] = codes[i] | codes[16 + i] << 4;
-    }
-    block
+    convert(&values, &mut codes, |value| (floor(value * inverse + offset) as u8).min(2 * zero - 1));
+    (f16::from_f32(scale), codes)
 }
 
 /// The least and the greatest of the values and zero. One of them is NaN if a value is.
@@ -120,11 +138,6 @@ fn extremes(values: &[f32; 32]) -> (f32, f32) {
         f32::from_bits(bits.cast_unsigned())
     };
     (-greatest(1 << 31), greatest(0))
-}
-
-#[inline(always)]
-fn inverse(scale: f32) -> f32 {
-    if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }
 
 /// Rounds down a value from 0 to 255. `as` would too, but it saturates, which stops a loop from vectorising.

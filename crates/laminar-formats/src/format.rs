@@ -126,7 +126,7 @@ impl Format {
 
     /// Whether [`Format::encode`] can write this format.
     pub const fn can_encode(self) -> bool {
-        self.is_float() || matches!(self, Format::Q8_0 | Format::Q4_0)
+        self.is_float() || matches!(self, Format::Q8_0 | Format::Q4_0 | Format::Q5_0 | Format::Q4_K | Format::Q6_K)
     }
 
     pub(crate) fn from_name(name: &str) -> Option<Format> {

@@ -15,6 +15,7 @@
 mod checkpoint;
 mod codec;
 mod coding;
+mod encode;
 mod error;
 mod folder;
 mod format;
@@ -24,6 +25,7 @@ mod mapped;
 mod matrix;
 mod safetensors;
 mod scales;
+mod search;
 mod source;
 mod text;
 mod unpack;

@@ -8,17 +8,24 @@ use crate::{Care, ModelError, ModelSpec};
 /// A recipe for quantising a checkpoint of floats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[allow(non_camel_case_types)]
 #[non_exhaustive]
 pub enum Quant {
     /// Every matrix as Q8_0.
     Q8_0,
     /// Every matrix as Q4_0, but the output as Q8_0.
     Q4_0,
+    /// Every matrix as Q4_K, but the output and the sensitive ones as Q6_K. Rows that 256 does not divide take Q5_0
+    /// in place of Q4_K, and Q8_0 in place of Q6_K.
+    Q4_K_M,
+    /// Every matrix as Q6_K, or as Q8_0 if 256 does not divide its rows.
+    Q6_K,
 }
 
 impl Quant {
     /// Every recipe, under its name on the command line.
-    pub const NAMED: &[(&str, Self)] = &[("q8_0", Self::Q8_0), ("q4_0", Self::Q4_0)];
+    pub const NAMED: &[(&str, Self)] =
+        &[("q8_0", Self::Q8_0), ("q6_k", Self::Q6_K), ("q4_k_m", Self::Q4_K_M), ("q4_0", Self::Q4_0)];
 
     /// The formats for a weight, best first: the first whose blocks divide its rows is taken.
     fn formats(self, care: Care) -> &'static [Format] {
@@ -26,6 +33,8 @@ impl Quant {
             (_, Care::Keep) => &[],
             (Self::Q8_0, _) | (Self::Q4_0, Care::Output) => &[Format::Q8_0],
             (Self::Q4_0, _) => &[Format::Q4_0],
+            (Self::Q6_K, _) | (Self::Q4_K_M, Care::Sensitive | Care::Output) => &[Format::Q6_K, Format::Q8_0],
+            (Self::Q4_K_M, _) => &[Format::Q4_K, Format::Q5_0],
         }
     }
 }

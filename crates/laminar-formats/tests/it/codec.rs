@@ -5,6 +5,7 @@ use crate::fixture;
 // What the `gguf` Python package makes of `sample()`.
 const Q8_0: &str = "c62781786d62574c41362b20150afff4e9ded3c9beb3a89d92877d73685d52473c31\
                     b727261b1005faefe4d9cec3b8ada2978c81796e63584d42372c21160b00f5eadfd4";
+const Q5_0: &str = "b633fe1f00ffa09f8e6c5b4a2817f5e4d3c1a09f8d6ca8330f00ff0ff5e3d2b1af8e7c6b4a381706f4d3c1a0";
 const Q4_0: &str = "b637505f4f3e2d2d1c0bfbfaf9e9d8c7c7b6a837fafae9e8d8c7b6b6a594938372716150";
 
 fn sample() -> Vec<f32> {
@@ -36,6 +37,7 @@ fn block(start: &[f32]) -> Vec<f32> {
 fn blocks_match_the_gguf_package() {
     let cases = [
         (Format::Q8_0, Q8_0, [-3.856353759765625, 3.643798828125, -1.366424560546875, -1.32598876953125]),
+        (Format::Q5_0, Q5_0, [-3.85546875, 3.614501953125, -1.44580078125, -1.435546875]),
         (Format::Q4_0, Q4_0, [-3.85546875, 3.37353515625, -1.44580078125, -1.435546875]),
     ];
     for (format, bytes, expected) in cases {
@@ -84,6 +86,59 @@ fn q4_0_keeps_the_first_of_two_equal_peaks() {
 fn a_block_of_zeros_has_a_zero_scale() {
     assert_eq!(encode(Format::Q8_0, &[0.0; 32]), [0; 34]);
     assert_eq!(encode(Format::Q4_0, &[0.0; 32]), [&[0, 0x80][..], &[0x88; 16]].concat());
+}
+
+/// Normal values of the given spread, as sums of twelve uniform ones.
+fn bell(len: usize, spread: f32) -> Vec<f32> {
+    let mut state = 1_u64;
+    let mut uniform = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 40) as f32 / (1 << 24) as f32 - 0.5
+    };
+    (0..len).map(|_| spread * (0..12).map(|_| uniform()).sum::<f32>()).collect()
+}
+
+fn squared_error(format: Format, values: &[f32]) -> f32 {
+    decode(format, &encode(format, values)).iter().zip(values).map(|(found, value)| (found - value).powi(2)).sum()
+}
+
+/// Plain rounding spreads a run's levels over its range, with a scale of unlimited precision, and errs by a twelfth of
+/// the squared step. The search must beat that although its scales are coarse.
+#[test]
+fn k_formats_err_less_than_plain_rounding() {
+    let range = |run: &[f32]| run.iter().fold([0f32; 2], |[low, high], value| [low.min(*value), high.max(*value)]);
+    for spread in [0.002, 0.05, 30.0] {
+        let values = bell(64 * 256, spread);
+        let plain = |len: usize, step: fn([f32; 2]) -> f32| -> f32 {
+            values.chunks(len).map(|run| len as f32 * step(range(run)).powi(2) / 12.0).sum()
+        };
+        assert!(squared_error(Format::Q4_K, &values) < 0.85 * plain(32, |[low, high]| (high - low) / 15.0));
+        assert!(squared_error(Format::Q6_K, &values) < 0.85 * plain(16, |[low, high]| high.max(-low) / 32.0));
+    }
+}
+
+#[test]
+fn k_formats_keep_flat_and_lopsided_blocks() {
+    let shifted = |by: f32| bell(256, 0.01).iter().map(|value| value + by).collect();
+    let spike = |height: f32| [vec![height], vec![0.0; 255]].concat();
+    for format in [Format::Q4_K, Format::Q6_K] {
+        assert_eq!(squared_error(format, &[0.0; 256]), 0.0);
+        for values in [vec![0.7; 256], vec![-0.7; 256], shifted(1.0), shifted(-1.0), spike(3.0), spike(-3.0)] {
+            let size: f32 = values.iter().map(|value| value * value).sum();
+            assert!(squared_error(format, &values) < 1e-3 * size, "{format}, from {}", values[0]);
+        }
+    }
+}
+
+#[test]
+fn a_weight_that_is_no_number_or_too_large_is_not_hidden() {
+    for format in [Format::Q5_0, Format::Q4_K, Format::Q6_K] {
+        for bad in [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e12, -1e12, f32::MAX, f32::MIN] {
+            let mut values = bell(256, 1.0);
+            values[77] = bad;
+            assert!(!decode(format, &encode(format, &values))[77].is_finite(), "{bad} as {format}");
+        }
+    }
 }
 
 #[test]
