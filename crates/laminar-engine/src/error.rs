@@ -30,6 +30,26 @@ pub enum Error {
     /// There is no token to start from.
     #[error("the prompt has no tokens; give at least one")]
     EmptyPrompt,
+
+    /// A text to score does not fill one chunk.
+    #[error("the text has {tokens} tokens, fewer than one chunk of {ctx}; give a longer one, or lower --ctx")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    ShortText { tokens: usize, ctx: usize },
+
+    /// A chunk this short has no token to score.
+    #[error("a chunk of length {ctx} has no token to score; raise --ctx to at least 3")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    ShortChunk { ctx: usize },
+
+    /// The tokenizer gave a token that the model cannot predict.
+    #[error("the text has token {token}, but the model has only {logits} logits; use the model's own tokenizer")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    NoLogit { token: u32, logits: usize },
+
+    /// A baseline's predictions cannot be compared with the model's.
+    #[error("the baseline has another vocabulary: {difference}; give a checkpoint of the same model")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    OtherVocabulary { difference: String },
 }
 
 impl From<FormatError> for Error {

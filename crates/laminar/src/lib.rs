@@ -18,7 +18,10 @@
 
 pub use laminar_check::{Backend, Row};
 pub use laminar_compile::Graphs;
-pub use laminar_engine::{Compiled, Error, Finish, Generation, Model, Options, Prompt, Request, Statistics, Text};
+pub use laminar_engine::{
+    Compiled, Corpus, Divergence, Error, Finish, Generation, Model, Options, Perplexity, Prompt, Request, Statistics,
+    Text,
+};
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
     ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, EngineError, EngineNumerics, GraphError,

@@ -6,6 +6,7 @@ mod chat;
 mod flags;
 mod inspect;
 mod logits;
+mod perplexity;
 mod run;
 mod terminal;
 mod tokenize;
@@ -27,6 +28,8 @@ enum Command {
     Tokenize(tokenize::Args),
     /// Print the logits at every position, as JSON
     Logits(logits::Args),
+    /// Measure how well a model predicts a text, and what a format costs in quality
+    Perplexity(perplexity::Args),
     /// Measure the speed of prompts and of generation
     Bench(bench::Args),
     /// Show a model's kinds of layer and its memory, without loading weights
@@ -53,6 +56,7 @@ impl Command {
             Self::Chat(args) => chat::execute(args, out),
             Self::Tokenize(args) => tokenize::execute(args, out),
             Self::Logits(args) => logits::execute(args, out),
+            Self::Perplexity(args) => perplexity::execute(args, out),
             Self::Bench(args) => bench::execute(args, out),
             Self::Inspect(args) => inspect::execute(args, out),
         }?;

@@ -1,0 +1,81 @@
+//! `laminar perplexity`: how well a model predicts a text, and how far it strays from a baseline.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use laminar::{Compiled, Corpus, EngineNumerics, Error, Model, Options, Perplexity, Text};
+use laminar_formats::read_text;
+
+use crate::Failure;
+use crate::flags::ModelFlags;
+use crate::terminal::{count, download_bar, say};
+
+/// The default length of a chunk, which is llama.cpp's.
+const CTX: usize = 512;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// A UTF-8 text. It is cut into chunks of --ctx tokens (512 by default), and the second half of each is scored
+    #[arg(help_heading = "Arguments")]
+    file: PathBuf,
+    /// Score only the first N chunks
+    #[arg(long, value_name = "N", help_heading = "Options")]
+    chunks: Option<NonZeroUsize>,
+    /// Also give the KL divergence from exact numerics over the weights as stored
+    #[arg(long, help_heading = "Options")]
+    kl: bool,
+    /// Take those weights from another checkpoint of the model; implies --kl
+    #[arg(long, value_name = "MODEL", help_heading = "Options")]
+    baseline: Option<String>,
+    /// Print JSON
+    #[arg(long, help_heading = "Options")]
+    json: bool,
+}
+
+pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
+    let scores = score(&args)?;
+    if args.json {
+        serde_json::to_writer(&mut *out, &scores).map_err(io::Error::from)?;
+        return Ok(writeln!(out)?);
+    }
+    let Perplexity { perplexity, perplexity_error, ctx, .. } = scores;
+    let (tokens, chunks) = (count(scores.tokens, "token"), count(scores.chunks, "chunk"));
+    writeln!(out, "perplexity           {perplexity:.4} ± {perplexity_error:.4} ({tokens} in {chunks} of {ctx})")?;
+    if let Some(divergence) = scores.divergence {
+        writeln!(out, "baseline perplexity  {:.4}", divergence.baseline_perplexity)?;
+        writeln!(
+            out,
+            "KL divergence        {:.3e} ± {:.1e}",
+            divergence.kl_divergence, divergence.kl_divergence_error
+        )?;
+        writeln!(out, "same top token       {:.1}%", 100.0 * divergence.same_top_token)?;
+    }
+    Ok(())
+}
+
+fn score(args: &Args) -> Result<Perplexity, Error> {
+    let (text, defaults) = (read_text(&args.file)?, Options::default().ctx(CTX));
+    let options = args.model.options(defaults.clone());
+    let cut = |model: &str| -> Result<Corpus, Error> {
+        let corpus =
+            Corpus::new(Text::open(model, &mut download_bar())?.tokenizer(), &text, options.ctx.unwrap_or(CTX));
+        Ok(corpus?.limit(args.chunks.map_or(usize::MAX, usize::from)))
+    };
+    // Everything that can be refused without loading weights comes first.
+    let corpus = cut(&args.model.model)?;
+    if args.baseline.as_deref().map(cut).transpose()?.is_some_and(|other| other != corpus) {
+        return Err(Error::OtherVocabulary { difference: "it cuts the text into other tokens".into() });
+    }
+    let compiled = args.model.compile(defaults)?;
+    let exact = options.clone().numerics(EngineNumerics::EXACT).quant(None);
+    let baseline = args.baseline.as_ref().or(args.kl.then_some(&args.model.model));
+    let baseline = baseline.map(|model| Compiled::open(model, &exact, &mut download_bar())).transpose()?;
+
+    let (mut model, mut baseline) = (Model::new(compiled)?, baseline.map(Model::new).transpose()?);
+    corpus.score(model.backend(), baseline.as_mut().map(Model::backend), &mut |scores| {
+        say(format_args!("chunk {} of {}: perplexity {:.4}", scores.chunks, corpus.chunks(), scores.perplexity));
+    })
+}
