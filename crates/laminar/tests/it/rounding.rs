@@ -17,12 +17,12 @@ use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golde
 
 /// The noise that one rounding adds, as a share of the signal.
 const SQRT_12: f64 = 3.464;
-const F16: f64 = 1.0 / 1024.0 / SQRT_12;
-const INT8: f64 = 2.3 / 127.0 / SQRT_12;
+pub const F16: f64 = 1.0 / 1024.0 / SQRT_12;
+pub const INT8: f64 = 2.3 / 127.0 / SQRT_12;
 const INT4: f64 = 2.3 / 8.0 / SQRT_12;
 
 #[track_caller]
-fn assert_explained(compiled: &Compiled, noises: &[f64], found: &[Vec<f32>], expected: &[Vec<f64>], what: &str) {
+pub fn assert_explained(compiled: &Compiled, noises: &[f64], found: &[Vec<f32>], expected: &[Vec<f64>], what: &str) {
     let matrices = compiled.spec.weights.values().filter(|weight| weight.rows > 1).count();
     let bound = 2.0 * (matrices as f64 * noises.iter().map(|noise| noise * noise).sum::<f64>()).sqrt();
     let error = |(found, expected): (&Vec<f32>, &Vec<f64>)| {
