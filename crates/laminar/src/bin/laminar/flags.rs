@@ -33,7 +33,7 @@ pub struct ModelFlags {
     /// The format of the key and value cache [default: that of --numerics]
     #[arg(long, value_name = "FORMAT", value_parser = named(CacheFormat::NAMED))]
     kv: Option<CacheFormat>,
-    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; bench and logits fit the job]
+    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; some commands fit their job]
     #[arg(long, value_name = "N")]
     ctx: Option<NonZeroUsize>,
     /// Sequences to lay out memory for [default: 1, or bench's batch]

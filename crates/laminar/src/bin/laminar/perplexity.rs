@@ -16,23 +16,23 @@ const CTX: usize = 512;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    model: ModelFlags,
     /// A UTF-8 text. It is cut into chunks of --ctx tokens (512 by default), and the second half of each is scored
-    #[arg(help_heading = "Arguments")]
+    #[arg(index = 2, help_heading = "Arguments")]
     file: PathBuf,
     /// Score only the first N chunks
-    #[arg(long, value_name = "N", help_heading = "Options")]
+    #[arg(long, value_name = "N")]
     chunks: Option<NonZeroUsize>,
     /// Also give the KL divergence from exact numerics over the weights as stored
-    #[arg(long, help_heading = "Options")]
+    #[arg(long)]
     kl: bool,
     /// Take those weights from another checkpoint of the model; implies --kl
-    #[arg(long, value_name = "MODEL", help_heading = "Options")]
+    #[arg(long, value_name = "MODEL")]
     baseline: Option<String>,
     /// Print JSON
-    #[arg(long, help_heading = "Options")]
+    #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    model: ModelFlags,
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
