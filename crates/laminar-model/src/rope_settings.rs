@@ -50,6 +50,8 @@ fn gather(settings: &Settings, layer_type: &str) -> Result<Settings, ModelError>
 fn yarn(own: &Settings) -> Result<(Scaling, f64), ModelError> {
     let original = own.maybe_positive(ORIGINAL)?.map_or_else(|| own.positive(CONTEXT), Ok)?;
     let factor = own.maybe_positive(FACTOR)?.map_or_else(|| own.positive(CONTEXT).map(|ctx| ctx / original), Ok)?;
+    // Zero does not switch this off, so it cannot be left to the check of unread keys.
+    own.only(Key("", "rope.scaling.yarn_ext_factor"), 1)?;
     let set = |key| Ok::<_, ModelError>(own.maybe_float(key)?.filter(|x| *x != 0.0));
     let gain = |by: f64| 1.0 + 0.1 * by * factor.max(1.0).ln();
     // A GGUF file holds a tenth of `mscale_all_dim`, and `mscale` is taken to equal it.

@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "an allocator cannot be written without it")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use laminar::{EngineNumerics, Model, Options, Quant, Row, Sampler, Sampling};
@@ -30,13 +31,13 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
 const SEQUENCES: usize = 2;
 
 /// The allocations of enough decode passes to cross blocks of the cache and to wrap a window's ring.
-fn allocations(family: &str, options: &Options) -> usize {
-    let path = format!("{}/../../tests/fixtures/{family}", env!("CARGO_MANIFEST_DIR"));
+fn allocations(path: &str, options: &Options) -> usize {
     let before_load = ALLOCATIONS.load(SeqCst);
-    let mut model = Model::load(&path, &options.clone().threads(3).max_rows(8).sequences(SEQUENCES)).unwrap();
+    let mut model = Model::load(path, &options.clone().threads(3).max_rows(8).sequences(SEQUENCES)).unwrap();
     assert!(ALLOCATIONS.load(SeqCst) > before_load, "the allocator does not count");
 
     let mut sampling = Sampling::greedy();
@@ -62,9 +63,14 @@ fn allocations(family: &str, options: &Options) -> usize {
 #[test]
 fn a_steady_decode_pass_allocates_nothing() {
     let fast = Options::default();
-    for family in ["llama", "mistral", "qwen2", "qwen3"] {
+    let fixtures = std::fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path().display().to_string());
+    let folders = fixtures.filter_map(|path| path.strip_suffix(".golden.json").map(String::from));
+    let models: Vec<_> =
+        folders.flat_map(|folder| [format!("{folder}.gguf"), folder]).filter(|path| Path::new(path).exists()).collect();
+    assert!(!models.is_empty());
+    for model in models {
         for options in [fast.clone(), fast.clone().quant(Quant::Q4_0), fast.clone().numerics(EngineNumerics::EXACT)] {
-            assert_eq!(allocations(family, &options), 0, "{family}, {options:?}");
+            assert_eq!(allocations(&model, &options), 0, "{model}, {options:?}");
         }
     }
 }

@@ -96,9 +96,11 @@ fn bench_reports_the_phases_that_it_ran() {
 #[test]
 fn inspect_counts_each_stored_parameter_and_each_layer_once() {
     for family in FAMILIES {
-        let stored: usize = tensors(family).iter().map(|tensor| tensor.values.len()).sum();
+        let text = tensors(family).into_iter().filter(|tensor| !tensor.name.contains("visual."));
+        let stored: usize = text.map(|tensor| tensor.values.len()).sum();
         let config = format!("{}/config.json", path(family));
-        let layers = laminar_formats::read_json(&config).unwrap()["num_hidden_layers"].as_u64().unwrap();
+        let settings = laminar_formats::read_json(&config).unwrap();
+        let layers = settings.get("text_config").unwrap_or(&settings)["num_hidden_layers"].as_u64().unwrap();
         for model in checkpoints(family).iter().chain([&config]) {
             let report = laminar(&["inspect", model, "--json", "--ctx", "100", "--sequences", "3"]).json();
             assert_eq!(report["parameters"], stored, "{model}");

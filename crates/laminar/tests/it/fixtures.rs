@@ -6,7 +6,22 @@ use laminar::{Compiled, EngineNumerics, Model, Options};
 use serde::Deserialize;
 
 /// A family listed here goes through every suite, on every back end.
-pub const FAMILIES: &[&str] = &["llama", "mistral", "qwen2", "qwen3"];
+pub const FAMILIES: &[&str] = &[
+    "llama",
+    "mistral",
+    "mixtral",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "qwen3_next",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "gemma3",
+    "granitemoe",
+    "gpt_oss",
+    "deepseek_v2",
+    "deepseek_v3",
+];
 
 /// llama.cpp's converter drops these families' sliding window, so they have no GGUF twin.
 const FOLDER_ONLY: &[&str] = &["mistral"];

@@ -129,7 +129,7 @@ fn check(file: &NamedTempFile, what: &str) {
             whole
         });
         assert_close(&exact, &expected, &what);
-        assert_explained(&compiled, &[F16, INT8], &fast, &expected, &what);
+        assert_explained(&compiled, 1.0, &[F16, INT8], &fast, &expected, &what);
     }
 }
 
@@ -174,7 +174,7 @@ fn k_recipes_stay_near_the_floats() {
     for (quant, noise) in [(Quant::Q6_K, 4.0 * INT8), (Quant::Q4_K_M, 16.0 * INT8)] {
         for device in Device::all() {
             let found = device.logits(path(&file), &exact().quant(quant), &tokens);
-            assert_explained(&compiled, &[noise], &found, &expected, &format!("{quant:?} on {device:?}"));
+            assert_explained(&compiled, 1.0, &[noise], &found, &expected, &format!("{quant:?} on {device:?}"));
         }
     }
 }

@@ -21,21 +21,51 @@ pub const F16: f64 = 1.0 / 1024.0 / SQRT_12;
 pub const INT8: f64 = 2.3 / 127.0 / SQRT_12;
 const INT4: f64 = 2.3 / 8.0 / SQRT_12;
 
-#[track_caller]
-pub fn assert_explained(compiled: &Compiled, noises: &[f64], found: &[Vec<f32>], expected: &[Vec<f64>], what: &str) {
+/// The error that `noises` predict for the median position.
+fn predicted(compiled: &Compiled, noises: &[f64]) -> f64 {
     let matrices = compiled.spec.weights.values().filter(|weight| weight.rows > 1).count();
-    let bound = 2.0 * (matrices as f64 * noises.iter().map(|noise| noise * noise).sum::<f64>()).sqrt();
-    let error = |(found, expected): (&Vec<f32>, &Vec<f64>)| {
-        let wrong: f64 =
-            found.iter().zip(expected).map(|(&found, expected)| (f64::from(found) - expected).powi(2)).sum();
+    (matrices as f64 * noises.iter().map(|noise| noise * noise).sum::<f64>()).sqrt()
+}
+
+/// The relative errors of the median position and of the worst.
+fn errors<T: Copy + Into<f64>>(found: &[Vec<T>], expected: &[Vec<f64>]) -> (f64, f64) {
+    let error = |(found, expected): (&Vec<T>, &Vec<f64>)| {
+        let wrong: f64 = found.iter().zip(expected).map(|(&found, expected)| (found.into() - expected).powi(2)).sum();
         (wrong / expected.iter().map(|expected| expected * expected).sum::<f64>()).sqrt()
     };
     let mut errors: Vec<_> = found.iter().zip(expected).map(error).collect();
     errors.sort_by(f64::total_cmp);
-    let (median, worst) = (errors[expected.len() / 2], errors[expected.len() - 1]);
+    (errors[expected.len() / 2], errors[expected.len() - 1])
+}
+
+fn has_kind(compiled: &Compiled, word: &str) -> bool {
+    compiled.program.kinds.iter().any(|kind| kind.name.contains(word))
+}
+
+/// How much a family magnifies noise. Routers do, and so does a DeltaNet, which norms outputs that may be near zero.
+/// It is measured with no engine: the reference on 8-bit weights, against the golden logits.
+fn gain(family: &str) -> f64 {
+    let (compiled, golden) = (compile(&path(family), &exact().quant(Quant::Q8_0)), golden(family));
+    if !has_kind(&compiled, "experts") && !has_kind(&compiled, "deltanet") {
+        return 1.0;
+    }
+    let (median, _) = errors(&Quantised::of(&compiled).reference(&compiled, &golden.tokens), &golden.logits);
+    (median / predicted(&compiled, &[INT8])).max(1.0)
+}
+
+#[track_caller]
+pub fn assert_explained(
+    compiled: &Compiled,
+    gain: f64,
+    noises: &[f64],
+    found: &[Vec<f32>],
+    expected: &[Vec<f64>],
+    what: &str,
+) {
+    let (bound, (median, worst)) = (2.0 * gain * predicted(compiled, noises), errors(found, expected));
     assert!(median <= bound, "{what}: the median position is off by {median}, past {bound}");
     // Rounding can flip a near tie in a router, which changes that position altogether.
-    if !compiled.program.kinds.iter().any(|kind| kind.name.contains("experts")) {
+    if !has_kind(compiled, "experts") {
         assert!(worst <= 2.0 * bound, "{what}: the worst position is off by {worst}, past twice {bound}");
     }
 }
@@ -55,14 +85,14 @@ fn rounded_runs_stay_near_the_golden_logits() {
         (Options::default().quant(Quant::Q4_0), &[F16, INT8, INT4]),
     ];
     for family in FAMILIES {
-        let golden = golden(family);
+        let (golden, gain) = (golden(family), gain(family));
         for model in checkpoints(family) {
             for (options, noises) in &runs {
                 let compiled = compile(&model, options);
                 for device in Device::all() {
                     let found = device.logits(&model, options, &golden.tokens);
                     let what = format!("{model} on {device:?}, {options:?}");
-                    assert_explained(&compiled, noises, &found, &golden.logits, &what);
+                    assert_explained(&compiled, gain, noises, &found, &golden.logits, &what);
                 }
             }
         }
@@ -83,6 +113,11 @@ impl Quantised {
             (name.clone(), (TensorInfo { format, shape: vec![weight.rows, weight.cols] }, bytes))
         });
         Self(tensors.collect())
+    }
+
+    fn reference(&self, compiled: &Compiled, tokens: &[u32]) -> Vec<Vec<f64>> {
+        let graph = compiled.text.graph(Cut::Step, &|name| self.storage(name)).unwrap();
+        laminar_ir::reference_logits(&graph, self, tokens).unwrap()
     }
 
     fn storage(&self, name: &str) -> Storage {
@@ -108,18 +143,17 @@ impl WeightSource for Quantised {
 #[test]
 fn quantised_kernels_follow_the_reference_on_the_same_weights() {
     for family in FAMILIES {
-        let (model, tokens) = (path(family), golden(family).tokens);
+        let (model, tokens, gain) = (path(family), golden(family).tokens, gain(family));
         for &(name, quant) in Quant::NAMED {
             let compiled = compile(&model, &exact().quant(quant));
             let weights = Quantised::of(&compiled);
             assert!(weights.0.values().any(|(info, _)| !info.format.is_float()), "{family}: nothing became {name}");
-            let graph = compiled.text.graph(Cut::Step, &|name| weights.storage(name)).unwrap();
-            let expected = laminar_ir::reference_logits(&graph, &weights, &tokens).unwrap();
+            let expected = weights.reference(&compiled, &tokens);
             for device in Device::all() {
                 let what = format!("{family} as {name} on {device:?}");
                 assert_close(&device.logits(&model, &exact().quant(quant), &tokens), &expected, &what);
                 let fast = device.logits(&model, &Options::default().quant(quant), &tokens);
-                assert_explained(&compiled, &[F16, INT8], &fast, &expected, &what);
+                assert_explained(&compiled, gain, &[F16, INT8], &fast, &expected, &what);
             }
         }
     }

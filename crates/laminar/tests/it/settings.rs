@@ -1,0 +1,152 @@
+//! Settings mean what they do in transformers, under each spelling, or are refused by name.
+
+use std::collections::BTreeMap;
+
+use laminar::{Cut, OpKind, Role, Storage};
+use laminar_model::{Care, FeedForward, Mixer, Within};
+use serde_json::json;
+
+use crate::edited::Edited;
+use crate::fixtures::FAMILIES;
+
+#[test]
+fn every_spelling_of_a_rotation() {
+    let plain = json!({ "rope_type": "default", "rope_theta": 1e6 });
+    Edited::of("qwen2").with(json!({ "rope_parameters": null, "rope_theta": 1e6 })).is_golden();
+    Edited::of("qwen2").with(json!({ "rope_parameters": { "full_attention": plain } })).is_golden();
+    Edited::of("qwen3_next").with(json!({ "rope_parameters": null, "layer_types": null })).is_golden();
+    for family in ["deepseek_v2", "gpt_oss", "llama"] {
+        let mut model = Edited::of(family);
+        let mut old = model.config()["rope_parameters"].as_object().unwrap().clone();
+        let (theta, kind) = (old.remove("rope_theta"), old.remove("rope_type").unwrap());
+        old.insert("type".into(), kind);
+        let changes = json!({ "rope_parameters": null, "rope_scaling": old, "rope_theta": theta, "layer_types": null });
+        model.with(changes).is_golden();
+    }
+}
+
+#[test]
+fn both_spellings_of_the_number_of_experts() {
+    let mut model = Edited::of("qwen3_moe");
+    let count = model.config()["num_local_experts"].clone();
+    model.with(json!({ "num_local_experts": null, "num_experts": count })).is_golden();
+}
+
+#[test]
+fn yarn_corrects_the_softmax_of_latent_attention() {
+    let yarn = json!({ "rope_type": "yarn", "factor": 40, "mscale": 0.707, "mscale_all_dim": 0.707 });
+    let changes = json!({ "rope_parameters": yarn, "qk_nope_head_dim": 48, "qk_rope_head_dim": 16 });
+    let spec = Edited::of("deepseek_v2").bare().with(changes).read().unwrap();
+    let Mixer::Latent(mixer) = &spec.layers[0].mixer else { panic!("not latent attention") };
+    assert!((mixer.scale * 8.0 - 1.59).abs() < 1e-3, "{}", mixer.scale);
+    assert_eq!(mixer.rope.magnitude(), 1.0);
+}
+
+#[test]
+fn routing_weights_are_scaled_once_and_not_normalised() {
+    let changes = json!({ "n_routed_experts": 4, "norm_topk_prob": false, "routed_scaling_factor": 2.5 });
+    let model = Edited::of("deepseek_v2").bare().with(changes);
+    let text = laminar_ir::author(&model.read().unwrap()).unwrap();
+    let mut graph = text.graph(Cut::Layer(1), &|_| Storage::Unplaced).unwrap();
+    graph.ops.retain(|op| matches!(op.kind, OpKind::Route(_)));
+    graph.tensors.retain(|_, tensor| tensor.role == Role::Activation);
+    let logits = BTreeMap::from([(graph.ops[0].inputs[0].clone(), vec![[0.4, 0.3, 0.2, 0.1].map(f64::ln).into()])]);
+    let picks = &laminar_ir::evaluate(&graph, &model, logits).unwrap()[graph.ops[0].output.as_ref().unwrap()][0];
+    assert_eq!(picks.iter().map(|x| *x as f32).collect::<Vec<_>>(), [0.0, 1.0, 1.0, 0.75]);
+}
+
+#[test]
+fn deepseek_v2_ranks_a_group_by_its_best_expert() {
+    for (method, within) in
+        [("greedy", None), ("group_limited_greedy", Some(Within::Groups { of: 4, keep: 2, best: 1 }))]
+    {
+        let changes = json!({ "topk_method": method, "n_group": 4, "topk_group": 2 });
+        let spec = Edited::of("deepseek_v2").with(changes).read().unwrap();
+        let FeedForward::Experts(experts) = &spec.layers[1].feed_forward else { panic!("no experts") };
+        assert_eq!(experts.routing.within, within);
+    }
+}
+
+#[test]
+fn layers_that_stay_dense() {
+    let changes = json!({ "num_hidden_layers": 6, "decoder_sparse_step": 2, "mlp_only_layers": [3] });
+    let spec = Edited::of("qwen3_moe").bare().with(changes).read().unwrap();
+    let routed = |i: &usize| matches!(spec.layers[*i].feed_forward, FeedForward::Experts(_));
+    assert_eq!((0..6).filter(routed).collect::<Vec<_>>(), [1, 5]);
+}
+
+#[test]
+fn mixed_formats_favour_the_layers_that_llama_cpp_does() {
+    let spec = Edited::of("granitemoe").bare().with(json!({ "num_hidden_layers": 24 })).read().unwrap();
+    for name in ["v", "experts_down"] {
+        let sensitive = |i: &usize| spec.weights[&format!("layer{i}.{name}")].care == Care::Sensitive;
+        assert_eq!((0..24).filter(sensitive).collect::<Vec<_>>(), [0, 1, 2, 5, 8, 11, 14, 17, 20, 21, 22, 23]);
+    }
+}
+
+#[test]
+fn arithmetic_that_is_not_implemented_is_refused_by_name() {
+    for (fixture, key, value) in [
+        ("gemma3", "attn_logit_softcapping", json!(50.0)),
+        ("gemma3", "final_logit_softcapping", json!(30.0)),
+        ("gemma3", "use_bidirectional_attention", json!(true)),
+        ("llama", "partial_rotary_factor", json!(0.5)),
+        ("qwen3", "is_causal", json!(false)),
+        ("qwen3_next", "hidden_act", json!("gelu_new")),
+        ("deepseek_v2", "norm_topk_prob", json!(true)),
+        ("deepseek_v2", "topk_method", json!("noaux_tc")),
+        ("deepseek_v3", "scoring_func", json!("softmax")),
+        ("deepseek_v3", "moe_layer_freq", json!(2)),
+        ("gemma3.gguf", "final_logit_softcapping", json!(30.0)),
+        ("qwen3.gguf", "attention.causal", json!(false)),
+        ("llama.gguf", "rope.scaling.attn_factor", json!(1.2)),
+        ("gpt_oss.gguf", "rope.scaling.yarn_attn_factor", json!(1.0)),
+        ("gpt_oss.gguf", "rope.scaling.yarn_ext_factor", json!(0.0)),
+        ("qwen3_moe.gguf", "expert_gating_func", json!(2)),
+        ("qwen3_moe.gguf", "expert_weights_scale", json!(2.5)),
+        ("granitemoe.gguf", "rope.scaling.finetuned", json!(false)),
+        ("deepseek_v3.gguf", "attention.temperature_scale", json!(0.1)),
+    ] {
+        Edited::of(fixture).with(json!({ key: value })).refused(&[key, "not supported"]);
+    }
+    for (name, changes) in [
+        ("longrope", json!({ "rope_parameters": { "rope_type": "longrope" } })),
+        ("dynamic", json!({ "rope_scaling": { "type": "dynamic", "factor": 2 } })),
+        ("attn_factor", json!({ "rope_scaling": { "type": "yarn", "factor": 2, "attn_factor": 0.9 } })),
+        ("gptq", json!({ "quantization_config": { "quant_method": "gptq" } })),
+        ("awq", json!({ "quantization_config": { "quant_method": "awq" } })),
+        ("relu2", json!({ "hidden_act": "relu2" })),
+    ] {
+        Edited::of("llama").with(changes).refused(&[name, "not supported"]);
+    }
+}
+
+#[test]
+fn gguf_keys_that_are_switched_off_are_taken() {
+    let off =
+        json!({ "expert_count": 0, "expert_used_count": 0, "rope.scaling.attn_factor": 1.0, "attention.causal": true });
+    Edited::of("llama.gguf").with(off).is_golden();
+}
+
+/// Each whole number in each config in turn, and then all but the depth at once.
+#[test]
+fn absurd_sizes_are_errors_or_models_and_never_panics() {
+    let mut refused = 0;
+    for family in FAMILIES {
+        let mut model = Edited::of(family).bare();
+        let nested = model.config().get("text_config").cloned();
+        *model.config() = nested.unwrap_or(model.config().clone());
+        let config = model.config().as_object().unwrap().clone();
+        let sizes: Vec<_> = config.keys().filter(|key| config[*key].is_u64()).collect();
+        for size in [0, 1, 1 << 24, u64::MAX] {
+            let all = sizes.iter().filter(|key| **key != "num_hidden_layers").map(|key| (key.as_str(), size)).collect();
+            for changes in sizes.iter().map(|key| json!({ (*key): size })).chain([all]) {
+                let written =
+                    model.clone().with(changes).read().map(|spec| (spec.parameters(), laminar_ir::author(&spec)));
+                refused += usize::from(!matches!(written, Ok((_, Ok(_)))));
+            }
+        }
+    }
+    assert!(refused > FAMILIES.len());
+    Edited::of("mixtral").with(json!({ "num_local_experts": 1 << 24 })).refused(&["experts"]);
+}
