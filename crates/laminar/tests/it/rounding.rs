@@ -13,7 +13,7 @@ use laminar::{
 use laminar_formats::View;
 
 use crate::backends::Device;
-use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path};
+use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path, tokens};
 
 /// The noise that one rounding adds, as a share of the signal.
 const SQRT_12: f64 = 3.464;
@@ -143,16 +143,25 @@ impl WeightSource for Quantised {
 #[test]
 fn quantised_kernels_follow_the_reference_on_the_same_weights() {
     for family in FAMILIES {
-        let (model, tokens, gain) = (path(family), golden(family).tokens, gain(family));
+        let (model, golden, gain) = (path(family), golden(family), gain(family));
+        // Recurrent state carries one flipped router to every later position, so one text is a single draw.
+        let others = if has_kind(&compile(&model, &exact()), "deltanet, experts") { 4 } else { 0 };
+        let other = |seed| tokens(seed, golden.tokens.len(), golden.logits[0].len());
+        let texts: Vec<_> = [golden.tokens.clone()].into_iter().chain((0..others).map(other)).collect();
         for &(name, quant) in Quant::NAMED {
             let compiled = compile(&model, &exact().quant(quant));
             let weights = Quantised::of(&compiled);
             assert!(weights.0.values().any(|(info, _)| !info.format.is_float()), "{family}: nothing became {name}");
-            let expected = weights.reference(&compiled, &tokens);
+            let expected: Vec<_> = texts.iter().flat_map(|text| weights.reference(&compiled, text)).collect();
             for device in Device::all() {
                 let what = format!("{family} as {name} on {device:?}");
-                assert_close(&device.logits(&model, &exact().quant(quant), &tokens), &expected, &what);
-                let fast = device.logits(&model, &Options::default().quant(quant), &tokens);
+                let run = |options: Options| {
+                    let mut backend = device.load(&model, &options.quant(quant));
+                    let logits = |text: &Vec<u32>| laminar_engine::logits(&mut *backend, text, text.len()).unwrap();
+                    texts.iter().flat_map(logits).collect::<Vec<_>>()
+                };
+                assert_close(&run(exact()), &expected, &what);
+                let fast = run(Options::default());
                 assert_explained(&compiled, gain, &[F16, INT8], &fast, &expected, &what);
             }
         }
