@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use laminar_ir::{EngineError, Layout, MOST_TENTATIVE, Program};
 
+use crate::Certified;
+
 /// One position of one sequence, in a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -38,13 +40,20 @@ impl Row {
     }
 }
 
-/// Runs a lowered program over its memory.
+/// Runs a certified program over its memory.
 pub trait Backend: Send {
-    /// What it runs.
-    fn program(&self) -> &Program;
+    /// What it runs. Only the checker makes one of these.
+    fn certified(&self) -> &Certified;
+
+    /// The lowered step.
+    fn program(&self) -> &Program {
+        self.certified().program()
+    }
 
     /// Its memory.
-    fn layout(&self) -> &Layout;
+    fn layout(&self) -> &Layout {
+        self.certified().layout()
+    }
 
     /// Runs one pass. A sequence's rows are neighbours, at consecutive positions that go on from where it stands.
     /// A pass that is refused changes nothing.
@@ -70,7 +79,7 @@ pub struct Run {
     pub committed: usize,
 }
 
-/// How far each sequence has come. It admits only passes that keep to what a lowered program assumes of its rows.
+/// How far each sequence has come. It admits only passes that keep to what a certificate assumes of its rows.
 #[derive(Debug)]
 pub struct Progress {
     /// Each sequence's tentative positions: from the number committed to the number reached.

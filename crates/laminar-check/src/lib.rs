@@ -1,5 +1,19 @@
-//! What a back end may run, and the checks that this rests on.
+//! The certificate checker, and the interface of the back ends that run what it has certified.
+//!
+//! [`certify`] trusts the graphs, and the definitions of ops and of memory forms in `laminar-ir`. It trusts no pass, and
+//! shares no code with them. Nothing that it establishes depends on the number of rows in a pass or on a position: rows
+//! are compared as named sets, and memory is sized for the most of both.
 
 mod backend;
+mod bindings;
+mod buffers;
+mod certified;
+mod fault;
+mod memory;
+mod order;
+mod replay;
+mod tiles;
 
 pub use backend::{Backend, Progress, Row, Run};
+pub use certified::{Certificate, Certified, certify};
+pub use fault::{Fault, Property};

@@ -3,6 +3,7 @@
 //! [`compile`] groups layers into kinds, and lowers each kind once: ops become nodes, neighbouring nodes fuse into
 //! stages, values get their places in scratch, and stages get their waits.
 
+pub mod bundle;
 mod fuse;
 mod kinds;
 mod lower;
@@ -10,4 +11,4 @@ mod nodes;
 mod scratch;
 mod waits;
 
-pub use kinds::{Graphs, compile};
+pub use kinds::compile;

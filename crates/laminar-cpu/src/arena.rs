@@ -4,36 +4,35 @@
 use std::ops::Range;
 
 use laminar_ir::{EngineError, Layout};
-use memmap2::{Mmap, MmapMut, MmapOptions, MmapRaw};
+use memmap2::{MmapMut, MmapOptions, MmapRaw};
+
+use crate::Image;
 
 /// The weights, which never change, and everything after them, which tiles share.
 pub(crate) struct Arena {
-    weights: Mmap,
+    weights: Image,
     /// Spans the whole layout, so that an address is an offset. The weights' part is never touched.
     rest: MmapRaw,
 }
 
-fn reserve(bytes: u64) -> Result<MmapMut, EngineError> {
+pub(crate) fn reserve(bytes: u64) -> Result<MmapMut, EngineError> {
     let too_much = |cause: String| EngineError::Memory { bytes, cause };
     let len = usize::try_from(bytes).map_err(|error| too_much(error.to_string()))?;
     MmapOptions::new().len(len).no_reserve_swap().map_anon().map_err(|error| too_much(error.to_string()))
 }
 
 impl Arena {
-    /// The memory of `layout`, zeroed, with the weights that `fill` writes.
-    pub fn new(layout: &Layout, fill: impl FnOnce(&mut [u8]) -> Result<(), EngineError>) -> Result<Self, EngineError> {
-        let (mut weights, rest) = (reserve(layout.weight_bytes())?, reserve(layout.bytes)?);
-        // Advice only. Weights are all touched, so huge pages save faults and TLB misses; caches would be bloated.
+    /// The memory of `layout`, zeroed past its `weights`.
+    pub fn new(layout: &Layout, weights: Image) -> Result<Self, EngineError> {
+        let rest = reserve(layout.bytes)?;
+        // Advice only. Huge pages would commit far more of a cache than is touched.
         #[cfg(target_os = "linux")]
-        let _ = (weights.advise(memmap2::Advice::HugePage), rest.advise(memmap2::Advice::NoHugePage));
-        fill(&mut weights)?;
-        let sealed =
-            |error: std::io::Error| EngineError::Memory { bytes: layout.weight_bytes(), cause: error.to_string() };
-        Ok(Self { weights: weights.make_read_only().map_err(sealed)?, rest: rest.into() })
+        let _ = rest.advise(memmap2::Advice::NoHugePage);
+        Ok(Self { weights, rest: rest.into() })
     }
 
     pub fn weights(&self) -> &[u8] {
-        &self.weights
+        self.weights.bytes()
     }
 
     /// The bytes at the addresses `range`.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use laminar_check::{Backend, Progress, Row};
-use laminar_formats::WeightSource;
-use laminar_ir::{EngineError, Form, Layout, Program};
+use laminar_check::{Backend, Certified, Progress, Row};
+use laminar_formats::FormatError;
+use laminar_ir::{Cut, EngineError, Form};
 
+use crate::Image;
 use crate::arena::Arena;
 use crate::bind::bind;
-use crate::load::{Angles, pack_weights};
+use crate::load::Angles;
 use crate::pool::{Job, Pool};
 use crate::schedule::Schedule;
 use crate::simd::{Isa, with_simd};
@@ -19,10 +20,9 @@ pub fn default_threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Runs a lowered program on this CPU.
+/// Runs a certified program on this CPU.
 pub struct CpuBackend {
-    program: Program,
-    layout: Layout,
+    certified: Certified,
     progress: Progress,
     angles: Vec<Angles>,
     arena: Arc<Arena>,
@@ -43,21 +43,17 @@ impl Job for Work {
     }
 }
 
+#[allow(unsafe_code)]
 impl CpuBackend {
-    /// Packs the weights of `source` as `layout` has them, and starts the program's threads.
-    pub fn new(program: Program, layout: Layout, source: &dyn WeightSource) -> Result<Self, EngineError> {
-        Self::with_isa(Isa::best(), program, layout, source)
-    }
-
-    /// The same, with the kernels of one instruction set.
-    pub fn with_isa(
-        isa: Isa,
-        program: Program,
-        layout: Layout,
-        source: &dyn WeightSource,
-    ) -> Result<Self, EngineError> {
-        let arena = Arc::new(Arena::new(&layout, |image| pack_weights(isa, &program, &layout, source, image))?);
-        let (scratch, sites) = (layout.scratch(&program), program.target.sites());
+    /// Reserves the layout's memory around its packed `weights`, and starts the program's threads on `isa`'s kernels.
+    pub fn new(certified: Certified, weights: Image, isa: Isa) -> Result<Self, EngineError> {
+        weights.check_size(&certified)?;
+        let (program, layout) = (certified.program(), certified.layout());
+        if let Some(tensor) = layout.tensors.iter().find(|tensor| !tensor.format.is_supported()) {
+            return Err(FormatError::UnsupportedFormat { name: tensor.name.clone(), format: tensor.format }.into());
+        }
+        let arena = Arc::new(Arena::new(layout, weights)?);
+        let (scratch, sites) = (layout.scratch(program), program.target.sites());
         let pass = Pass {
             arena: arena.clone(),
             numerics: layout.numerics,
@@ -67,52 +63,76 @@ impl CpuBackend {
             runs: Vec::with_capacity(program.max_rows),
             wanted: Vec::with_capacity(program.max_rows),
         };
-        let work = Work { isa, pass, schedule: Schedule::new(bind(&program, &layout), sites) };
+        let work = Work { isa, pass, schedule: Schedule::new(bind(program, layout), sites) };
         Ok(Self {
-            progress: Progress::new(&program, &layout),
+            progress: Progress::new(program, layout),
             angles: layout.rotary.iter().map(|(rope, _)| Angles::new(rope)).collect(),
             arena,
             logits: (scratch.logits as usize, 0),
             pool: Pool::new(work, sites).map_err(EngineError::Thread)?,
-            program,
-            layout,
+            certified,
         })
     }
-}
 
-#[allow(unsafe_code)]
-impl Backend for CpuBackend {
-    fn program(&self) -> &Program {
-        &self.program
+    /// Runs one cut alone over `rows`, which start their sequences, with `residual` as its input. Gives the residual
+    /// after it, or the head's logits. Every sequence is empty afterwards.
+    pub fn run_cut(&mut self, cut: Cut, rows: &[Row], residual: &[Vec<f32>]) -> Result<Vec<Vec<f32>>, EngineError> {
+        let empty = || Progress::new(self.certified.program(), self.certified.layout());
+        let (before, after) = (empty(), empty());
+        let (width, address) = (self.program().width, self.layout().scratch(self.program()).residual as usize);
+        let stride = Form::Floats.stride(width);
+        let range = |row: usize| address + row * stride..address + row * stride + 4 * width;
+        for (row, values) in residual.iter().enumerate().take(self.program().max_rows) {
+            // SAFETY: tiles run only within `run`, which cannot be called while `self` is borrowed.
+            let held: &mut [f32] = bytemuck::cast_slice_mut(unsafe { self.arena.write(range(row)) });
+            held.iter_mut().zip(values).for_each(|(held, value)| *held = *value);
+        }
+        self.progress = before;
+        self.run(cut, rows)?;
+        self.progress = after;
+        if cut == Cut::Head {
+            return Ok((0..).map_while(|n| self.logits(n)).map(<[f32]>::to_vec).collect());
+        }
+        // SAFETY: as above.
+        Ok((0..rows.len()).map(|row| bytemuck::cast_slice(unsafe { self.arena.read(range(row)) }).to_vec()).collect())
     }
 
-    fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
-    fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
+    fn run(&mut self, cut: Cut, rows: &[Row]) -> Result<(), EngineError> {
         let mut work = self.pool.edit();
         let Work { pass, schedule, .. } = &mut *work;
+        // A thread that wakes late after a refusal finds every tile of the last pass taken, and reads no run.
         self.progress.admit(rows, &mut pass.runs)?;
         rows.clone_into(&mut pass.rows);
         pass.wanted.clear();
         pass.wanted.extend((0..).zip(rows).filter(|(_, row)| row.logits).map(|(i, _)| i));
         self.logits.1 = pass.wanted.len();
         let reached = pass.runs.iter().map(|run| run.positions.end).max().unwrap_or(0);
-        for (angles, (rope, address)) in self.angles.iter_mut().zip(&self.layout.rotary) {
+        for (angles, (rope, address)) in self.angles.iter_mut().zip(&self.certified.layout().rotary) {
             let table = *address as usize..*address as usize + 4 * rope.dims * reached;
             // SAFETY: no tile runs while the job is being edited, and only tiles read the tables.
             angles.reach(reached, bytemuck::cast_slice_mut(unsafe { self.arena.write(table) }));
         }
-        schedule.rewind();
+        schedule.rewind(cut);
         drop(work);
         self.pool.run();
         Ok(())
     }
+}
+
+impl Backend for CpuBackend {
+    fn certified(&self) -> &Certified {
+        &self.certified
+    }
+
+    fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
+        self.run(Cut::Step, rows)
+    }
 
     fn logits(&self, n: usize) -> Option<&[f32]> {
-        let start = (n < self.logits.1).then(|| self.logits.0 + n * Form::Floats.stride(self.program.logits))?;
-        // SAFETY: tiles run only within `pass`, which cannot be called while `self` is borrowed.
-        Some(bytemuck::cast_slice(unsafe { self.arena.read(start..start + 4 * self.program.logits) }))
+        let width = self.program().logits;
+        let start = (n < self.logits.1).then(|| self.logits.0 + n * Form::Floats.stride(width))?;
+        #[allow(unsafe_code)]
+        // SAFETY: tiles run only within `run`, which cannot be called while `self` is borrowed.
+        Some(bytemuck::cast_slice(unsafe { self.arena.read(start..start + 4 * width) }))
     }
 }

@@ -15,8 +15,8 @@ pub(crate) struct BoundStage {
     /// Rows in a band, unless `routing` gives the bands.
     pub band: usize,
     pub routing: Option<Operand>,
-    /// Whether its rows are those that need logits.
-    pub in_head: bool,
+    /// The head's rows are those that need logits.
+    pub cut: Cut,
     /// Indices among the stages of the whole pass.
     pub waits: Vec<usize>,
 }
@@ -85,7 +85,7 @@ impl Binder<'_> {
             parts: stage.parts,
             band,
             routing,
-            in_head: self.binding.cut == Cut::Head,
+            cut: self.binding.cut,
             waits: stage.waits.iter().filter_map(wait).collect(),
         }
     }

@@ -3,6 +3,7 @@
 mod arena;
 mod backend;
 mod bind;
+mod image;
 mod kernels;
 mod load;
 mod pool;
@@ -12,4 +13,5 @@ mod strips;
 mod tile;
 
 pub use backend::{CpuBackend, default_threads};
+pub use image::{Image, UnpackedImage};
 pub use simd::Isa;

@@ -4,8 +4,11 @@
 //! neighbouring weights, and takes from the others' runs when that is done. No site is ever needed: one that the
 //! system has put to sleep delays the rest only by the tile that it holds.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use laminar_ir::Cut;
 
 use crate::bind::BoundStage;
 use crate::kernels;
@@ -21,6 +24,8 @@ struct Alone<T>(T);
 /// The stages of a pass, and how far the sites have come through them.
 pub(crate) struct Schedule {
     stages: Vec<BoundStage>,
+    /// Those that this pass runs.
+    range: Range<usize>,
     /// Tiles finished, for each stage.
     done: Vec<Alone<AtomicUsize>>,
     /// For each site's run of tiles: a stage in the high half, and how many of its tiles are taken in the low half.
@@ -30,11 +35,14 @@ pub(crate) struct Schedule {
 impl Schedule {
     pub fn new(stages: Vec<BoundStage>, sites: usize) -> Self {
         let (done, taken) = (stages.iter().map(|_| Alone::default()), (0..sites).map(|_| Alone::default()));
-        Self { done: done.collect(), taken: taken.collect(), stages }
+        Self { done: done.collect(), taken: taken.collect(), stages, range: 0..0 }
     }
 
-    /// Readies it for the next pass.
-    pub fn rewind(&mut self) {
+    /// Readies it for a pass through the stages of `cut`.
+    pub fn rewind(&mut self, cut: Cut) {
+        let own = |stage: &BoundStage| cut == Cut::Step || stage.cut == cut;
+        self.range =
+            self.stages.iter().position(own).unwrap_or(0)..self.stages.iter().rposition(own).map_or(0, |last| last + 1);
         self.done.fill_with(Alone::default);
         self.taken.fill_with(Alone::default);
     }
@@ -45,7 +53,7 @@ impl Schedule {
 
     fn wait(&self, pass: &Pass, stage: usize) {
         let mut backoff = Backoff::default();
-        while !self.is_done(pass, stage) {
+        while self.range.contains(&stage) && !self.is_done(pass, stage) {
             backoff.pause();
         }
     }
@@ -53,7 +61,7 @@ impl Schedule {
     /// Runs tiles as `site` until none is left. When site 0 returns, the pass has finished.
     pub fn work<S: Simd>(&self, s: S, pass: &Pass, site: usize) {
         let sites = self.taken.len();
-        for (index, stage) in self.stages.iter().enumerate() {
+        for (index, stage) in self.range.clone().zip(&self.stages[self.range.clone()]) {
             // Also where the stage has no tiles, since later stages count on its waits.
             stage.waits.iter().for_each(|wait| self.wait(pass, *wait));
             let bands = stage.bands(pass);
@@ -75,7 +83,7 @@ impl Schedule {
             }
         }
         if site == 0 {
-            self.wait(pass, self.stages.len() - 1);
+            self.wait(pass, self.range.end.saturating_sub(1));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Splits the arena into the views of one tile. Kernels see nothing else.
 //!
-//! This is sound because of what holds of a lowered program: tiles of a stage write disjoint boxes, stages that share
+//! This is sound because of what is certified of a program: tiles of a stage write disjoint boxes, stages that share
 //! bytes are ordered by their waits, and no step writes a buffer that it also reads as another operand. `Progress`
 //! checks what that assumes of the table of rows. A kernel takes each view of its step at most once at a time.
 #![allow(unsafe_code)]
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use laminar_check::{Row, Run};
-use laminar_ir::{EngineNumerics, RowSet, STRIP};
+use laminar_ir::{Cut, EngineNumerics, RowSet, STRIP};
 
 use crate::arena::Arena;
 use crate::bind::{BoundStage, Operand};
@@ -111,7 +111,7 @@ impl BoundStage {
     }
 
     fn rows(&self, pass: &Pass) -> usize {
-        if self.in_head { pass.wanted.len() } else { pass.rows.len() }
+        if self.cut == Cut::Head { pass.wanted.len() } else { pass.rows.len() }
     }
 }
 

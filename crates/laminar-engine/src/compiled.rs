@@ -1,8 +1,17 @@
-//! The compiler's steps, from a checkpoint's headers to a program and its layout.
+//! The compiler's steps, from a checkpoint's headers or a bundle to a program and its layout.
 
-use laminar_compile::{Graphs, compile};
-use laminar_formats::{Checkpoint, Fetch, Progress, locate};
-use laminar_ir::{Cut, Layout, Packing, Program, RecognizedProgram, Target, author, reference_logits};
+use std::collections::HashMap;
+use std::path::Path;
+
+use laminar_check::{Certified, certify};
+use laminar_compile::bundle::{About, Bundle, Contents, check_target};
+use laminar_compile::compile;
+use laminar_cpu::Image;
+use laminar_formats::{Checkpoint, Fetch, Format, Metadata, Progress, Storage, WeightSource, locate};
+use laminar_ir::{
+    Cut, EngineError, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape, Target, author,
+    reference_logits,
+};
 use laminar_model::ModelSpec;
 
 use crate::logits::{check_finite, check_length};
@@ -15,10 +24,12 @@ const CTX: usize = 4096;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Compiled {
-    /// The files that it was compiled from.
+    /// The files that it was compiled from. Of a bundle, only those of its tokenizer and template.
     pub checkpoint: Checkpoint,
-    /// What they describe.
-    pub spec: ModelSpec,
+    /// What they describe. A bundle has none.
+    pub spec: Option<ModelSpec>,
+    /// What the model is.
+    pub about: About,
     /// The program as text, which `Display` prints.
     pub text: RecognizedProgram,
     /// The graph of each cut.
@@ -27,24 +38,35 @@ pub struct Compiled {
     pub program: Program,
     /// Its memory.
     pub layout: Layout,
+    pub(crate) bundle: Option<Bundle>,
 }
 
 impl Compiled {
-    /// Compiles a hub id, a folder or a GGUF file in order to run it. `progress` hears of any download.
+    /// Compiles a hub id, a folder or a GGUF file, or opens a bundle, in order to run it. `progress` hears of any download.
     pub fn open(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        Self::new(Checkpoint::open(locate(model, Fetch::Weights, progress)?)?, options)
+        let path = locate(model, Fetch::Weights, progress)?;
+        if Bundle::is_at(&path) { Self::of_bundle(&path, options) } else { Self::new(Checkpoint::open(path)?, options) }
     }
 
     /// Compiles a model in order to look at it. No safetensors are downloaded, and a bare `config.json` will do, whose
     /// weights are then taken to be bf16.
     pub fn open_headers(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        Self::new(Checkpoint::open_headers(locate(model, Fetch::Config, progress)?)?, options)
+        let path = locate(model, Fetch::Config, progress)?;
+        if Bundle::is_at(&path) {
+            Self::of_bundle(&path, options)
+        } else {
+            Self::new(Checkpoint::open_headers(path)?, options)
+        }
     }
 
     fn new(checkpoint: Checkpoint, options: &Options) -> Result<Self, Error> {
         let spec = ModelSpec::read(checkpoint.metadata(), &checkpoint)?;
-        let text = author(&spec)?;
+        let text = match &options.program {
+            Some(text) => text.parse()?,
+            None => author(&spec)?,
+        };
         let graphs = Graphs::lift(&text, &|name| spec.storage(name))?;
+        check_weights(&graphs, &spec)?;
         let program = compile(
             &graphs,
             &|name| Ok(spec.format_of(name, &checkpoint, options.quant)?),
@@ -54,15 +76,113 @@ impl Compiled {
         )?;
         let ctx = options.ctx.unwrap_or(CTX.min(spec.max_positions));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
-        Ok(Self { checkpoint, spec, text, graphs, program, layout })
+        Ok(Self { checkpoint, about: About::of(&spec), spec: Some(spec), text, graphs, program, layout, bundle: None })
+    }
+
+    /// The stored stages run if they were lowered for these options. Otherwise the text is lowered again.
+    fn of_bundle(path: &Path, options: &Options) -> Result<Self, Error> {
+        let bundle = Bundle::open(path)?;
+        let (stored, placed) = (bundle.certified.program(), bundle.certified.layout());
+        if options.program.is_some() || options.quant.is_some_and(|quant| Some(quant) != stored.packing.quant) {
+            return Err(Error::FixedInBundle);
+        }
+        let formats: HashMap<_, _> = placed
+            .tensors
+            .iter()
+            .filter(|tensor| tensor.format != Format::F32)
+            .map(|tensor| (tensor.name.as_str(), tensor.format))
+            .collect();
+        let format = |name: &str| formats.get(name).copied().unwrap_or(Format::F32);
+        let (target, packing) =
+            (Target::Cpu(options.threads), Packing::new(stored.packing.quant, options.numerics.activations));
+        let program = match (stored.target, stored.packing, stored.max_rows) == (target, packing, options.max_rows) {
+            true => stored.clone(),
+            false => compile(&bundle.graphs, &|name| Ok(format(name)), target, packing, options.max_rows)?,
+        };
+        let formats: Vec<_> = program.tensors.iter().map(|tensor| format(&tensor.name)).collect();
+        let layout = Layout::with_formats(
+            options.numerics,
+            &program,
+            &formats,
+            options.sequences,
+            options.ctx.unwrap_or(placed.ctx),
+        )?;
+        if layout.tensors != placed.tensors {
+            return Err(GraphError::new(
+                path.display(),
+                "its weights are not laid out as its program needs; compile it again",
+            )
+            .into());
+        }
+        let checkpoint = Checkpoint::open_headers(Metadata::saved_in(path))?;
+        let (about, text, graphs) = (bundle.about.clone(), bundle.text.clone(), bundle.graphs.clone());
+        Ok(Self { checkpoint, spec: None, about, text, graphs, program, layout, bundle: Some(bundle) })
+    }
+
+    /// Runs the checker over the program and the layout. Back ends take nothing else.
+    pub fn certify(&self) -> Result<Certified, Error> {
+        Ok(certify(&self.graphs, self.program.clone(), self.layout.clone())?)
+    }
+
+    /// The number of parameters that the program reads, with tied weights counted once.
+    pub fn parameters(&self) -> u64 {
+        let sizes: HashMap<_, _> = self.program.tensors.iter().map(|tensor| (&tensor.name, tensor.shape)).collect();
+        sizes.values().map(|shape| shape.rows as u64 * shape.cols as u64).sum()
+    }
+
+    /// The packed weights: mapped from a bundle, or packed from a checkpoint.
+    pub(crate) fn image(&self, certified: &Certified) -> Result<Image, EngineError> {
+        let Some(bundle) = &self.bundle else { return Image::pack(certified, &self.checkpoint) };
+        Image::map(&bundle.weights)
+            .map_err(|error| EngineError::Memory { bytes: self.layout.weight_bytes(), cause: error.to_string() })
+    }
+
+    /// Writes a bundle as the folder `path`, which must be absent, empty or an older bundle.
+    pub fn write_bundle(&self, path: &Path) -> Result<(), Error> {
+        check_target(path)?;
+        let certified = &self.certify()?;
+        let (image, text_files) = (self.image(certified)?, &self.checkpoint.metadata().text_files()?);
+        // Damage must not get a fresh checksum.
+        self.bundle.iter().try_for_each(|bundle| bundle.check_weights(image.bytes()))?;
+        Ok(Contents { about: &self.about, text: &self.text, certified, weights: image.bytes(), text_files }
+            .write(path)?)
     }
 
     /// The logits at every position of `tokens`, from the f64 reference on the weights as stored. It is slow.
     pub fn reference_logits(&self, tokens: &[u32]) -> Result<Vec<Vec<f64>>, Error> {
         check_length(tokens, &self.layout)?;
-        let graph = self.text.graph(Cut::Step, &|name| self.spec.storage(name))?;
-        let logits = reference_logits(&graph, &self.checkpoint, tokens)?;
+        let run = |storage: &dyn Fn(&str) -> Storage, source: &dyn WeightSource| {
+            reference_logits(&self.text.graph(Cut::Step, storage)?, source, tokens)
+        };
+        let logits = match &self.spec {
+            Some(spec) => run(&|name| spec.storage(name), &self.checkpoint)?,
+            None => {
+                let certified = self.certify()?;
+                let image = self.image(&certified)?;
+                let source = image.unpacked(&certified)?;
+                run(&|name| source.storage(name), &source)?
+            }
+        };
         logits.iter().enumerate().try_for_each(|(position, row)| check_finite(row, position))?;
         Ok(logits)
     }
+}
+
+/// Refuses a text that names a weight which the model lacks, or gives one another shape.
+fn check_weights(graphs: &Graphs, spec: &ModelSpec) -> Result<(), GraphError> {
+    for cut in graphs.cuts() {
+        for (name, tensor) in cut.graph.tensors.iter().filter(|(_, tensor)| tensor.role == Role::Constant) {
+            let problem = match spec.weights.get(name).map(|weight| Shape { rows: weight.rows, cols: weight.cols }) {
+                None if tensor.storage == Storage::Unplaced => {
+                    format!("the model has no weight `{name}`, and the text gives it no values")
+                }
+                Some(shape) if shape != tensor.shape => {
+                    format!("`{name}` is declared as {}, but the model's is {shape}", tensor.shape)
+                }
+                _ => continue,
+            };
+            return Err(GraphError::new(cut.identity.cut, problem));
+        }
+    }
+    Ok(())
 }

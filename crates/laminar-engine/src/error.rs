@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use laminar_check::Fault;
+use laminar_compile::bundle::BundleError;
 use laminar_formats::FormatError;
-use laminar_ir::{EngineError, GraphError};
+use laminar_ir::{Cut, EngineError, GraphError, SpatialReject};
 use laminar_model::ModelError;
 use laminar_text::TextError;
 
@@ -14,6 +16,35 @@ pub enum Error {
     /// The model could not be read, compiled, laid out or run.
     #[error(transparent)]
     Engine(#[from] EngineError),
+
+    /// A program's text is malformed.
+    #[error(transparent)]
+    Syntax(#[from] SpatialReject),
+
+    /// The checker refused a lowered program.
+    #[error(transparent)]
+    Uncertified(#[from] Box<Fault>),
+
+    /// A bundle could not be read or written.
+    #[error(transparent)]
+    Bundle(#[from] BundleError),
+
+    /// A bundle was asked for other weights or another program than it holds.
+    #[error("a bundle's program and formats are fixed; give --program or --quant to `compile`, with the checkpoint")]
+    FixedInBundle,
+
+    /// The kernels and the f64 reference disagree.
+    #[error("{cut} ({kind}) differs from the f64 reference by {error:.1e}, past the limit of {limit:.0e}")]
+    Differs {
+        /// Where.
+        cut: Cut,
+        /// Its kind's name.
+        kind: String,
+        /// The relative error.
+        error: f64,
+        /// What was allowed.
+        limit: f64,
+    },
 
     /// A prompt, a sampling setting or the model's logits were refused.
     #[error(transparent)]

@@ -13,6 +13,7 @@ mod perplexity;
 mod request;
 mod statistics;
 mod text;
+mod verify;
 
 pub use compiled::Compiled;
 pub use error::Error;
@@ -24,3 +25,4 @@ pub use perplexity::{Corpus, Divergence, Perplexity};
 pub use request::{Prompt, Request};
 pub use statistics::Statistics;
 pub use text::Text;
+pub use verify::{Trial, Verification};

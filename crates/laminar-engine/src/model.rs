@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::{fmt, panic, thread};
 
 use laminar_check::Backend;
-use laminar_cpu::CpuBackend;
+use laminar_cpu::{CpuBackend, Isa};
 use laminar_formats::Progress;
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_text::TextError;
 
 use crate::{Compiled, Error, Generation, Options, Request, Text};
 
-/// A model in memory, ready to answer. It no longer needs its files.
+/// A model in memory, ready to answer. It no longer needs its files, but for a bundle's mapped weights.
 pub struct Model {
     backend: Box<dyn Backend>,
     /// A failure is kept until text is needed, because work on token ids can do without.
@@ -21,7 +21,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// Loads a hub id (`owner/name` or `owner/name:file.gguf`), a Hugging Face folder or a GGUF file.
+    /// Loads a hub id (`owner/name` or `owner/name:file.gguf`), a Hugging Face folder, a GGUF file or a bundle.
     ///
     /// A hub model is downloaded into the Hugging Face cache unless it is there already.
     pub fn load(model: &str, options: &Options) -> Result<Self, Error> {
@@ -37,13 +37,14 @@ impl Model {
         Self::new(Compiled::open(model, options, progress)?)
     }
 
-    /// Packs a compiled model's weights for the CPU, and meanwhile reads its tokenizer.
+    /// Certifies a compiled model and packs its weights for the CPU, and meanwhile reads its tokenizer.
     pub fn new(compiled: Compiled) -> Result<Self, Error> {
-        let Compiled { checkpoint, program, layout, .. } = compiled;
+        let certified = compiled.certify()?;
         thread::scope(|scope| {
-            let read = || Text::of(checkpoint.metadata()).map_err(Arc::new);
+            let read = || Text::of(compiled.checkpoint.metadata()).map_err(Arc::new);
             let text = thread::Builder::new().spawn_scoped(scope, read).map_err(EngineError::Thread)?;
-            let backend = Box::new(CpuBackend::new(program, layout, &checkpoint)?);
+            let image = compiled.image(&certified)?;
+            let backend = Box::new(CpuBackend::new(certified, image, Isa::best())?);
             let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
             Ok(Self { backend, text, cached: Vec::new() })
         })

@@ -1,7 +1,10 @@
 //! The choices that shape a compiled model.
 
+use laminar_compile::bundle::Bundle;
 use laminar_ir::EngineNumerics;
 use laminar_model::Quant;
+
+use crate::Error;
 
 /// How to compile a model and lay out its memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,7 +15,7 @@ pub struct Options {
     pub numerics: EngineNumerics,
     /// How to quantise a checkpoint of floats. By default the weights stay as stored.
     pub quant: Option<Quant>,
-    /// Positions that a sequence may reach. By default 4096, or fewer if the model was trained on fewer.
+    /// Positions that a sequence may reach. By default 4096, or fewer if the model was trained on fewer; or a bundle's own.
     pub ctx: Option<usize>,
     /// How many sequences have memory of their own. 1 by default.
     pub sequences: usize,
@@ -20,6 +23,8 @@ pub struct Options {
     pub threads: usize,
     /// The most rows that a pass may hold. A longer prompt takes several passes. 256 by default.
     pub max_rows: usize,
+    /// The text of a program to run against the checkpoint's weights, in place of the model's own.
+    pub program: Option<String>,
 }
 
 impl Default for Options {
@@ -31,11 +36,26 @@ impl Default for Options {
             sequences: 1,
             threads: laminar_cpu::default_threads(),
             max_rows: 256,
+            program: None,
         }
     }
 }
 
 impl Options {
+    /// The defaults for `model`: if it is a bundle, with the numerics and the sequences that it was compiled for.
+    pub fn of(model: &str) -> Result<Self, Error> {
+        if !Bundle::is_at(model.as_ref()) {
+            return Ok(Self::default());
+        }
+        let layout = Bundle::layout(model.as_ref())?;
+        Ok(Self::default().numerics(layout.numerics).sequences(layout.sequences))
+    }
+
+    /// Runs the program `text` in place of the model's own.
+    pub fn program(self, text: impl Into<String>) -> Self {
+        Self { program: Some(text.into()), ..self }
+    }
+
     /// Sets the numerics.
     pub fn numerics(self, numerics: EngineNumerics) -> Self {
         Self { numerics, ..self }

@@ -1,5 +1,6 @@
 //! The side of a model that deals in text.
 
+use laminar_compile::bundle::Bundle;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, locate};
 use laminar_text::{ChatTemplate, Sampling, TextError, Tokenizer};
 
@@ -14,9 +15,14 @@ pub struct Text {
 }
 
 impl Text {
-    /// Reads them from a hub id, a folder or a GGUF file. No safetensors are downloaded.
+    /// Reads them from a hub id, a folder, a GGUF file or a bundle. No safetensors are downloaded.
     pub fn open(model: &str, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        Ok(Self::of(Checkpoint::open_headers(locate(model, Fetch::Text, progress)?)?.metadata())?)
+        let mut path = locate(model, Fetch::Text, progress)?;
+        if Bundle::is_at(&path) {
+            Bundle::open(&path)?;
+            path = Metadata::saved_in(&path);
+        }
+        Ok(Self::of(Checkpoint::open_headers(path)?.metadata())?)
     }
 
     pub(crate) fn of(metadata: &Metadata) -> Result<Self, TextError> {

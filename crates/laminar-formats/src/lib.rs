@@ -24,6 +24,7 @@ mod hub;
 mod mapped;
 mod matrix;
 mod safetensors;
+mod save;
 mod scales;
 mod search;
 mod source;

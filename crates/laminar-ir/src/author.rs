@@ -50,7 +50,7 @@ impl Author<'_> {
         self.tensors.clear();
         write(self)?;
         let label = if let Cut::Layer(i) = cut { i } else { 0 };
-        Ok(Arc::new(Block { cut, label, statements: std::mem::take(&mut self.statements) }))
+        Ok(Arc::new(Block { cut, label, statements: std::mem::take(&mut self.statements), spots: Vec::new() }))
     }
 
     /// Declares a tensor, under `name` with a number after it if that is taken.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use laminar_formats::WeightSource;
+use laminar_formats::{Storage, WeightSource};
 
 use crate::lowered::open_constant;
 use crate::ops::meaning::{Value, matrix_row};
-use crate::{EngineError, GraphError, LOGITS, OpKind, Role, TOKENS, TensorGraph};
+use crate::{EngineError, GraphError, LOGITS, OpKind, Per, Role, TOKENS, Tensor, TensorGraph};
 
 /// A tensor's values at each position of a sequence.
 pub type Rows = Vec<Vec<f64>>;
@@ -17,9 +17,16 @@ pub fn evaluate(
     source: &dyn WeightSource,
     mut values: BTreeMap<String, Rows>,
 ) -> Result<BTreeMap<String, Rows>, EngineError> {
+    for (name, tensor) in graph.tensors.iter().filter(|(_, tensor)| tensor.role == Role::Input) {
+        if let Storage::Values(row) = &tensor.storage {
+            values.entry(name.clone()).or_insert_with(|| vec![row.iter().copied().map(f64::from).collect()]);
+        }
+    }
     let positions = values.values().next().map_or(0, Vec::len);
     for name in graph.of_role(Role::Input) {
-        let cols = graph.tensors[name].shape.cols;
+        let Tensor { shape, per, .. } = graph.tensors[name];
+        // A routing is an expert and a weight for each choice.
+        let cols = shape.rows * if per == Per::Routing { 2 } else { shape.cols };
         if !values.get(name).is_some_and(|rows| rows.len() == positions && rows.iter().all(|row| row.len() == cols)) {
             return Err(GraphError::new(name, format!("this input needs {positions} rows of {cols} values")).into());
         }
@@ -42,8 +49,12 @@ pub fn evaluate(
                 values
                     .insert(name.clone(), vec![(0..matrix.rows()).flat_map(|row| matrix_row(&matrix, row)).collect()]);
             }
-            // State starts empty.
-            values.entry(name.clone()).or_default();
+            if op.kind.updates() == Some(i) && tensors[i].role == Role::State {
+                values.insert(name.clone(), Rows::new());
+            }
+            if !values.contains_key(name) {
+                return Err(GraphError::new(name, "no op computes it").into());
+            }
         }
         let operand = |(i, name): (usize, &String)| match op.kind.matrix() == Some(i) {
             true => open(i).map(Value::Matrix),

@@ -16,20 +16,20 @@
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
 
-pub use laminar_check::{Backend, Row};
-pub use laminar_compile::Graphs;
+pub use laminar_check::{Backend, Certificate, Certified, Fault, Property, Row, certify};
+pub use laminar_compile::bundle::{About, BundleError};
 pub use laminar_engine::{
     Compiled, Corpus, Divergence, Error, Finish, Generation, Model, Options, Perplexity, Prompt, Request, Statistics,
-    Text,
+    Text, Trial, Verification,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
-    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, EngineError, EngineNumerics, GraphError,
-    Identity, Interner, LayerKind, Layout, Op, OpKind, Packing, Per, Placed, PlacedState, Program, RecognizedProgram,
-    Role, ScratchMap, Shape, Shard, SpatialProgram, StateFormat, StateKind, StepIo, Symbol, Target, Tensor,
-    TensorGraph, Touches, TpManifest,
+    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, Fill,
+    GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed, PlacedState,
+    Program, RecognizedProgram, Role, Rows, ScratchMap, Shape, Shard, SpatialProgram, SpatialReject, StateFormat,
+    StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches, TpManifest, evaluate,
 };
-pub use laminar_model::{ModelError, ModelSpec, Quant, Rope};
+pub use laminar_model::{HeadOrder, ModelError, ModelSpec, Pairing, Quant, Rope, Routing, Scaling, Score, Within};
 pub use laminar_text::{ChatTemplate, Message, Sampler, Sampling, TextError, Tokenizer};
 
 /// The parts of a [`SpatialProgram`].

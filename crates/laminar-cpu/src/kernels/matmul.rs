@@ -148,17 +148,27 @@ fn expand_any<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; STR
 pub(super) fn embed<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
     let (table, mut out) = (&step.operands[1], tile.write(step.out()));
     for (i, row) in tile.rows().iter().enumerate() {
-        let (token, out) = (row.token as usize, out.row::<f32>(i));
-        let (strip, lane) = (tile.strip(table, table.shape.rows, 0, token), token % STRIP);
-        let halves = |at: usize| [strip[2 * at], strip[2 * at + 1]];
-        let mut fill = |weight: &dyn Fn(usize) -> f32| out.iter_mut().enumerate().for_each(|(k, out)| *out = weight(k));
-        match table.format {
-            Format::F32 => fill(&|k| cast_slice::<_, f32>(strip)[k * STRIP + lane]),
-            Format::F16 => fill(&|k| half::f16::from_le_bytes(halves(k * STRIP + lane)).to_f32()),
-            Format::Bf16 => fill(&|k| half::bf16::from_le_bytes(halves((k / 2 * STRIP + lane) * 2 + k % 2)).to_f32()),
-            format => expand_pieces(s, format, strip, out.len(), |first, weights| {
-                out[first..].iter_mut().zip(weights).for_each(|(out, weights)| *out = weights[lane]);
-            }),
+        let strip = tile.strip(table, table.shape.rows, 0, row.token as usize);
+        strip_weights(s, table.format, strip, row.token as usize % STRIP, table.shape.cols, out.row(i));
+    }
+}
+
+/// Fills `out` with the `depth` weights of each of a strip's outputs from `first` on.
+pub(crate) fn strip_weights<S: Simd>(s: S, format: Format, strip: &[u8], first: usize, depth: usize, out: &mut [f32]) {
+    let halves = |at: usize| [strip[2 * at], strip[2 * at + 1]];
+    let mut fill = |weight: &dyn Fn(usize, usize) -> f32| {
+        for (lane, out) in (first..).zip(out.chunks_exact_mut(depth)) {
+            out.iter_mut().enumerate().for_each(|(k, out)| *out = weight(k, lane));
         }
+    };
+    match format {
+        Format::F32 => fill(&|k, lane| cast_slice::<_, f32>(strip)[k * STRIP + lane]),
+        Format::F16 => fill(&|k, lane| half::f16::from_le_bytes(halves(k * STRIP + lane)).to_f32()),
+        Format::Bf16 => fill(&|k, lane| half::bf16::from_le_bytes(halves((k / 2 * STRIP + lane) * 2 + k % 2)).to_f32()),
+        _ => expand_pieces(s, format, strip, depth, |start, weights| {
+            for (lane, out) in (first..).zip(out.chunks_exact_mut(depth)) {
+                out[start..].iter_mut().zip(weights).for_each(|(out, weights)| *out = weights[lane]);
+            }
+        }),
     }
 }

@@ -13,6 +13,7 @@ mod route;
 mod rowwise;
 
 use laminar_ir::{OpKind, Task};
+pub(crate) use matmul::strip_weights;
 
 use crate::bind::{BoundStep, Operand};
 use crate::simd::Simd;

@@ -19,7 +19,7 @@ use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, lacks, stays_inside};
 use crate::gguf::part_names;
 
 const TOKENIZER: &str = "tokenizer.json";
-const TEXT_FILES: [&str; 6] = [
+pub(crate) const TEXT_FILES: [&str; 6] = [
     "generation_config.json",
     TOKENIZER,
     "tokenizer_config.json",

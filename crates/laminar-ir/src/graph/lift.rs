@@ -7,10 +7,19 @@ use laminar_model::ModelSpec;
 
 use super::{Cut, Identity, LOGITS, Per, RESIDUAL, Role, Shape, StepIo, TOKENS, Tensor, TensorGraph};
 use crate::text::{Block, Declared, Statement};
-use crate::{GraphError, Interner, Op, OpKind, RecognizedProgram, Symbol, author};
+use crate::{GraphError, Interner, Op, OpKind, RecognizedProgram, SpatialReject, Symbol, author};
 
-/// No tensor has more rows or columns, so that products of a few sizes cannot overflow.
-const LARGEST_SIDE: usize = 1 << 26;
+/// A text, and what could be lifted of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lifted {
+    /// The parse.
+    pub program: RecognizedProgram,
+    /// The graph of the statements that can be lifted.
+    pub graph: TensorGraph,
+    /// Each statement that cannot, and why.
+    pub skipped: Vec<GraphError>,
+}
 
 impl TensorGraph {
     /// The graph of a parsed program, or an error if any statement cannot be lifted. `storage` places each constant.
@@ -20,12 +29,26 @@ impl TensorGraph {
         io: Option<StepIo>,
         storage: &dyn Fn(&str) -> Storage,
     ) -> Result<Self, GraphError> {
-        let mut graph = Self { identity, io, tensors: BTreeMap::new(), ops: Vec::new() };
-        for block in &program.blocks {
-            let part = Lifter::new(block, &program.interner, storage).lift()?;
-            graph.join(part, block.cut)?;
-        }
-        Ok(graph)
+        let (graph, skipped) = lift_all(program, storage);
+        skipped.into_iter().next().map_or(Ok(Self { identity, io, ..graph }), Err)
+    }
+
+    /// The graph of the statements that can be lifted. The result of one that cannot becomes an activation of its
+    /// declared shape, which no op produces.
+    pub fn lift_stages(
+        program: &RecognizedProgram,
+        identity: Option<Identity>,
+        io: Option<StepIo>,
+        storage: &dyn Fn(&str) -> Storage,
+    ) -> Self {
+        Self { identity, io, ..lift_all(program, storage).0 }
+    }
+
+    /// Parses `text`, and lifts what can be lifted.
+    pub fn lift_source(text: &str, storage: &dyn Fn(&str) -> Storage) -> Result<Lifted, SpatialReject> {
+        let program = text.parse()?;
+        let (graph, skipped) = lift_all(&program, storage);
+        Ok(Lifted { program, graph, skipped })
     }
 
     /// The graph of one cut of the model that `spec` describes, with its identity.
@@ -37,27 +60,24 @@ impl TensorGraph {
     ) -> Result<Self, GraphError> {
         author(spec)?.graph(cut, storage).map(|graph| Self { io, ..graph })
     }
+}
 
-    /// Appends the graph of the next block.
-    fn join(&mut self, part: Self, cut: Cut) -> Result<(), GraphError> {
+/// The graph of every statement that can be lifted, and what is wrong with the others.
+fn lift_all(program: &RecognizedProgram, storage: &dyn Fn(&str) -> Storage) -> (TensorGraph, Vec<GraphError>) {
+    let (mut graph, mut skipped) =
+        (TensorGraph { identity: None, io: None, tensors: BTreeMap::new(), ops: Vec::new() }, Vec::new());
+    for block in &program.blocks {
+        let part = Lifter::new(block, &program.interner, storage, &graph).lift(&mut skipped);
         for (name, tensor) in part.tensors {
-            let Some(known) = self.tensors.get_mut(&name) else {
-                self.tensors.insert(name, tensor);
-                continue;
+            // What one block gives and the next takes is inside the graph.
+            let inside = |known: &mut Tensor| {
+                known.role = if known.role == Role::Output { Role::Activation } else { known.role }
             };
-            if known.shape != tensor.shape {
-                return Err(GraphError::new(
-                    cut,
-                    format!("`{name}` is {} here, but {} above", tensor.shape, known.shape),
-                ));
-            }
-            if known.role == Role::Output {
-                known.role = Role::Activation;
-            }
+            graph.tensors.entry(name).and_modify(inside).or_insert(tensor);
         }
-        self.ops.extend(part.ops);
-        Ok(())
+        graph.ops.extend(part.ops);
     }
+    (graph, skipped)
 }
 
 impl RecognizedProgram {
@@ -77,32 +97,60 @@ struct Lifter<'a> {
     block: &'a Block,
     names: &'a Interner,
     storage: &'a dyn Fn(&str) -> Storage,
+    /// The graph of the blocks above, and of this one.
+    above: &'a TensorGraph,
     graph: TensorGraph,
     /// The name in the graph of everything declared so far.
     scope: HashMap<Symbol, String>,
 }
 
 impl<'a> Lifter<'a> {
-    fn new(block: &'a Block, names: &'a Interner, storage: &'a dyn Fn(&str) -> Storage) -> Self {
+    fn new(
+        block: &'a Block,
+        names: &'a Interner,
+        storage: &'a dyn Fn(&str) -> Storage,
+        above: &'a TensorGraph,
+    ) -> Self {
         let graph = TensorGraph { identity: None, io: None, tensors: BTreeMap::new(), ops: Vec::new() };
-        Self { block, names, storage, graph, scope: HashMap::new() }
+        Self { block, names, storage, above, graph, scope: HashMap::new() }
     }
 
-    fn lift(mut self) -> Result<TensorGraph, GraphError> {
-        let cut = self.block.cut;
-        for statement in &self.block.statements {
-            let place = |names| format!("{cut}, `{}`", statement.text(names));
-            self.statement(statement).map_err(|problem| GraphError::new(place(self.names), problem))?;
-        }
-        for name in self.graph.of_role(Role::State) {
-            self.graph.state_kind(name).map_err(|problem| GraphError::new(format!("the state `{name}`"), problem))?;
-        }
-        match self.output() {
-            Some(name) if !self.graph.tensors.contains_key(name) => {
-                Err(GraphError::new(cut, format!("it must define `{name}`")))
+    fn lift(mut self, skipped: &mut Vec<GraphError>) -> TensorGraph {
+        let statements = self.block.statements.iter().enumerate();
+        for (i, statement) in statements.clone() {
+            let Err(problem) = self.statement(statement) else { continue };
+            skipped.push(self.fault(i, problem));
+            if let Statement::Op { result: Some(declared), .. } = statement {
+                _ = self.declare(declared, self.role_of(declared), Per::Token, Storage::Unplaced);
             }
-            _ => Ok(self.graph),
         }
+        for (i, statement) in statements {
+            if let Statement::State(declared) = statement
+                && let Some(Err(problem)) = self.scope.get(&declared.name).map(|name| self.graph.state_kind(name))
+            {
+                skipped.push(self.fault(i, format!("this state makes no sense: {problem}")));
+            }
+        }
+        if let Some(name) =
+            self.output().filter(|name| self.graph.tensors.get(*name).is_none_or(|output| output.per != Per::Token))
+        {
+            skipped.push(GraphError::new(self.block.cut, format!("it must define `{name}`")));
+        }
+        self.graph
+    }
+
+    fn fault(&self, statement: usize, problem: String) -> GraphError {
+        match self.block.spots.get(statement) {
+            Some(spot) => GraphError::new(spot, problem + &spot.excerpt()),
+            None => GraphError::new(
+                format!("{}, `{}`", self.block.cut, self.block.statements[statement].text(self.names)),
+                problem,
+            ),
+        }
+    }
+
+    fn role_of(&self, result: &Declared) -> Role {
+        if self.output() == Some(self.names.resolve(result.name)) { Role::Output } else { Role::Activation }
     }
 
     fn output(&self) -> Option<&'static str> {
@@ -118,7 +166,10 @@ impl<'a> Lifter<'a> {
         match statement {
             Statement::Input(declared) => {
                 let (name, per) = if cut == Cut::Embedding { (TOKENS, Per::Id) } else { (RESIDUAL, Per::Token) };
-                if self.names.resolve(declared.name) != name || declared.rows.is_some() {
+                if self.names.resolve(declared.name) != name
+                    || declared.rows.is_some()
+                    || (per == Per::Id && declared.cols != 1)
+                {
                     return Err(format!("the one input here is the row `{name}`"));
                 }
                 self.declare(declared, Role::Input, per, Storage::Unplaced).map(drop)
@@ -170,13 +221,7 @@ impl<'a> Lifter<'a> {
                 if declared.shape() != shape {
                     return Err(format!("the result is {shape}, not {}", declared.shape()));
                 }
-                let is_output = self.output() == Some(self.names.resolve(declared.name));
-                Some(self.declare(
-                    declared,
-                    if is_output { Role::Output } else { Role::Activation },
-                    per,
-                    Storage::Unplaced,
-                )?)
+                Some(self.declare(declared, self.role_of(declared), per, Storage::Unplaced)?)
             }
         };
         self.graph.ops.push(Op { kind, inputs, output });
@@ -202,8 +247,9 @@ impl<'a> Lifter<'a> {
         storage: Storage,
     ) -> Result<String, String> {
         let (shape, written) = (declared.shape(), self.names.resolve(declared.name));
-        if ![shape.rows, shape.cols].iter().all(|side| (1..=LARGEST_SIDE).contains(side)) {
-            return Err(format!("each side of a shape must be from 1 to {LARGEST_SIDE}"));
+        shape.check()?;
+        if let Some(known) = self.above.tensors.get(&name).filter(|known| known.shape != shape) {
+            return Err(format!("`{name}` is {shape} here, but {} above", known.shape));
         }
         if self.scope.contains_key(&declared.name) {
             return Err(format!("`{written}` is already defined in this block"));

@@ -1,17 +1,23 @@
 //! One cut of a program as a graph of tensors and ops.
 
+mod cuts;
+mod dot;
 mod identity;
 mod lift;
 mod queries;
+mod single;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
+pub use cuts::{CutGraph, Graphs};
 pub use identity::Identity;
 use laminar_formats::Storage;
+pub use lift::Lifted;
 pub use queries::Touches;
 use serde::{Deserialize, Serialize};
+pub use single::{Fill, TensorOpSpec};
 pub use state::StateKind;
 
 use crate::Op;
@@ -101,6 +107,16 @@ pub struct Shape {
     pub rows: usize,
     /// Columns.
     pub cols: usize,
+}
+
+impl Shape {
+    /// No tensor has more rows or columns, so that products of a few sizes cannot overflow.
+    const LARGEST_SIDE: usize = 1 << 26;
+
+    fn check(self) -> Result<(), String> {
+        let fits = [self.rows, self.cols].iter().all(|side| (1..=Self::LARGEST_SIDE).contains(side));
+        fits.then_some(()).ok_or_else(|| format!("each side of a shape must be from 1 to {}", Self::LARGEST_SIDE))
+    }
 }
 
 impl Display for Shape {

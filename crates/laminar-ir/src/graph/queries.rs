@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use laminar_formats::Storage;
+
 use super::{Per, Role, StepIo, TensorGraph};
 use crate::{Footprint, Op, OpKind};
 
@@ -47,6 +49,24 @@ impl TensorGraph {
             op.inputs[addressed].iter().for_each(|name| note(name, |touches| &mut touches.addresses, i));
         }
         index
+    }
+
+    /// The same graph with its constants placed and `io` set: equal to lifting with them. Values in the text stay.
+    pub fn placed(&self, storage: &dyn Fn(&str) -> Storage, io: Option<StepIo>) -> Self {
+        let mut graph = Self { io, ..self.clone() };
+        // Only a constant with values of its own is local to a block.
+        for (name, tensor) in
+            graph.tensors.iter_mut().filter(|(name, tensor)| tensor.role == Role::Constant && !name.contains('/'))
+        {
+            tensor.storage = storage(name);
+        }
+        graph
+    }
+
+    /// The declared (rows, columns) of `tensor` if it holds `n` elements, and else `(1, n)`.
+    pub fn shape_of(&self, tensor: &str, n: usize) -> (usize, usize) {
+        let declared = self.tensors.get(tensor).map(|tensor| (tensor.shape.rows, tensor.shape.cols));
+        declared.filter(|(rows, cols)| rows.checked_mul(*cols) == Some(n)).unwrap_or((1, n))
     }
 
     /// The tensors of a role, in name order.

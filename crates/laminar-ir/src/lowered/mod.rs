@@ -1,6 +1,7 @@
 //! What passes produce and back ends consume.
 
 mod layout;
+mod listing;
 mod numerics;
 mod program;
 mod spatial;

@@ -178,6 +178,12 @@ impl Program {
         Self { target, packing, max_rows, width: 0, vocab: 0, logits: 0, ends, kinds, cuts, tensors, ropes }
     }
 
+    /// Refuses a number of rows or of sites so far above any use that the sizes of scratch could overflow.
+    pub fn check_limits(&self) -> Result<(), EngineError> {
+        EngineError::check_count("the number of rows in a pass", self.max_rows, 1 << 13)?;
+        EngineError::check_count("the number of threads", self.target.sites(), 1 << 10)
+    }
+
     /// The kind that `binding` runs.
     pub fn kind_of(&self, binding: &Binding) -> &LayerKind {
         match binding.cut {

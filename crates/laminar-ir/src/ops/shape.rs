@@ -35,7 +35,7 @@ fn expect(what: &str, tensor: &Tensor, rows: usize, cols: usize) -> Result<(), S
 
 impl OpKind {
     /// What each operand must be, and how many of them are required.
-    fn signature(&self) -> (&'static [&'static [Per]], usize) {
+    pub(crate) fn signature(&self) -> (&'static [&'static [Per]], usize) {
         use Per::{Cache, Choice, Id, Model, Routing, Sequence, Token};
         match self {
             Self::Embed {} => (&[&[Id], &[Model]], 2),

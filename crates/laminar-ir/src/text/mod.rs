@@ -1,10 +1,14 @@
-//! The program as text: its syntax tree and its printer.
+//! The program as text: its syntax tree, its printer and its parser.
 
+mod parse;
 mod print;
+mod scan;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use scan::SpatialReject;
+pub(crate) use scan::Spot;
 use serde_json::{Map, Value};
 
 use crate::{Cut, OpKind};
@@ -40,7 +44,8 @@ impl Interner {
     }
 }
 
-/// A program as its text has it: well formed, but not yet checked for sense. `Display` prints the text.
+/// A program as its text has it: well formed, but not yet checked for sense. `Display` prints the text, and
+/// `FromStr` parses one.
 #[derive(Clone, Debug, Default)]
 pub struct RecognizedProgram {
     pub(crate) interner: Arc<Interner>,
@@ -55,6 +60,8 @@ pub(crate) struct Block {
     /// A layer's number in the text, which is only a label: it stays when an earlier layer is dropped.
     pub label: usize,
     pub statements: Vec<Statement>,
+    /// Where each statement starts, if the block was read from a text.
+    pub spots: Vec<Spot>,
 }
 
 /// A name and its shape as written: `[cols]` or `[rows, cols]`.

@@ -1,7 +1,7 @@
 //! The back ends that the suites run on.
 
-use laminar::{Backend, Compiled, Options};
-use laminar_cpu::{CpuBackend, Isa};
+use laminar::{Backend, Options};
+use laminar_cpu::{CpuBackend, Image, Isa};
 
 use crate::fixtures::compile;
 
@@ -17,9 +17,11 @@ impl Device {
     }
 
     pub fn load(self, model: &str, options: &Options) -> Box<dyn Backend> {
-        let Compiled { checkpoint, program, layout, .. } = compile(model, options);
+        let compiled = compile(model, options);
+        let certified = compiled.certify().unwrap();
+        let weights = Image::pack(&certified, &compiled.checkpoint).unwrap();
         match self {
-            Self::Cpu(isa) => Box::new(CpuBackend::with_isa(isa, program, layout, &checkpoint).unwrap()),
+            Self::Cpu(isa) => Box::new(CpuBackend::new(certified, weights, isa).unwrap()),
         }
     }
 

@@ -3,6 +3,7 @@
 //! `LAMINAR_FIXTURES` names another folder written by `scripts/make_fixtures.py`, to run on other seeds and shapes.
 
 mod backends;
+mod bundles;
 mod checkpoints;
 mod command;
 mod commands;
@@ -11,10 +12,13 @@ mod fixtures;
 mod formats;
 mod generation;
 mod golden;
+mod graphs;
 mod invariance;
 mod layouts;
 mod memory;
+mod mutants;
 mod perplexity;
+mod programs;
 mod refusals;
 mod rounding;
 mod scaled;

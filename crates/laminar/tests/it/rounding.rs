@@ -23,7 +23,7 @@ const INT4: f64 = 2.3 / 8.0 / SQRT_12;
 
 /// The error that `noises` predict for the median position.
 fn predicted(compiled: &Compiled, noises: &[f64]) -> f64 {
-    let matrices = compiled.spec.weights.values().filter(|weight| weight.rows > 1).count();
+    let matrices = compiled.spec.as_ref().unwrap().weights.values().filter(|weight| weight.rows > 1).count();
     (matrices as f64 * noises.iter().map(|noise| noise * noise).sum::<f64>()).sqrt()
 }
 
@@ -104,6 +104,7 @@ struct Quantised(BTreeMap<String, (TensorInfo, Vec<u8>)>);
 
 impl Quantised {
     fn of(Compiled { spec, checkpoint, program, .. }: &Compiled) -> Self {
+        let spec = spec.as_ref().unwrap();
         let tensors = spec.weights.iter().map(|(name, weight)| {
             let format = spec.format_of(name, checkpoint, program.packing.quant).unwrap();
             let format = if format.is_float() { laminar::Format::F32 } else { format };

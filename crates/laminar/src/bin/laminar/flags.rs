@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use laminar::{CacheFormat, Compiled, EngineNumerics, Error, Message, Options, Prompt, Quant, Request, Text};
@@ -9,7 +10,8 @@ use laminar::{CacheFormat, Compiled, EngineNumerics, Error, Message, Options, Pr
 use crate::terminal::{download_bar, say};
 
 /// What every command says of its first argument.
-pub const MODEL_HELP: &str = "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder or a GGUF file";
+pub const MODEL_HELP: &str =
+    "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder, a GGUF file or a bundle";
 
 const NUMERICS: &[(&str, EngineNumerics)] = &[("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
 
@@ -24,9 +26,9 @@ fn named<T: Copy + Send + Sync>(table: &'static [(&'static str, T)]) -> impl Typ
 pub struct ModelFlags {
     #[arg(help = MODEL_HELP, help_heading = None)]
     pub model: String,
-    /// fast: 8-bit activations against quantised weights, and an f16 cache; exact: f32 throughout
-    #[arg(long, default_value = "fast", value_parser = named(NUMERICS))]
-    numerics: EngineNumerics,
+    /// fast: 8-bit activations against quantised weights, and an f16 cache; exact: f32 throughout [default: fast]
+    #[arg(long, value_parser = named(NUMERICS))]
+    numerics: Option<EngineNumerics>,
     /// Quantise a checkpoint of floats as it loads
     #[arg(long, value_name = "FORMAT", value_parser = named(Quant::NAMED))]
     quant: Option<Quant>,
@@ -42,22 +44,28 @@ pub struct ModelFlags {
     /// Threads [default: as many as the affinity mask and the container's quota allow]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Run this program text, as `inspect --emit program` prints one, in place of the model's own
+    #[arg(long, value_name = "FILE")]
+    program: Option<PathBuf>,
 }
 
 impl ModelFlags {
     /// The command's own `defaults`, with the flags that were given in their place.
-    pub fn options(&self, defaults: Options) -> Options {
-        let mut options = defaults.numerics(self.numerics).quant(self.quant);
+    pub fn options(&self, defaults: Options) -> Result<Options, Error> {
+        let stored = Options::of(&self.model)?;
+        let mut options = defaults.numerics(self.numerics.unwrap_or(stored.numerics)).quant(self.quant);
+        options.sequences = options.sequences.max(stored.sequences);
+        options.program = self.program.as_ref().map(laminar_formats::read_text).transpose()?;
         options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);
         options.ctx = self.ctx.map(usize::from).or(options.ctx);
         options.sequences = self.sequences.map_or(options.sequences, usize::from);
         options.threads = self.threads.map_or(options.threads, usize::from);
-        options
+        Ok(options)
     }
 
     /// Compiles the model in order to run it.
     pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
-        let compiled = Compiled::open(&self.model, &self.options(defaults), &mut download_bar())?;
+        let compiled = Compiled::open(&self.model, &self.options(defaults)?, &mut download_bar())?;
         note_long_context(&compiled);
         Ok(compiled)
     }
@@ -65,7 +73,7 @@ impl ModelFlags {
 
 /// Says so if the context is longer than the model was trained on.
 pub fn note_long_context(compiled: &Compiled) {
-    let (ctx, trained) = (compiled.layout.ctx, compiled.spec.max_positions);
+    let (ctx, trained) = (compiled.layout.ctx, compiled.about.max_positions);
     if ctx > trained {
         say(format_args!(
             "note: the context is {ctx}, but the model was trained on {trained} positions; quality falls past them"

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use indicatif::{DecimalBytes, HumanCount};
-use laminar::{Compiled, Layout, Options, Program, StateKind};
+use laminar::{Compiled, Cut, Error, Layout, Options, Program, StateKind, Storage};
 use serde_json::{Value, json};
 
 use crate::Failure;
@@ -19,6 +19,9 @@ pub struct Args {
     /// Print one of the compiler's forms in place of the report
     #[arg(long, value_name = "FORM")]
     emit: Option<Emit>,
+    /// The cut to emit: embedding, head, step or a layer's number [default: all; for dot, layer 0]
+    #[arg(long, value_name = "CUT", requires = "emit", value_parser = cut)]
+    cut: Option<Cut>,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -27,36 +30,59 @@ pub struct Args {
 enum Emit {
     /// The model's program, one op a line
     Program,
+    /// One cut's graph, for Graphviz
+    Dot,
+    /// Each kind's stages, with their ranges and waits
+    Stages,
+}
+
+fn cut(name: &str) -> Result<Cut, &'static str> {
+    let named = [Cut::Step, Cut::Embedding, Cut::Head].into_iter().find(|cut| cut.to_string() == name);
+    named.or(name.parse().ok().map(Cut::Layer)).ok_or("expected embedding, head, step or a layer's number")
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let options = args.model.options(Options::default());
+    let options = args.model.options(Options::default())?;
     let compiled = Compiled::open_headers(&args.model.model, &options, &mut download_bar())?;
+    compiled.certify()?;
     note_long_context(&compiled);
+    let (program, chosen) = (&compiled.program, args.cut.unwrap_or(Cut::Step));
+    let graph = |cut: Cut| compiled.text.graph(cut, &|_| Storage::Unplaced).map_err(Error::from);
+    // Refuses a cut that the program lacks.
+    args.cut.map(graph).transpose()?;
     match args.emit {
-        Some(Emit::Program) => write!(out, "{}", compiled.text)?,
+        Some(Emit::Program) => write!(out, "{}", compiled.text.only(chosen))?,
+        Some(Emit::Dot) => write!(out, "{}", graph(args.cut.unwrap_or(program.cuts[1].cut))?.dot())?,
+        Some(Emit::Stages) => {
+            for binding in &program.cuts {
+                let kind = program.kind_of(binding);
+                if binding.cut == args.cut.filter(|cut| *cut != Cut::Step).unwrap_or(kind.identity.cut) {
+                    writeln!(out, "== {} (lowered from {}) ==\n{}", kind.name, kind.identity.cut, kind.program)?;
+                }
+            }
+        }
         None if args.json => writeln!(out, "{}", to_json(&compiled))?,
         None => report(&compiled, out)?,
     }
     Ok(())
 }
 
-fn to_json(Compiled { spec, program, layout, .. }: &Compiled) -> Value {
+fn to_json(compiled @ Compiled { about, program, layout, .. }: &Compiled) -> Value {
     let kinds = program.kinds.iter().enumerate().map(
         |(i, kind)| json!({ "name": kind.name, "layers": program.layers_of(i), "carried": kind.carried, "tp": kind.tp }),
     );
     json!({
-        "family": spec.family,
-        "parameters": spec.parameters(),
-        "max_positions": spec.max_positions,
+        "family": about.family,
+        "parameters": compiled.parameters(),
+        "max_positions": about.max_positions,
         "kinds": kinds.collect::<Value>(),
         "layout": layout,
     })
 }
 
-fn report(Compiled { spec, program, layout, .. }: &Compiled, out: &mut dyn Write) -> io::Result<()> {
-    let (parameters, layers) = (HumanCount(spec.parameters()), count(layout.blocks.len(), "layer"));
-    writeln!(out, "{}: {parameters} parameters, {layers}, trained on {} positions", spec.family, spec.max_positions)?;
+fn report(compiled @ Compiled { about, program, layout, .. }: &Compiled, out: &mut dyn Write) -> io::Result<()> {
+    let (parameters, layers) = (HumanCount(compiled.parameters()), count(layout.blocks.len(), "layer"));
+    writeln!(out, "{}: {parameters} parameters, {layers}, trained on {} positions", about.family, about.max_positions)?;
     writeln!(out, "\nKinds of layer")?;
     for (i, kind) in program.kinds.iter().enumerate() {
         let states = layout.blocks[kind.representative].states.iter();

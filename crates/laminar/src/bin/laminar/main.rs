@@ -3,6 +3,7 @@
 mod answer;
 mod bench;
 mod chat;
+mod compile;
 mod flags;
 mod inspect;
 mod logits;
@@ -10,6 +11,7 @@ mod perplexity;
 mod run;
 mod terminal;
 mod tokenize;
+mod verify;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -34,6 +36,10 @@ enum Command {
     Bench(bench::Args),
     /// Show a model's kinds of layer and its memory, without loading weights
     Inspect(inspect::Args),
+    /// Write a bundle: packed weights and a certified program, which starts at once
+    Compile(compile::Args),
+    /// Recheck the certificates, and each kind of layer against the f64 reference
+    Verify(verify::Args),
 }
 
 /// Why a command stopped short.
@@ -59,6 +65,8 @@ impl Command {
             Self::Perplexity(args) => perplexity::execute(args, out),
             Self::Bench(args) => bench::execute(args, out),
             Self::Inspect(args) => inspect::execute(args, out),
+            Self::Compile(args) => compile::execute(args),
+            Self::Verify(args) => verify::execute(args, out),
         }?;
         Ok(out.flush()?)
     }

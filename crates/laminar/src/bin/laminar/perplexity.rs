@@ -58,7 +58,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
 
 fn score(args: &Args) -> Result<Perplexity, Error> {
     let (text, defaults) = (read_text(&args.file)?, Options::default().ctx(CTX));
-    let options = args.model.options(defaults.clone());
+    let options = args.model.options(defaults.clone())?;
     let cut = |model: &str| -> Result<Corpus, Error> {
         let corpus =
             Corpus::new(Text::open(model, &mut download_bar())?.tokenizer(), &text, options.ctx.unwrap_or(CTX));
@@ -70,7 +70,9 @@ fn score(args: &Args) -> Result<Perplexity, Error> {
         return Err(Error::OtherVocabulary { difference: "it cuts the text into other tokens".into() });
     }
     let compiled = args.model.compile(defaults)?;
-    let exact = options.clone().numerics(EngineNumerics::EXACT).quant(None);
+    let mut exact = options.clone().numerics(EngineNumerics::EXACT).quant(None);
+    // A named baseline runs its own program, so that an edit can be compared with the original.
+    exact.program.take_if(|_| args.baseline.is_some());
     let baseline = args.baseline.as_ref().or(args.kl.then_some(&args.model.model));
     let baseline = baseline.map(|model| Compiled::open(model, &exact, &mut download_bar())).transpose()?;
 

@@ -1,0 +1,94 @@
+//! The one way to a program that a back end will take.
+
+use laminar_ir::{Graphs, LayerKind, Layout, Program, TensorGraph};
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Checked, Fault, fault, require};
+use crate::{bindings, buffers, memory, order, replay, tiles};
+
+/// A program and its layout that [`certify`] has accepted. Neither can be changed.
+#[derive(Clone, Debug)]
+pub struct Certified {
+    program: Program,
+    layout: Layout,
+}
+
+/// What was certified of one kind. It is a record and no proof: whoever loads a program checks it again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Certificate {
+    /// The kind's name.
+    pub kind: String,
+    /// The hash of its graph.
+    pub graph: String,
+    /// The BLAKE3 hash of its stages, as JSON.
+    pub program: String,
+    /// How many stages were checked.
+    pub stages: usize,
+    /// How many accesses.
+    pub accesses: usize,
+    /// It holds for passes of up to this many rows.
+    pub max_rows: usize,
+}
+
+/// Checks that `program`, in the memory of `layout`, computes `graphs` with no deadlock, race or stray access.
+///
+/// Each kind is checked once. A layer costs only a look at its tables of constants and state.
+pub fn certify(graphs: &Graphs, program: Program, layout: Layout) -> Result<Certified, Box<Fault>> {
+    program.check_limits().map_err(|error| fault!(Bounds, [], "{error}"))?;
+    for kind in program.ends.iter().chain(&program.kinds) {
+        let named = |fault: Box<Fault>| Box::new(Fault { kind: Some(kind.name.clone()), ..*fault });
+        let cut = graphs.get(kind.identity.cut).filter(|cut| cut.identity == kind.identity);
+        let cut =
+            cut.ok_or_else(|| named(fault!(RightData, [], "it was lowered from another {}", kind.identity.cut)))?;
+        check_kind(&cut.graph, kind, &program, &layout).map_err(named)?;
+    }
+    bindings::check(graphs, &program, &layout)?;
+    memory::check(&program, &layout)?;
+    Ok(Certified { program, layout })
+}
+
+fn check_kind(graph: &TensorGraph, kind: &LayerKind, program: &Program, layout: &Layout) -> Checked {
+    if let Some(name) = kind.carried.symmetric_difference(&graph.step_io().carried).next() {
+        return Err(fault!(State, [name], "the kind and its graph disagree on whether it is carried"));
+    }
+    require!(kind.tp.is_none(), RightData, [], "it is split over chips");
+    for rope in graph.ops.iter().filter_map(|op| op.kind.rope()) {
+        require!(layout.rotary.iter().any(|(table, _)| *table == rope), RightData, [], "a rotary table is missing");
+    }
+    buffers::check(graph, &kind.program, program)?;
+    tiles::check(graph, &kind.program, kind.identity.cut, program.max_rows)?;
+    order::check(&kind.program)?;
+    replay::check(graph, &kind.program)
+}
+
+impl Certified {
+    /// The lowered step.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Its memory.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// A record for the embedding, the head and each kind of layer.
+    pub fn certificates(&self) -> Vec<Certificate> {
+        let certificate = |kind: &LayerKind| Certificate {
+            kind: kind.name.clone(),
+            graph: kind.identity.hash.clone(),
+            program: blake3::hash(serde_json::json!(kind.program).to_string().as_bytes()).to_hex().to_string(),
+            stages: kind.program.stages.len(),
+            accesses: kind
+                .program
+                .stages
+                .iter()
+                .flat_map(|stage| &stage.steps)
+                .map(|step| step.accesses().count())
+                .sum(),
+            max_rows: self.program.max_rows,
+        };
+        self.program.ends.iter().chain(&self.program.kinds).map(certificate).collect()
+    }
+}

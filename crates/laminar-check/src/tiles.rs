@@ -1,0 +1,253 @@
+//! The geometry of each stage: its tiles cover each result exactly once, read just what that part depends on, and share
+//! nothing that one of them writes.
+
+use laminar_ir::{
+    Access, BLOCK, Bands, Buffer, Cut, Form, HEAD_PAD, Home, OpKind, Per, Reach, RowSet, STRIP, Span, SpatialProgram,
+    Stage, StateKind, Step, Task, TensorGraph,
+};
+
+use crate::buffers::{inside, overlap};
+use crate::fault::{Checked, each_stage, fault, require};
+
+const OWN: Reach = Reach { result: 1, operand: 1 };
+/// More columns than any tensor has. Spans within it cannot overflow.
+const FAR: usize = 1 << 28;
+
+struct Tiles<'a> {
+    graph: &'a TensorGraph,
+    spatial: &'a SpatialProgram,
+    stage: &'a Stage,
+    cut: Cut,
+    /// The most rows in a band: for experts too, since a row chooses an expert at most once.
+    band: usize,
+    max_rows: usize,
+}
+
+pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, cut: Cut, max_rows: usize) -> Checked {
+    require!(!spatial.stages.is_empty(), RightData, [], "it has no stages");
+    each_stage(&spatial.stages, |_, stage| {
+        let band = match stage.bands {
+            Bands::Rows(rows) => rows,
+            Bands::Experts(buffer)
+                if spatial.buffers.get(buffer).is_some_and(|buffer| buffer.form == Form::Routing) =>
+            {
+                max_rows
+            }
+            Bands::Experts(_) => return Err(fault!(RightData, [], "its bands come from a buffer that is no routing")),
+        };
+        require!((1..=max_rows).contains(&band), Bounds, [], "a band of {band} rows does not fit a pass");
+        require!(!stage.steps.is_empty() && (1..FAR).contains(&stage.parts), RightData, [], "it has no work");
+        let tiles = Tiles { graph, spatial, stage, cut, band, max_rows };
+        for (Access { buffer, cols, .. }, _) in tiles.accesses() {
+            require!(*buffer < spatial.buffers.len(), Bounds, [], "there is no buffer {buffer}");
+            let sane = cols.share > 0 && [cols.step, cols.len, cols.end].iter().all(|n| *n < FAR);
+            require!(sane, Bounds, [spatial.buffers[*buffer].tensor], "{cols:?} is no span");
+        }
+        stage.steps.iter().try_for_each(|step| tiles.step(step))?;
+        tiles.sharing()
+    })
+}
+
+impl Tiles<'_> {
+    fn accesses(&self) -> impl Iterator<Item = (&Access, bool)> {
+        self.stage.steps.iter().flat_map(Step::accesses)
+    }
+
+    fn buffer(&self, access: &Access) -> &Buffer {
+        &self.spatial.buffers[access.buffer]
+    }
+
+    fn step(&self, step: &Step) -> Checked {
+        let out = step
+            .result
+            .as_ref()
+            .or(step.operands.first())
+            .ok_or_else(|| fault!(RightData, [], "a step writes nothing"))?;
+        let (name, width) = (&self.buffer(out).tensor, self.buffer(out).shape.cols);
+        let (mut grain, reaches, forms, temp) = match &step.task {
+            Task::Quantise => (BLOCK, vec![OWN], (vec![Form::Floats], Some(Form::Blocks)), 0),
+            Task::Op(index, kind) => {
+                let op = self.graph.ops.get(*index).filter(|op| op.kind == *kind);
+                let op = op.ok_or_else(|| fault!(RightData, [name], "op {index} of the graph is not {kind:?}"))?;
+                let (footprint, tensor) = (self.graph.footprint(op), |name: &String| &self.graph.tensors[name]);
+                require!(footprint.width == width, RightData, [name], "it is not what op {index} gives");
+                require!(
+                    !kind.needs_all_rows() || self.band == self.max_rows,
+                    NoRace,
+                    [name],
+                    "one tile must have all the rows"
+                );
+                let form = |(i, name): (usize, &String)| self.form(op, Some(i), name);
+                let forms = (
+                    op.inputs.iter().enumerate().map(form).collect(),
+                    op.output.as_ref().map(|name| self.form(op, None, name)),
+                );
+                let temp = kind.temp_bytes(&op.inputs.iter().map(|name| tensor(name).shape).collect::<Vec<_>>());
+                (footprint.grain, footprint.reaches, forms, temp)
+            }
+        };
+        let multiplies = matches!(step.task, Task::Op(_, OpKind::Matmul { .. } | OpKind::Experts {}));
+        require!(step.operands.len() == reaches.len(), RightData, [name], "it needs {} operands", reaches.len());
+        require!(
+            step.result.map(|out| self.buffer(&out).form) == forms.1,
+            RightData,
+            [name],
+            "the result must be {:?}",
+            forms.1
+        );
+        for (i, (access, form)) in step.operands.iter().zip(forms.0).enumerate() {
+            let Buffer { tensor, form: found, .. } = self.buffer(access);
+            let as_blocks = multiplies && i == 0 && *found == Form::Blocks && step.blocks.is_none();
+            require!(*found == form || as_blocks, RightData, [tensor], "it is read as {found:?}, and not as {form:?}");
+            // A cut may not fall inside a strip of weights or a chunk of a cache.
+            let (run, within) = match (form, &step.task) {
+                (Form::Strips(stack), Task::Op(_, OpKind::Matmul { .. })) if stack > 1 => (STRIP, width / stack),
+                (Form::Strips(_), _) if multiplies => (STRIP, STRIP),
+                (Form::State(StateKind::Cache { width, .. }), Task::Op(_, OpKind::Append {})) => (HEAD_PAD, width),
+                _ => continue,
+            };
+            grain = if within.is_multiple_of(run) { run } else { within };
+        }
+        let spare = step.blocks.iter().all(|blocks| multiplies && self.buffer(blocks).form == Form::Blocks);
+        require!(spare, RightData, [name], "only a matrix product has an operand in a second form, which is blocks");
+
+        self.cover(out, grain)?;
+        let reads = step.operands.iter().zip(&reaches).chain(step.blocks.iter().zip(&reaches));
+        for (access, reach) in reads.chain(step.result.iter().zip([&OWN])) {
+            self.reach(access, *reach, out.cols)?;
+            self.rows(step, access)?;
+        }
+        let by_expert = self.graph.tensors[name].per == Per::Choice;
+        require!(
+            by_expert == matches!(self.stage.bands, Bands::Experts(_)),
+            RightData,
+            [name],
+            "the bands are not its rows"
+        );
+        let room = step.temp.end.checked_sub(step.temp.start).filter(|room| *room >= temp);
+        let fits =
+            room.is_some_and(|room| inside(step.temp.start, room, self.spatial.site_scratch) && room.is_multiple_of(4));
+        require!(fits, Bounds, [name], "its kernel needs {temp} bytes of the site's scratch, and has {:?}", step.temp);
+        Ok(())
+    }
+
+    /// The form that the kernel of `op` takes an operand in, or gives its result in.
+    fn form(&self, op: &laminar_ir::Op, operand: Option<usize>, name: &str) -> Form {
+        match (self.graph.tensors[name].per, &op.kind) {
+            (Per::Id, _) => Form::Ids,
+            (Per::Routing, _) => Form::Routing,
+            (Per::Sequence | Per::Cache, _) => {
+                self.graph.state_kind(self.graph.viewed(name)).map_or(Form::Floats, Form::State)
+            }
+            (Per::Model, OpKind::Embed {}) => Form::Strips(1),
+            (Per::Model, OpKind::Matmul { groups }) => Form::Strips(*groups),
+            (Per::Model, OpKind::Experts {}) if operand == Some(2) => {
+                Form::Strips(self.graph.tensors[&op.inputs[1]].shape.cols)
+            }
+            (Per::Model, OpKind::Conv {}) => Form::Taps,
+            (Per::Model, _) => Form::Plain,
+            _ => Form::Floats,
+        }
+    }
+
+    /// The parts of `out` follow one another from its first column to its last, and are cut on multiples of `grain`.
+    fn cover(&self, out: &Access, grain: usize) -> Checked {
+        let (Buffer { tensor, shape, .. }, mut reached) = (self.buffer(out), 0);
+        for part in 0..self.stage.parts {
+            let cols = out.cols.of(part);
+            require!(
+                cols.start >= reached,
+                NoRace,
+                [tensor],
+                "parts {} and {part} both write column {}",
+                part - 1,
+                cols.start
+            );
+            require!(cols.end <= shape.cols && !cols.is_empty(), Bounds, [tensor], "part {part} writes {cols:?}");
+            require!(cols.start == reached, RightData, [tensor], "no part writes column {reached}");
+            require!(
+                cols.start.is_multiple_of(grain),
+                RightData,
+                [tensor],
+                "column {} is inside a unit of {grain}",
+                cols.start
+            );
+            reached = cols.end;
+        }
+        require!(reached == shape.cols, RightData, [tensor], "no part writes column {reached}");
+        Ok(())
+    }
+
+    /// Each part of `access` is exactly what that part of the result depends on.
+    fn reach(&self, access: &Access, reach: Reach, out: Span) -> Checked {
+        let Buffer { tensor, form, home, .. } = self.buffer(access);
+        for part in 0..self.stage.parts {
+            let (own, found) = (out.of(part), access.cols.of(part));
+            let needed = own.start / reach.result * reach.operand..own.end.div_ceil(reach.result) * reach.operand;
+            require!(
+                found == needed,
+                RightData,
+                [tensor],
+                "part {part} touches columns {found:?}, and needs {needed:?}"
+            );
+            let whole_blocks = *form != Form::Blocks || (found.start | found.end).is_multiple_of(BLOCK);
+            require!(whole_blocks, Bounds, [tensor], "part {part} splits a block");
+        }
+        if let Home::Site { bytes, .. } = home {
+            let needed = (self.band * form.stride(access.cols.len)) as u64;
+            require!(*bytes >= needed, Bounds, [tensor], "it has {bytes} bytes, and a tile needs {needed}");
+        }
+        Ok(())
+    }
+
+    /// The rows of `access` are those that belong with the tile's band.
+    fn rows(&self, step: &Step, access: &Access) -> Checked {
+        let (buffer, of_slots) = (self.buffer(access), matches!(self.stage.bands, Bands::Experts(_)));
+        let needed = match self.graph.tensors[&buffer.tensor].per {
+            Per::Model if matches!(step.task, Task::Op(_, OpKind::Experts {})) => RowSet::Expert,
+            Per::Model | Per::Routing => RowSet::All,
+            Per::Sequence => RowSet::Positions,
+            Per::Choice if !of_slots => RowSet::All,
+            Per::Token if of_slots => RowSet::Routed,
+            _ if buffer.home == Home::Residual && self.cut == Cut::Head => RowSet::Wanted,
+            _ => RowSet::Band,
+        };
+        require!(
+            access.rows == needed,
+            RightData,
+            [buffer.tensor],
+            "its rows are {:?}, and must be {needed:?}",
+            access.rows
+        );
+        let own = needed == RowSet::Band || !matches!(buffer.home, Home::Site { .. });
+        require!(own, RightData, [buffer.tensor], "a site's scratch holds only its own tile's rows");
+        Ok(())
+    }
+
+    /// What a stage writes, it touches only through the same box, which no two tiles share.
+    fn sharing(&self) -> Checked {
+        let routing =
+            if let Bands::Experts(buffer) = self.stage.bands { Some(&self.spatial.buffers[buffer]) } else { None };
+        for (i, (written, _)) in self.accesses().enumerate().filter(|(_, (_, writes))| *writes) {
+            let buffer = self.buffer(written);
+            let under_bands = routing.is_some_and(|routing| overlap(routing.home, buffer.home));
+            require!(!under_bands, NoRace, [buffer.tensor], "it overwrites the routing that gives the stage its bands");
+            for (_, (other, _)) in self.accesses().enumerate().filter(|(j, _)| *j != i) {
+                // Buffers in a site's scratch may reuse each other's bytes from step to step, which the replay follows.
+                let shared = match buffer.home {
+                    Home::Site { .. } => other.buffer == written.buffer,
+                    home => overlap(home, self.buffer(other).home),
+                };
+                let same_box = other == written && matches!(written.rows, RowSet::Band | RowSet::Wanted);
+                require!(
+                    !shared || same_box,
+                    NoRace,
+                    [buffer.tensor],
+                    "one tile writes it where another touches `{}`",
+                    self.buffer(other).tensor
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The packed weights: the front of a layout's memory, which a bundle stores as it is.
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
+
+use laminar_check::Certified;
+use laminar_formats::{Format, FormatError, Storage, TensorInfo, View, WeightSource};
+use laminar_ir::{Constant, EngineError, Form, Placed, STRIP};
+use memmap2::Mmap;
+
+use crate::arena::reserve;
+use crate::kernels::strip_weights;
+use crate::load::pack_weights;
+use crate::simd::{Isa, with_simd};
+
+/// A program's constants, packed as its layout places them. Every CPU reads the same packing. Clones share the memory.
+#[derive(Clone, Debug)]
+pub struct Image(Arc<Mmap>);
+
+impl Image {
+    /// Packs the weights of `source`, giving its pages back as it goes.
+    pub fn pack(certified: &Certified, source: &dyn WeightSource) -> Result<Self, EngineError> {
+        let bytes = certified.layout().weight_bytes();
+        let mut image = reserve(bytes)?;
+        // Advice only. Weights are all touched, so huge pages cost nothing, and save faults and TLB misses.
+        #[cfg(target_os = "linux")]
+        let _ = image.advise(memmap2::Advice::HugePage);
+        pack_weights(Isa::best(), certified.program(), certified.layout(), source, &mut image)?;
+        let image = image.make_read_only().map_err(|error| EngineError::Memory { bytes, cause: error.to_string() })?;
+        Ok(Self(Arc::new(image)))
+    }
+
+    /// Maps a file that holds an image's bytes.
+    pub fn map(file: &File) -> std::io::Result<Self> {
+        #[allow(unsafe_code)]
+        // SAFETY: the map is read-only, and a bundle is replaced by renaming, never changed in place. Like every program
+        // that maps files, we rely on no other process doing so.
+        let image = unsafe { Mmap::map(file) }?;
+        // Advice only, for file systems that can map large pages.
+        #[cfg(target_os = "linux")]
+        let _ = image.advise(memmap2::Advice::HugePage);
+        Ok(Self(Arc::new(image)))
+    }
+
+    /// The packed bytes.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Refuses a layout whose weights are another size.
+    pub(crate) fn check_size(&self, certified: &Certified) -> Result<(), EngineError> {
+        let (found, expected) = (self.0.len() as u64, certified.layout().weight_bytes());
+        if found == expected {
+            return Ok(());
+        }
+        Err(EngineError::Setting {
+            name: "the size of the weight image",
+            found: found.to_string(),
+            expected: expected.to_string(),
+        })
+    }
+
+    /// The values that the image stands for.
+    pub fn unpacked<'a>(&'a self, certified: &'a Certified) -> Result<UnpackedImage<'a>, EngineError> {
+        self.check_size(certified)?;
+        let tensor = |(constant, placed): (&'a Constant, &'a Placed)| {
+            let info = TensorInfo { format: Format::F32, shape: vec![constant.shape.rows, constant.shape.cols] };
+            Tensor { constant, placed, info, values: OnceLock::new() }
+        };
+        Ok(UnpackedImage {
+            image: self,
+            tensors: certified.program().tensors.iter().zip(&certified.layout().tensors).map(tensor).collect(),
+        })
+    }
+}
+
+/// An image as a source of f32 tensors under their names in the program. Each is unpacked when first read, and kept.
+pub struct UnpackedImage<'a> {
+    image: &'a Image,
+    tensors: Vec<Tensor<'a>>,
+}
+
+struct Tensor<'a> {
+    constant: &'a Constant,
+    placed: &'a Placed,
+    info: TensorInfo,
+    values: OnceLock<Vec<f32>>,
+}
+
+impl UnpackedImage<'_> {
+    /// Where the constant `name` is in this source.
+    pub fn storage(&self, name: &str) -> Storage {
+        self.info(name).map_or(Storage::Unplaced, |info| Storage::Checkpoint(View::whole(name, info.shape.clone())))
+    }
+
+    fn unpack(&self, Tensor { constant, placed, .. }: &Tensor) -> Vec<f32> {
+        let (bytes, shape) = (&self.image.bytes()[placed.address as usize..][..placed.bytes as usize], constant.shape);
+        let Form::Strips(stack) = constant.form else {
+            let held: &[f32] = bytemuck::cast_slice(bytes);
+            let at =
+                |i: usize| if constant.form == Form::Taps { i % shape.cols * shape.rows + i / shape.cols } else { i };
+            return (0..held.len()).map(|i| held[at(i)]).collect();
+        };
+        let (mut values, outputs) = (vec![0.0; shape.rows * shape.cols], shape.rows / stack);
+        let strips = bytes.chunks_exact(bytes.len() / (stack * outputs.div_ceil(STRIP)));
+        let rows = values.chunks_mut(outputs * shape.cols).flat_map(|matrix| matrix.chunks_mut(STRIP * shape.cols));
+        let isa = Isa::best();
+        for (strip, rows) in strips.zip(rows) {
+            with_simd!(isa, s => strip_weights(s, placed.format, strip, 0, shape.cols, rows));
+        }
+        values
+    }
+
+    fn tensor(&self, name: &str) -> Option<&Tensor<'_>> {
+        self.tensors.iter().find(|tensor| tensor.constant.name == name)
+    }
+}
+
+impl WeightSource for UnpackedImage<'_> {
+    fn names(&self) -> Vec<&str> {
+        self.tensors.iter().map(|tensor| tensor.constant.name.as_str()).collect()
+    }
+
+    fn info(&self, name: &str) -> Option<&TensorInfo> {
+        self.tensor(name).map(|tensor| &tensor.info)
+    }
+
+    fn bytes(&self, name: &str) -> Result<&[u8], FormatError> {
+        let tensor = self.tensor(name).ok_or_else(|| FormatError::MissingTensor { name: name.into() })?;
+        Ok(bytemuck::cast_slice(tensor.values.get_or_init(|| self.unpack(tensor))))
+    }
+}

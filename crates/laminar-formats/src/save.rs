@@ -1,0 +1,69 @@
+//! Saves what a checkpoint says of its text side, without its tensors.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::folder::CONFIG;
+use crate::hub::TEXT_FILES;
+use crate::{FormatError, GgufMetadata, GgufValue, Metadata};
+
+const GGUF: &str = "tokenizer.gguf";
+
+impl Metadata {
+    /// The files that hold the tokenizer, the chat template and the sampling defaults, by name.
+    pub fn text_files(&self) -> Result<Vec<(&'static str, Vec<u8>)>, FormatError> {
+        let (path, config) = match self {
+            Metadata::Gguf(metadata) => return Ok(vec![(GGUF, header(metadata))]),
+            Metadata::Folder { path, config } => (path, config),
+        };
+        let present = TEXT_FILES.iter().map(|name| (*name, path.join(name))).filter(|(_, file)| file.exists());
+        let copies = present.map(|(name, file)| Ok((name, fs::read(&file).map_err(FormatError::io("read", &file))?)));
+        copies.chain([Ok((CONFIG, config.to_string().into_bytes()))]).collect()
+    }
+
+    /// What to give `Checkpoint::open_headers` once those files are in `folder`.
+    pub fn saved_in(folder: &Path) -> PathBuf {
+        folder.join(if folder.join(GGUF).exists() { GGUF } else { CONFIG })
+    }
+}
+
+/// A GGUF file of no tensors, with the keys that text needs.
+fn header(metadata: &GgufMetadata) -> Vec<u8> {
+    let kept = || metadata.iter().filter(|(key, _)| key.starts_with("tokenizer.") || key.starts_with("general."));
+    let mut out =
+        [&b"GGUF"[..], &3u32.to_le_bytes(), &0u64.to_le_bytes(), &(kept().count() as u64).to_le_bytes()].concat();
+    for (key, value) in kept() {
+        write(&GgufValue::String(key.into()), &mut out);
+        out.extend(type_of(value).to_le_bytes());
+        write(value, &mut out);
+    }
+    out.resize(out.len().next_multiple_of(32), 0);
+    out
+}
+
+/// Numbers are written at their widest.
+fn type_of(value: &GgufValue) -> u32 {
+    match value {
+        GgufValue::Bool(_) => 7,
+        GgufValue::String(_) => 8,
+        GgufValue::Array(_) => 9,
+        GgufValue::Unsigned(_) => 10,
+        GgufValue::Signed(_) => 11,
+        GgufValue::Float(_) => 12,
+    }
+}
+
+fn write(value: &GgufValue, out: &mut Vec<u8>) {
+    match value {
+        GgufValue::Bool(flag) => out.push(u8::from(*flag)),
+        GgufValue::Unsigned(number) => out.extend(number.to_le_bytes()),
+        GgufValue::Signed(number) => out.extend(number.to_le_bytes()),
+        GgufValue::Float(number) => out.extend(number.to_le_bytes()),
+        GgufValue::String(text) => out.extend((text.len() as u64).to_le_bytes().iter().chain(text.as_bytes())),
+        GgufValue::Array(items) => {
+            out.extend(items.first().map_or(10, type_of).to_le_bytes());
+            out.extend((items.len() as u64).to_le_bytes());
+            items.iter().for_each(|item| write(item, out));
+        }
+    }
+}

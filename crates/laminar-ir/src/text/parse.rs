@@ -1,0 +1,195 @@
+//! Reads a program's text. `docs/program.md` gives the grammar.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::scan::{Scanner, SpatialReject};
+use super::{Block, Declared, Interner, RecognizedProgram, Statement, Symbol, VERSION};
+use crate::Cut;
+
+/// Limits far above any model's needs, which bound the time and memory that a text can ask for.
+const MOST_BYTES: usize = 64 << 20;
+const MOST_BLOCKS: usize = 4098;
+const MOST_STATEMENTS: usize = 512;
+const MOST_ARGUMENTS: usize = 16;
+const MOST_ITEMS: usize = 4096;
+
+type Parsed<T> = Result<T, SpatialReject>;
+
+impl FromStr for RecognizedProgram {
+    type Err = SpatialReject;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        let mut parser = Parser { scanner: Scanner::new(text), interner: Interner::default() };
+        if text.len() > MOST_BYTES {
+            return parser.scanner.reject(format!("the text is longer than the limit of {MOST_BYTES} bytes"));
+        }
+        let blocks = parser.blocks()?;
+        Ok(Self { interner: Arc::new(parser.interner), blocks })
+    }
+}
+
+struct Parser<'a> {
+    scanner: Scanner<'a>,
+    interner: Interner,
+}
+
+impl Parser<'_> {
+    fn blocks(&mut self) -> Parsed<Vec<Arc<Block>>> {
+        self.scanner.skip_lines();
+        if self.scanner.word().ok() != Some("laminar") {
+            return self.scanner.reject(format!("a program starts with `laminar {VERSION}`"));
+        }
+        if self.scanner.number::<u64>("the language's version")? != VERSION {
+            return self
+                .scanner
+                .reject(format!("this release reads version {VERSION} of the language; upgrade Laminar"));
+        }
+        let (mut blocks, mut layers) = (Vec::<Arc<Block>>::new(), 0);
+        while self.scanner.end_line()? {
+            let last = blocks.last().map(|block| block.cut);
+            let (cut, label) = match self.scanner.word()? {
+                _ if last == Some(Cut::Head) => return self.scanner.reject("nothing may follow the head"),
+                _ if blocks.len() == MOST_BLOCKS => {
+                    return self.scanner.reject(format!("there are more than {MOST_BLOCKS} blocks"));
+                }
+                "embedding" if last.is_some() => return self.scanner.reject("the embedding must come first"),
+                "embedding" => (Cut::Embedding, 0),
+                "layer" => (Cut::Layer(layers), self.scanner.number("the layer's number")?),
+                "head" => (Cut::Head, 0),
+                _ => return self.scanner.reject("expected `embedding`, `layer` or `head`"),
+            };
+            layers += usize::from(cut == Cut::Layer(layers));
+            blocks.push(Arc::new(self.block(cut, label)?));
+        }
+        Ok(blocks)
+    }
+
+    fn block(&mut self, cut: Cut, label: usize) -> Parsed<Block> {
+        let mut block = Block { cut, label, statements: Vec::new(), spots: Vec::new() };
+        self.scanner.expect('{')?;
+        loop {
+            if !self.scanner.end_line()? {
+                return self.scanner.reject(format!("the text ends before the `}}` of the {cut}"));
+            }
+            if self.scanner.take('}') {
+                return Ok(block);
+            }
+            if block.statements.len() == MOST_STATEMENTS {
+                return self.scanner.reject(format!("a block holds at most {MOST_STATEMENTS} statements"));
+            }
+            block.spots.push(self.scanner.spot());
+            block.statements.push(self.statement()?);
+        }
+    }
+
+    fn statement(&mut self) -> Parsed<Statement> {
+        let first = self.scanner.word()?;
+        if self.scanner.at_word() && ["input", "state", "const"].contains(&first) {
+            let name = self.scanner.word()?;
+            let declared = self.declared(name)?;
+            return Ok(match first {
+                "input" => Statement::Input(declared),
+                "state" => Statement::State(declared),
+                _ if self.scanner.take('=') => {
+                    self.scanner.expect('[')?;
+                    let values = self.list(']', usize::MAX, |parser| parser.scanner.number::<f32>("a number"))?;
+                    Statement::Const(declared, Some(values.into()))
+                }
+                _ => Statement::Const(declared, None),
+            });
+        }
+        let (result, name) = match self.scanner.take('(') {
+            true => (None, first),
+            false => {
+                let result = self.declared(first)?;
+                self.scanner.expect('=')?;
+                let name = self.scanner.word()?;
+                self.scanner.expect('(')?;
+                (Some(result), name)
+            }
+        };
+        let (operands, attributes) = self.arguments(true)?;
+        Ok(Statement::Op { result, name: name.into(), operands, attributes })
+    }
+
+    fn declared(&mut self, name: &str) -> Parsed<Declared> {
+        if !self.scanner.take('[') {
+            return self.scanner.reject(format!("expected the shape of `{name}`, as in `{name}[64]`"));
+        }
+        let name = self.interner.intern(name);
+        match self.list(']', 2, |parser| parser.scanner.number("a whole number"))?[..] {
+            [cols] => Ok(Declared { name, rows: None, cols }),
+            [rows, cols] => Ok(Declared { name, rows: Some(rows), cols }),
+            _ => self.scanner.reject("a shape has one or two numbers"),
+        }
+    }
+
+    /// Items between commas, up to `close`. They may run over several lines.
+    fn list<T>(&mut self, close: char, most: usize, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = Vec::new();
+        loop {
+            self.scanner.skip_lines();
+            if self.scanner.take(close) {
+                return Ok(items);
+            }
+            if items.len() == most {
+                return self.scanner.reject(format!("expected `{close}` after at most {most} items"));
+            }
+            items.push(item(self)?);
+            let end = self.scanner.clone();
+            self.scanner.skip_lines();
+            if self.scanner.take(close) {
+                return Ok(items);
+            }
+            if !self.scanner.take(',') {
+                return end.reject_next(format!("expected `,` or `{close}`"));
+            }
+        }
+    }
+
+    /// What follows the `(` of an op, or of a choice within one, which takes attributes only and nests no further.
+    fn arguments(&mut self, of_op: bool) -> Parsed<(Vec<Symbol>, Map<String, Value>)> {
+        let (mut operands, mut attributes) = (Vec::new(), Map::new());
+        self.list(')', MOST_ARGUMENTS, |parser| {
+            let name = parser.scanner.word()?;
+            if attributes.contains_key(name) {
+                return parser.scanner.reject(format!("`{name}` is given twice"));
+            }
+            if parser.scanner.take('=') {
+                attributes.insert(name.into(), parser.value(of_op)?);
+            } else if of_op && attributes.is_empty() {
+                operands.push(parser.interner.intern(name));
+            } else {
+                return parser.scanner.reject("expected `=`: operands come before attributes");
+            }
+            Ok(())
+        })?;
+        Ok((operands, attributes))
+    }
+
+    fn value(&mut self, may_nest: bool) -> Parsed<Value> {
+        if self.scanner.take('[') {
+            return Ok(self.list(']', MOST_ITEMS, Self::number)?.into());
+        }
+        if !self.scanner.at_word() {
+            return self.number();
+        }
+        match self.scanner.word()? {
+            "true" => Ok(true.into()),
+            "false" => Ok(false.into()),
+            word if !self.scanner.take('(') => Ok(word.into()),
+            word if may_nest => Ok(Map::from_iter([(word.into(), self.arguments(false)?.1.into())]).into()),
+            _ => self.scanner.reject("attributes nest only one level deep"),
+        }
+    }
+
+    fn number(&mut self) -> Parsed<Value> {
+        if let Ok(whole) = self.scanner.clone().number::<u64>("") {
+            return self.scanner.number::<u64>("").map(|_| whole.into());
+        }
+        self.scanner.number::<f64>("a number").map(Value::from)
+    }
+}

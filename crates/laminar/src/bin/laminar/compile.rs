@@ -1,0 +1,30 @@
+//! `laminar compile`: writes a bundle.
+
+use std::path::PathBuf;
+
+use indicatif::DecimalBytes;
+use laminar::Options;
+
+use crate::Failure;
+use crate::flags::ModelFlags;
+use crate::terminal::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write: a new or empty one, or an older bundle
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+pub fn execute(args: Args) -> Result<(), Failure> {
+    let compiled = args.model.compile(Options::default())?;
+    compiled.write_bundle(&args.output)?;
+    say(format_args!(
+        "wrote {}, with {} of weights",
+        args.output.display(),
+        DecimalBytes(compiled.layout.weight_bytes())
+    ));
+    Ok(())
+}

@@ -1,0 +1,30 @@
+//! `laminar verify`: rechecks the certificates, and each kind against the f64 reference.
+
+use std::io::Write;
+
+use laminar::{Certificate, Options, Trial};
+
+use crate::Failure;
+use crate::flags::ModelFlags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
+    let found = args.model.compile(Options::default())?.verify()?;
+    if found.checksummed {
+        writeln!(out, "Every file matches its checksum\n")?;
+    }
+    writeln!(out, "Certified: no deadlock, no race, right data, bounds, state")?;
+    for Certificate { kind, stages, accesses, max_rows, .. } in &found.certificates {
+        writeln!(out, "  {kind:<36} {stages:>3} stages {accesses:>4} accesses, up to {max_rows} rows")?;
+    }
+    writeln!(out, "\nRelative error against the f64 reference           exact   as run")?;
+    for Trial { cut, kind, exact, own, .. } in &found.trials {
+        writeln!(out, "  {:<9}  {kind:<34} {exact:>8.1e} {own:>8.1e}", cut.to_string())?;
+    }
+    Ok(writeln!(out, "\nok")?)
+}
