@@ -1,6 +1,7 @@
 //! The interface of a back end, and what it checks of each pass's table of rows.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use laminar_ir::{EngineError, Layout, MOST_TENTATIVE, Program};
 
@@ -61,6 +62,35 @@ pub trait Backend: Send {
 
     /// The logits of the `n`th row of the last pass that asked for them.
     fn logits(&self, n: usize) -> Option<&[f32]>;
+
+    /// Starts or stops recording what each site does. Passes then allocate, and read the clock three times a stage.
+    fn record(&mut self, on: bool);
+
+    /// What has been recorded since the last call.
+    fn take_activity(&mut self) -> Vec<Activity>;
+}
+
+/// What one site did in one stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Activity {
+    /// The site.
+    pub site: usize,
+    /// The stage, counted through all the cuts in order.
+    pub stage: usize,
+    /// When the site came to it.
+    pub arrived: Instant,
+    /// When its waits were over.
+    pub began: Instant,
+    /// When no tile was left to take.
+    pub ended: Instant,
+}
+
+impl Activity {
+    /// The activity of `site` in `stage`, which ends now.
+    pub fn until_now(site: usize, stage: usize, arrived: Instant, began: Instant) -> Self {
+        Self { site, stage, arrived, began, ended: Instant::now() }
+    }
 }
 
 /// The rows of one sequence in a pass.

@@ -14,6 +14,6 @@ mod order;
 mod replay;
 mod tiles;
 
-pub use backend::{Backend, Progress, Row, Run};
+pub use backend::{Activity, Backend, Progress, Row, Run};
 pub use certified::{Certificate, Certified, certify};
 pub use fault::{Fault, Property};

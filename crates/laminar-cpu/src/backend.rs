@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar_check::{Backend, Certified, Progress, Row};
+use laminar_check::{Activity, Backend, Certified, Progress, Row};
 use laminar_formats::FormatError;
 use laminar_ir::{Cut, EngineError, Form};
 
@@ -126,6 +126,14 @@ impl Backend for CpuBackend {
 
     fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
         self.run(Cut::Step, rows)
+    }
+
+    fn record(&mut self, on: bool) {
+        self.pool.edit().schedule.recording = on;
+    }
+
+    fn take_activity(&mut self) -> Vec<Activity> {
+        self.pool.edit().schedule.take_activity()
     }
 
     fn logits(&self, n: usize) -> Option<&[f32]> {

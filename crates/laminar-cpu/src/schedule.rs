@@ -5,16 +5,26 @@
 //! system has put to sleep delays the rest only by the tile that it holds.
 
 use std::ops::Range;
+use std::slice::Chunks;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Instant;
 
-use laminar_ir::Cut;
+use laminar_check::Activity;
+use laminar_ir::{Cut, Form, STRIP};
 
 use crate::bind::BoundStage;
 use crate::kernels;
 use crate::pool::Backoff;
 use crate::simd::Simd;
+use crate::strips::VECTOR;
 use crate::tile::{Pass, Tile};
+
+/// Bytes of weights that a waiting site fetches: a small part of its second-level cache.
+const FETCH_WHILE_WAITING: usize = 128 << 10;
+/// And how many between two looks at the counter.
+const FETCH_AT_ONCE: usize = 512;
 
 /// Keeps a counter off its neighbours' cache lines.
 #[derive(Default)]
@@ -30,12 +40,28 @@ pub(crate) struct Schedule {
     done: Vec<Alone<AtomicUsize>>,
     /// For each site's run of tiles: a stage in the high half, and how many of its tiles are taken in the low half.
     taken: Vec<Alone<AtomicU64>>,
+    pub recording: bool,
+    /// What each site has done while recording.
+    activity: Vec<Alone<Mutex<Vec<Activity>>>>,
 }
 
 impl Schedule {
     pub fn new(stages: Vec<BoundStage>, sites: usize) -> Self {
-        let (done, taken) = (stages.iter().map(|_| Alone::default()), (0..sites).map(|_| Alone::default()));
-        Self { done: done.collect(), taken: taken.collect(), stages, range: 0..0 }
+        fn several<T: Default>(count: usize) -> Vec<T> {
+            (0..count).map(|_| T::default()).collect()
+        }
+        Self {
+            done: several(stages.len()),
+            taken: several(sites),
+            stages,
+            range: 0..0,
+            recording: false,
+            activity: several(sites),
+        }
+    }
+
+    pub fn take_activity(&mut self) -> Vec<Activity> {
+        self.activity.iter_mut().filter_map(|log| log.0.get_mut().ok()).flat_map(std::mem::take).collect()
     }
 
     /// Readies it for a pass through the stages of `cut`.
@@ -51,39 +77,70 @@ impl Schedule {
         self.done[stage].0.load(Acquire) == self.stages[stage].bands(pass) * self.stages[stage].parts
     }
 
-    fn wait(&self, pass: &Pass, stage: usize) {
+    /// Waits for `stage`, and meanwhile fetches the weights `soon`, so that memory does not idle too.
+    fn wait<S: Simd>(&self, s: S, pass: &Pass, stage: usize, soon: &mut Chunks<u8>) {
         let mut backoff = Backoff::default();
         while self.range.contains(&stage) && !self.is_done(pass, stage) {
-            backoff.pause();
+            match soon.next() {
+                Some(lines) => lines.chunks(VECTOR).for_each(|line| s.prefetch(line.as_ptr())),
+                None => backoff.pause(),
+            }
         }
     }
 
     /// Runs tiles as `site` until none is left. When site 0 returns, the pass has finished.
     pub fn work<S: Simd>(&self, s: S, pass: &Pass, site: usize) {
-        let sites = self.taken.len();
-        for (index, stage) in self.range.clone().zip(&self.stages[self.range.clone()]) {
+        let now = || self.recording.then(Instant::now);
+        for index in self.range.clone() {
+            let (arrived, stage) = (now(), &self.stages[index]);
+            let mut soon = self.first_weights(pass, stage, site).chunks(FETCH_AT_ONCE);
             // Also where the stage has no tiles, since later stages count on its waits.
-            stage.waits.iter().for_each(|wait| self.wait(pass, *wait));
-            let bands = stage.bands(pass);
-            let (tiles, mut finished) = (bands * stage.parts, 0);
-            for owner in (site..sites).chain(0..site) {
-                let own = (tiles * owner).div_ceil(sites)..(tiles * (owner + 1)).div_ceil(sites);
-                while let Some(nth) = self.take(owner, index, own.len()) {
-                    #[allow(unsafe_code)]
-                    // SAFETY: the waits are over, `take` gives a tile out once, and each thread has its own site.
-                    if let Some(tile) = unsafe { Tile::new(pass, stage, bands, own.start + nth, site) } {
-                        kernels::run(s, &tile, &stage.steps);
-                    }
-                    finished += 1;
-                }
-                if finished > 0 && self.done[index].0.fetch_add(finished, Release) + finished == tiles {
-                    break;
-                }
-                finished = 0;
+            stage.waits.iter().for_each(|wait| self.wait(s, pass, *wait, &mut soon));
+            let began = now();
+            self.run_tiles(s, pass, index, site);
+            if let Some((arrived, began)) = arrived.zip(began)
+                && let Ok(mut log) = self.activity[site].0.lock()
+            {
+                log.push(Activity::until_now(site, index, arrived, began));
             }
         }
         if site == 0 {
-            self.wait(pass, self.range.end.saturating_sub(1));
+            self.wait(s, pass, self.range.end.saturating_sub(1), &mut [].chunks(1));
+        }
+    }
+
+    /// The run of a stage's `tiles` that is `owner`'s own.
+    fn run_of(&self, owner: usize, tiles: usize) -> Range<usize> {
+        (tiles * owner).div_ceil(self.taken.len())..(tiles * (owner + 1)).div_ceil(self.taken.len())
+    }
+
+    /// The weights that `site` will read first in `stage`, if that is known before the stage starts.
+    fn first_weights<'a>(&self, pass: &'a Pass, stage: &BoundStage, site: usize) -> &'a [u8] {
+        let Some(matrix) = stage.steps[0].operands.get(1).filter(|matrix| matches!(matrix.form, Form::Strips(_)))
+        else {
+            return &[];
+        };
+        let strip = matrix.cols.of(self.run_of(site, stage.parts).start).start / STRIP;
+        let weights = pass.arena.weights().get(matrix.address + strip * matrix.stride..).unwrap_or_default();
+        &weights[..weights.len().min(FETCH_WHILE_WAITING)]
+    }
+
+    fn run_tiles<S: Simd>(&self, s: S, pass: &Pass, index: usize, site: usize) {
+        let (stage, bands) = (&self.stages[index], self.stages[index].bands(pass));
+        let tiles = bands * stage.parts;
+        for owner in (site..self.taken.len()).chain(0..site) {
+            let (run, mut finished) = (self.run_of(owner, tiles), 0);
+            while let Some(nth) = self.take(owner, index, run.len()) {
+                #[allow(unsafe_code)]
+                // SAFETY: the waits are over, `take` gives a tile out once, and each thread has its own site.
+                if let Some(tile) = unsafe { Tile::new(pass, stage, bands, run.start + nth, site) } {
+                    kernels::run(s, &tile, &stage.steps);
+                }
+                finished += 1;
+            }
+            if finished > 0 && self.done[index].0.fetch_add(finished, Release) + finished == tiles {
+                return;
+            }
         }
     }
 

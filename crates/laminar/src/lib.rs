@@ -16,7 +16,7 @@
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
 
-pub use laminar_check::{Backend, Certificate, Certified, Fault, Property, Row, certify};
+pub use laminar_check::{Activity, Backend, Certificate, Certified, Fault, Property, Row, certify};
 pub use laminar_compile::bundle::{About, BundleError};
 pub use laminar_engine::{
     Compiled, Corpus, Divergence, Error, Finish, Generation, Model, Options, Perplexity, Prompt, Request, Statistics,
@@ -24,10 +24,11 @@ pub use laminar_engine::{
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
-    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, Fill,
-    GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed, PlacedState,
-    Program, RecognizedProgram, Role, Rows, ScratchMap, Shape, Shard, SpatialProgram, SpatialReject, StateFormat,
-    StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches, TpManifest, evaluate,
+    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, EvenPass,
+    Fill, GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed,
+    PlacedState, Program, RecognizedProgram, Role, Rows, ScratchMap, Shape, Shard, SpatialProgram, SpatialReject,
+    StateFormat, StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches, TpManifest, Work,
+    evaluate,
 };
 pub use laminar_model::{HeadOrder, ModelError, ModelSpec, Pairing, Quant, Rope, Routing, Scaling, Score, Within};
 pub use laminar_text::{ChatTemplate, Message, Sampler, Sampling, TextError, Tokenizer};

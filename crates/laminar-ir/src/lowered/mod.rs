@@ -6,10 +6,11 @@ mod numerics;
 mod program;
 mod spatial;
 mod state;
-mod traffic;
+mod work;
 
 pub use layout::*;
 pub use numerics::*;
 pub use program::*;
 pub use spatial::*;
 pub use state::*;
+pub use work::*;

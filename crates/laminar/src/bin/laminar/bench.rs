@@ -1,16 +1,19 @@
 //! `laminar bench`: the speed of prompts and of generation, on pseudo-random tokens.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use laminar::{Backend, EngineError, Error, Model, Options, Row};
+use laminar::{Backend, EngineError, Error, EvenPass, Model, Options, Row};
 use laminar_engine::check_finite;
 use serde_json::json;
 
 use crate::Failure;
 use crate::flags::ModelFlags;
+use crate::profile::{Profile, write_trace};
 use crate::terminal::count;
 
 /// Positions of the warm-up, which wakes the threads and touches the weights and the scratch.
@@ -33,6 +36,12 @@ pub struct Args {
     /// Runs of each phase, whose median is reported
     #[arg(long, value_name = "N", default_value = "3")]
     repeat: NonZeroUsize,
+    /// Show each stage's time, GB/s and multiply-adds a second, and the time spent waiting, from one more run
+    #[arg(long)]
+    profile: bool,
+    /// Write that run as a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -54,11 +63,23 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let pass_bytes = compiled.layout.decode_bytes(&compiled.program, batch, depth + generate / 2);
 
     let mut model = Model::new(compiled)?;
-    let mut bench = Bench { backend: model.backend(), rows: Vec::new(), batch, depth, repeat };
+    let mut bench = Bench { backend: model.backend(), rows: Vec::new(), batch, depth, repeat, profile: None };
     bench.feed(0..needed.min(WARM_UP))?;
     let prompt_speed = bench.tokens_per_s(prompt, prompt)?;
     let generate_speed = bench.tokens_per_s(generate, 1)?;
     let bytes_speed = generate_speed.map(|speed| speed / batch as f64 * pass_bytes);
+
+    let mut profiles = Vec::new();
+    for (phase, tokens, step) in [("prompt", prompt, prompt), ("generate", generate, 1)] {
+        if tokens > 0 && (args.profile || args.trace.is_some()) {
+            profiles.extend(bench.profile(Profile::new(phase, threads, args.trace.is_some()), tokens, step)?);
+        }
+    }
+    if let Some(path) = &args.trace {
+        let written = File::create(path).and_then(|file| write_trace(&profiles, &mut BufWriter::new(file)));
+        written.map_err(|error| Failure::Trace(path.clone(), error))?;
+    }
+    profiles.retain(|_| args.profile);
 
     if args.json {
         let report = json!({
@@ -66,6 +87,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
             "generate_tokens_per_s": generate_speed,
             "generate_bytes_per_s": bytes_speed,
             "prompt": prompt, "generate": generate, "depth": depth, "batch": batch, "repeat": repeat, "threads": threads,
+            "profile": args.profile.then(|| profiles.iter().flat_map(Profile::to_json).collect::<Vec<_>>()),
         });
         return Ok(writeln!(out, "{report}")?);
     }
@@ -76,7 +98,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     if let Some((speed, bytes)) = generate_speed.zip(bytes_speed) {
         writeln!(out, "generate {generate:>6} tokens {speed:>9.1} tokens/s {:>6.1} GB/s", bytes / 1e9)?;
     }
-    Ok(())
+    Ok(profiles.iter().try_for_each(|profile| profile.write_table(out))?)
 }
 
 struct Bench<'a> {
@@ -85,6 +107,8 @@ struct Bench<'a> {
     batch: usize,
     depth: usize,
     repeat: usize,
+    /// What passes are being added to, if anything.
+    profile: Option<Profile>,
 }
 
 impl Bench<'_> {
@@ -98,15 +122,27 @@ impl Bench<'_> {
             // A sequence can only go on or start anew, so each run fills the cache again.
             self.feed(0..self.depth)?;
             let began = Instant::now();
-            for start in (self.depth..end).step_by(step) {
-                self.feed(start..start + step)?;
-            }
+            self.phase(tokens, step)?;
             seconds.push(began.elapsed().as_secs_f64());
             check_finite(self.backend.logits(0).expect("the last row asked for logits"), end - 1)?;
         }
         seconds.sort_by(f64::total_cmp);
         let median = seconds[(self.repeat - 1) / 2].midpoint(seconds[self.repeat / 2]);
         Ok(Some((self.batch * tokens) as f64 / median))
+    }
+
+    fn phase(&mut self, tokens: usize, step: usize) -> Result<(), Error> {
+        (self.depth..self.depth + tokens).step_by(step).try_for_each(|start| self.feed(start..start + step))
+    }
+
+    /// Runs a phase once more, into `profile`.
+    fn profile(&mut self, profile: Profile, tokens: usize, step: usize) -> Result<Option<Profile>, Error> {
+        self.feed(0..self.depth)?;
+        self.backend.record(true);
+        self.profile = Some(profile);
+        self.phase(tokens, step)?;
+        self.backend.record(false);
+        Ok(self.profile.take())
     }
 
     /// Runs `positions` of every sequence, in passes that they share equally, with logits for the last position.
@@ -118,7 +154,12 @@ impl Bench<'_> {
                 let row = |at| Row::new(sequence, at, token(sequence, at, vocab)).logits(at + 1 == positions.end);
                 self.rows.extend((start..positions.end.min(start + share)).map(row));
             }
+            let (began, rows) = (Instant::now(), self.rows.len() / self.batch);
             self.backend.pass(&self.rows)?;
+            if let Some(profile) = &mut self.profile {
+                let pass = EvenPass::new(self.batch, start, rows, usize::from(start + rows == positions.end));
+                profile.add(self.backend, pass, began.elapsed().as_secs_f64());
+            }
         }
         Ok(())
     }

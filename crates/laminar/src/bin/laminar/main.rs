@@ -8,6 +8,7 @@ mod flags;
 mod inspect;
 mod logits;
 mod perplexity;
+mod profile;
 mod run;
 mod terminal;
 mod tokenize;
@@ -49,6 +50,8 @@ enum Failure {
     Refused(#[from] laminar::Error),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
+    #[error("cannot write the trace {}: {}", .0.display(), .1)]
+    Trace(std::path::PathBuf, io::Error),
     #[error("cannot read the input: {0}")]
     Input(#[from] rustyline::error::ReadlineError),
     #[error("cannot listen for Ctrl-C: {0}")]

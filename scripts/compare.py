@@ -1,0 +1,197 @@
+"""Compare Laminar's speed and memory with llama.cpp's, and write the table and the chart of docs/performance.md.
+
+    pip install numpy
+    python compare.py --llama-bench PATH --threads 2 --set A.gguf B.gguf --also C.gguf --deep A.gguf --batched A.gguf
+
+Both engines read the same file with the same threads, in alternating runs. A ratio is the median over the pairs. The
+peer must be a native build, with llama-batched-bench beside it for --batched. It runs with and without its flash
+attention in the first pair, and with the better of the two after that.
+"""
+
+import argparse
+import html
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+START, END = "<!-- compare.py: start -->", "<!-- compare.py: end -->"
+
+
+@dataclass(frozen=True)
+class Case:
+    file: Path
+    prompt: int = 512
+    generate: int = 64
+    depth: int = 0
+    batch: int = 1
+
+    def name(self) -> str:
+        depth, batch = f", depth {self.depth}" * (self.depth > 0), f", {self.batch} sequences" * (self.batch > 1)
+        return self.file.stem + depth + batch
+
+
+@dataclass(frozen=True)
+class Run:
+    prompt: float
+    generate: float
+    megabytes: float
+    bytes_per_s: float = 0.0
+
+
+@dataclass
+class Result:
+    case: Case
+    pairs: list[tuple[Run, Run]] = field(default_factory=list)
+    bandwidth_shares: list[float] = field(default_factory=list)
+
+    def ratios(self, figure: str) -> list[float]:
+        both = [(getattr(ours, figure), getattr(peer, figure)) for ours, peer in self.pairs]
+        return [ours / peer for ours, peer in both if peer > 0]
+
+    def cells(self, figure: str) -> str:
+        if not (ratios := self.ratios(figure)):
+            return " | "
+        ours, peer = (median(getattr(pair[side], figure) for pair in self.pairs) for side in (0, 1))
+        digits, spread = int(max(ours, peer) < 100), f" ({min(ratios):.2f}-{max(ratios):.2f})" * (figure != "megabytes")
+        return f"{ours:.{digits}f} / {peer:.{digits}f} | **{median(ratios):.2f}**{spread}"
+
+
+def measure(*command: object) -> tuple[str, float]:
+    """A command's output, and its peak resident memory in MB."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        errors.seek(0)
+        if process.returncode != 0:
+            raise SystemExit(f"{command[0]} failed:\n{errors.read()[-2000:]}")
+        return out.read(), usage.ru_maxrss * 1024 / 1e6
+
+
+def bandwidth(threads: int) -> float:
+    """Bytes a second that `threads` threads read from memory: the median of nine sweeps over 1 GB."""
+    parts, rates = np.array_split(np.ones(1 << 28, np.int32), threads), []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(9):
+            began = time.perf_counter()
+            list(pool.map(np.max, parts))
+            rates.append((1 << 30) / (time.perf_counter() - began))
+    return median(rates)
+
+
+def run_laminar(binary: Path, case: Case, threads: int) -> Run:
+    out, megabytes = measure(binary, "bench", case.file, "--json", "--repeat", 1, "--threads", threads, "--prompt",
+                             case.prompt, "--generate", case.generate, "--depth", case.depth, "--batch", case.batch)
+    report = json.loads(out)
+    return Run(report["prompt_tokens_per_s"] or 0.0, report["generate_tokens_per_s"], megabytes,
+               report["generate_bytes_per_s"])
+
+
+def run_peer(binary: Path, case: Case, threads: int, flash: tuple[str, str]) -> Run:
+    """`flash` is the setting for the prompt, then for generation."""
+    if case.batch > 1:
+        out, megabytes = measure(binary.with_name("llama-batched-bench"), "-m", case.file, "-t", threads, "-fa", flash[1],
+                                 "-c", 256 * case.batch, "-npp", 1, "-ntg", case.generate, "-npl", case.batch,
+                                 "--output-format", "jsonl")
+        return Run(0.0, json.loads(out[out.index("{"):])["speed_tg"], megabytes)
+    jobs = [(flash[0], case.prompt, 0), (flash[1], 0, case.generate)]
+    speeds, peak = [0.0, 0.0], 0.0
+    for setting, prompt, generate in [(flash[1], case.prompt, case.generate)] if flash[0] == flash[1] else jobs:
+        out, megabytes = measure(binary, "-m", case.file, "-t", threads, "-fa", setting, "-p", prompt, "-n", generate,
+                                 "-d", case.depth, "-r", 1, "-o", "json")
+        peak = max(peak, megabytes)
+        for test in json.loads(out):
+            speeds[test["n_gen"] > 0] = test["avg_ts"]
+    return Run(speeds[0], speeds[1], peak)
+
+
+def compare(args: argparse.Namespace, case: Case) -> Result:
+    result, best = Result(case), None
+    for _ in range(args.pairs):
+        # In another process: a child's peak memory starts from its parent's.
+        with ProcessPoolExecutor(1) as pool:
+            ceiling = pool.submit(bandwidth, args.threads).result()
+        ours = run_laminar(args.laminar, case, args.threads)
+        if best:
+            peer = run_peer(args.llama_bench, case, args.threads, best)
+        else:
+            off, on = (run_peer(args.llama_bench, case, args.threads, (flash, flash)) for flash in ("off", "on"))
+            generate = "on" if on.generate > off.generate else "off"
+            best = (generate if case.prompt == 0 else "on" if on.prompt > off.prompt else "off", generate)
+            peer = Run(max(on.prompt, off.prompt), max(on.generate, off.generate), min(on.megabytes, off.megabytes))
+        print(f"{case.name()}: {ours} against {peer}, flash {best}, {ceiling / 1e9:.1f} GB/s", flush=True)
+        result.pairs.append((ours, peer))
+        result.bandwidth_shares.append(ours.bytes_per_s / ceiling)
+    return result
+
+
+def table(results: list[Result], in_set: int) -> str:
+    lines = ["| File | Prompt, tokens/s | Ratio | Generation, tokens/s | Ratio | Of bandwidth | Peak MB | Ratio |",
+             "|---" * 8 + "|"]
+    for result in results:
+        share = f"{median(result.bandwidth_shares):.0%}"
+        cells = [result.case.name(), result.cells("prompt"), result.cells("generate"), share, result.cells("megabytes")]
+        lines.append(f"| {' | '.join(cells)} |")
+    prompt, generate = (geometric_mean(median(result.ratios(figure)) for result in results[:in_set])
+                        for figure in ("prompt", "generate"))
+    lines.insert(2 + in_set, f"| *Geometric mean of those* | | **{prompt:.2f}** | | **{generate:.2f}** | | | |")
+    return "\n".join(lines)
+
+
+def chart(results: list[Result]) -> str:
+    bars = [(f"{result.case.name()}: {figure}", median(ratios), figure) for result in results
+            for figure in ("prompt", "generate") if (ratios := result.ratios(figure))]
+    left, unit, height = 350, 380 / max(1.0, *(ratio for _, ratio, _ in bars)), 22 * len(bars) + 44
+    shapes = [f'<rect width="780" height="{height}" fill="white"/>',
+              f'<text x="{left + unit:.0f}" y="18" text-anchor="middle">llama.cpp = 1</text>']
+    for row, (name, ratio, figure) in enumerate(bars):
+        y, colour = 30 + 22 * row, "#c0392b" if ratio < 1 else "#2471a3" if figure == "prompt" else "#1e8449"
+        shapes += [f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{html.escape(name)}</text>',
+                   f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="17" fill="{colour}"/>',
+                   f'<text x="{left + max(ratio, 1) * unit + 6:.0f}" y="{y + 13}">{ratio:.2f}</text>']
+    shapes.append(f'<path d="M{left + unit:.0f} 24V{height - 10}" stroke="black" stroke-dasharray="4 3"/>')
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{height}" font-family="sans-serif" font-size="13">'
+    return "\n".join([head, *shapes, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--llama-bench", type=Path, required=True)
+    parser.add_argument("--laminar", type=Path, default=ROOT / "target/release/laminar")
+    parser.add_argument("--threads", type=int, required=True)
+    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--set", type=Path, nargs="+", required=True, help="files that the geometric means are over")
+    parser.add_argument("--also", type=Path, nargs="*", default=[], help="other files")
+    parser.add_argument("--deep", type=Path, nargs="*", default=[], help="files to generate with at depth 4096")
+    parser.add_argument("--batched", type=Path, nargs="*", default=[], help="files to generate 16 sequences with")
+    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it")
+    args = parser.parse_args()
+    marked = re.compile(f"{START}.*{END}", re.DOTALL)
+    if not marked.search(args.page.read_text(encoding="utf-8")):
+        parser.error(f"{args.page} must hold {START} and {END}")
+    cases = [Case(file) for file in args.set + args.also]
+    cases += [Case(file, prompt=0, batch=16) for file in args.batched]
+    cases += [Case(file, prompt=0, depth=4096) for file in args.deep]
+    results: list[Result] = []
+    for case in cases:
+        results.append(compare(args, case))
+        # After every case, so that a run cut short keeps what it has.
+        before, after = marked.split(args.page.read_text(encoding="utf-8"))
+        rows = table(results, min(len(args.set), len(results)))
+        args.page.write_text(f"{before}{START}\n{rows}\n{END}{after}", encoding="utf-8")
+        args.page.with_suffix(".svg").write_text(chart(results), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
