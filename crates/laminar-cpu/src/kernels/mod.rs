@@ -2,6 +2,7 @@
 //!
 //! A row's result never depends on its tile's other rows or on where tiles are cut: each output has a lane to itself
 //! or is summed in a fixed order.
+#![allow(clippy::needless_range_loop, reason = "a register tile is indexed by constants, so that it unrolls")]
 
 mod attention;
 mod cache;
@@ -11,6 +12,8 @@ mod products;
 mod quantise;
 mod route;
 mod rowwise;
+#[cfg(test)]
+mod tests;
 
 use laminar_ir::{OpKind, Task};
 pub(crate) use matmul::strip_weights;

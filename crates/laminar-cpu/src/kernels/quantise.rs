@@ -33,14 +33,21 @@ pub(super) fn encode<S: Simd>(s: S, x: [S::F; 2]) -> ([[u8; LANES]; 2], f32, [f3
     ([s.narrow(low.1), s.narrow(high.1)], peak * (1.0 / 127.0) + 0.0 * (sums[0] + sums[1]), sums)
 }
 
+impl Block {
+    #[inline(always)]
+    pub fn of<S: Simd>(s: S, x: [S::F; 2]) -> Self {
+        let (codes, scale, [first, second]) = encode(s, x);
+        let offsets = [-128 * (first + second) as i32, -128 * first as i32];
+        Self { codes: bytemuck::cast(codes), scale, sum: scale * (first + second), offsets }
+    }
+}
+
 pub(super) fn quantise<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
     vectorised!(s, {
         let (x, mut out) = (tile.read(&step.operands[0]), tile.write(step.out()));
         for row in 0..x.rows {
             for (x, out) in x.row::<[[f32; LANES]; 2]>(row).iter().zip(out.row(row)) {
-                let (codes, scale, [first, second]) = encode(s, [s.load(&x[0]), s.load(&x[1])]);
-                let offsets = [-128 * (first + second) as i32, -128 * first as i32];
-                *out = Block { codes: bytemuck::cast(codes), scale, sum: scale * (first + second), offsets };
+                *out = Block::of(s, [s.load(&x[0]), s.load(&x[1])]);
             }
         }
     })

@@ -7,6 +7,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 use std::fmt;
@@ -26,6 +28,8 @@ pub(crate) enum Token {
     Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon),
     Portable(portable::Portable),
 }
 
@@ -37,6 +41,8 @@ macro_rules! with_simd {
             $crate::simd::Token::Avx512($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2($s) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Token::Neon($s) => $body,
             $crate::simd::Token::Portable($s) => $body,
         }
     };
@@ -62,6 +68,8 @@ impl Isa {
             avx512::Avx512::detect().map(Token::Avx512),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Token::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Token::Neon),
             Some(Token::Portable(portable::Portable)),
         ];
         found.into_iter().flatten().map(Self).collect()
@@ -149,11 +157,11 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 }
 
 /// Defines methods whose bodies call the instructions that `self` proves.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! proven {
     ($(fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty { $($body:tt)* })*) => {$(
         #[inline(always)]
-        #[allow(unused_unsafe)]
+        #[allow(unused_unsafe, clippy::unused_unit)]
         fn $name(self, $($arg: $type),*) -> $result {
             // SAFETY: a token exists only once its instructions were detected. Loads go through references to arrays
             // of the size loaded, and transmutes are between plain data of one size.
@@ -161,5 +169,5 @@ macro_rules! proven {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use proven;

@@ -24,6 +24,14 @@ fn sum(x: F) -> f32 {
     (quarters[0] + quarters[2]) + (quarters[1] + quarters[3])
 }
 
+/// An f16's value, with no branch, so that it vectorises: its bits in an f32's places are 2^112 times too small.
+#[inline]
+fn widen_f16(half: u16) -> f32 {
+    let (sign, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff) << 13);
+    let not_finite = if half & 0x7c00 == 0x7c00 { 0x7f80_0000 } else { 0 };
+    f32::from_bits((f32::from_bits(rest) * f32::from_bits((127 + 112) << 23)).to_bits() | not_finite | sign)
+}
+
 impl Simd for Portable {
     type F = F;
     type I = I;
@@ -43,7 +51,7 @@ impl Simd for Portable {
         fn splat(x: f32) -> F { [x; 16] }
         fn load(from: &F) -> F { *from }
         fn store(x: F) -> F { x }
-        fn load_f16(from: &[u8; 32]) -> F { from_fn(|i| f16::from_le_bytes([from[2 * i], from[2 * i + 1]]).to_f32_const()) }
+        fn load_f16(from: &[u8; 32]) -> F { bytemuck::cast::<_, [u16; 16]>(*from).map(widen_f16) }
         fn store_f16(x: F) -> [u8; 32] { bytemuck::cast(x.map(|x| f16::from_f32(x).to_le_bytes())) }
         fn add(a: F, b: F) -> F { from_fn(|i| a[i] + b[i]) }
         fn sub(a: F, b: F) -> F { from_fn(|i| a[i] - b[i]) }
@@ -78,12 +86,27 @@ impl Simd for Portable {
 
         fn dot_start(_bits: u32, offset: I) -> I { offset }
         fn dot_add(_bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
-            let product = |w: i32, x: i32| {
-                let pairs = w.to_le_bytes().into_iter().zip(x.to_le_bytes());
-                pairs.fold(0i32, |sum, (w, x)| sum.wrapping_add(i32::from(w).wrapping_mul(i32::from(x as i8))))
-            };
-            from_fn(|i| dot[i].wrapping_add(product(w[0][i], x[0])).wrapping_add(product(w[1][i], x[1])))
+            let mut dot = dot;
+            for (w, x) in w.into_iter().zip(x) {
+                for (byte, x) in x.to_le_bytes().into_iter().enumerate() {
+                    dot = from_fn(|i| dot[i].wrapping_add((w[i] >> (8 * byte) & 0xff).wrapping_mul(i32::from(x as i8))));
+                }
+            }
+            dot
         }
         fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_f16_widens_as_the_half_crate_has_it() {
+        for bits in 0..=u16::MAX {
+            let (found, expected) = (widen_f16(bits), f16::from_bits(bits).to_f32());
+            assert!(found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()), "{bits:#x}");
+        }
     }
 }

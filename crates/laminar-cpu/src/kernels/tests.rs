@@ -1,0 +1,123 @@
+//! Every instruction set that this CPU has, against the portable code.
+
+use std::array::from_fn;
+
+use laminar_formats::Format;
+use laminar_ir::{BLOCK, STRIP};
+
+use super::products::{Ahead, Product};
+use super::quantise::Block;
+use crate::Isa;
+use crate::simd::{Math, Simd, vectorised, with_simd};
+use crate::strips::{pack, with_packed};
+
+const FORMATS: [Format; 13] = {
+    use Format::*;
+    [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Mxfp4]
+};
+const DEPTH: usize = 512;
+
+fn bytes(seed: u64) -> impl Iterator<Item = u8> {
+    let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
+    std::iter::successors(Some(seed), next).skip(2).map(|state| (state >> 56) as u8)
+}
+
+/// A strip of random blocks, each of which has finite weights.
+fn strip<S: Simd>(s: S, format: Format) -> Vec<u8> {
+    let (mut random, mut weights) = (bytes(1), vec![0.0; format.block_len()]);
+    let blocks =
+        std::iter::repeat_with(|| random.by_ref().take(format.block_bytes()).collect::<Vec<_>>()).filter(|block| {
+            format.decode(block, &mut weights);
+            weights.iter().all(|weight| weight.abs() < 1e4)
+        });
+    let file: Vec<u8> = blocks.take(STRIP * DEPTH / format.block_len()).flatten().collect();
+    let mut strip = vec![0; file.len()];
+    pack(s, format, &file.chunks(file.len() / STRIP).collect::<Vec<_>>(), &mut strip);
+    strip
+}
+
+fn portable() -> Isa {
+    *Isa::available().last().unwrap()
+}
+
+#[test]
+fn every_operation_gives_the_portable_bits() {
+    fn results<S: Simd>(s: S, seed: u64) -> Vec<[u8; 64]> {
+        let mut random = bytes(seed);
+        let raw: [u8; 64] = from_fn(|_| random.next().unwrap());
+        // Eighths, so that every sum and product is exact in any order, fused or not.
+        let [a, b, c]: [[f32; 16]; 3] = from_fn(|i| from_fn(|j| f32::from(raw[16 * i + j] as i8 | 1) / 8.0));
+        vectorised!(s, {
+            let (a, b, c, nan) = (s.load(&a), s.load(&b), s.load(&c), s.splat(f32::NAN));
+            let (x, y, sixteen) = (s.load_bytes(&raw), s.as_int(a), raw.first_chunk().unwrap());
+            let zero = s.splat(0.0);
+            let sums = s.sum4([s.fold(a, b, zero), s.fold(b, c, s.fold(a, a, zero)), zero, s.fold(c, c, zero)]);
+            let floats = [
+                s.add(a, b),
+                s.sub(a, b),
+                s.mul(a, b),
+                s.div(a, b),
+                s.max(a, b),
+                s.min(a, b),
+                s.max(a, nan),
+                s.min(nan, b),
+                s.fma(a, b, c),
+                s.splat(s.sum(a)),
+                s.splat(s.top(a)),
+                s.load_front(&sums),
+                s.to_float(x),
+                s.load_f16(&s.store_f16(s.div(a, b))),
+            ];
+            let whole = [
+                s.widen(sixteen),
+                s.widen_signed(sixteen),
+                s.widen(&s.narrow(x)),
+                s.add_int(x, y),
+                s.and(x, y),
+                s.or(x, y),
+                s.shift_left(x, 3),
+                s.shift_right(x, 5),
+                s.lookup(sixteen, s.and(x, s.splat_int(0x0f0f_0f0f))),
+            ];
+            floats.into_iter().map(|x| s.as_int(x)).chain(whole).map(|x| s.store_bytes(x)).collect()
+        })
+    }
+    for (isa, seed) in Isa::available().into_iter().flat_map(|isa| (0..20).map(move |seed| (isa, seed))) {
+        let [found, expected] = [isa, portable()].map(|isa| with_simd!(isa, s => results(s, seed)));
+        assert_eq!(found.iter().zip(&expected).position(|(a, b)| a != b), None, "{isa}, seed {seed}");
+    }
+}
+
+#[test]
+fn every_product_follows_the_portable_one() {
+    fn product<S: Simd>(s: S, format: Format, x: &[[f32; 16]]) -> Vec<f32> {
+        let (strip, mut sums) = (strip(s, format), [[s.splat(0.0); 2]]);
+        let x: Vec<_> =
+            x.as_chunks::<2>().0.iter().map(|[low, high]| Block::of(s, [s.load(low), s.load(high)])).collect();
+        let ahead = &mut Ahead::new(&strip, DEPTH, 1);
+        with_packed!(format, P => vectorised!(s, P::add(s, &strip, ahead, 0, [&x], &mut sums)), panic!("{format}"));
+        sums[0].into_iter().flat_map(|sums| s.store(sums)).collect()
+    }
+    // The largest codes of both signs come first: they are what could overflow a 16-bit sum.
+    let mut random = [127; BLOCK].into_iter().chain([129; BLOCK]).chain(bytes(2));
+    let x: [[f32; 16]; DEPTH / 16] = from_fn(|_| from_fn(|_| f32::from(random.next().unwrap() as i8)));
+    for (isa, format) in Isa::available().into_iter().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
+        let [found, expected] = [isa, portable()].map(|isa| with_simd!(isa, s => product(s, format, &x)));
+        let peak = expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
+        assert!(
+            peak > 0.0 && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1e-5 * peak),
+            "{isa}, {format}"
+        );
+    }
+}
+
+/// Bundles hold packed weights, so a change of packing needs a new version of their format, and a migration.
+#[test]
+fn the_packing_is_that_of_version_1_bundles() {
+    for isa in Isa::available() {
+        let packed = FORMATS.into_iter().flat_map(|format| with_simd!(isa, s => strip(s, format)));
+        let fnv =
+            packed.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        assert_eq!(fnv, 0x939c_de7a_c00c_7842, "{isa}");
+    }
+}
