@@ -45,6 +45,14 @@ struct Cached<'a> {
 }
 
 impl Cached<'_> {
+    /// Asks for `len` bytes from `offset` of the block after this one, so that memory works while this one is computed.
+    #[inline(always)]
+    fn fetch_next<S: Simd>(self, s: S, offset: usize, len: usize) {
+        for line in 0..len.div_ceil(64) {
+            s.prefetch(self.bytes.as_ptr().wrapping_add(self.bytes.len() + offset + 64 * line));
+        }
+    }
+
     /// The block that starts at `position`.
     fn block(self, position: usize) -> Self {
         Self { bytes: &self.bytes[position * self.row % self.bytes.len()..][..CACHE_BLOCK * self.row], ..self }
@@ -133,7 +141,7 @@ impl Batch<'_> {
                 let within = |position: usize| position.clamp(start, start + CACHE_BLOCK) - start;
                 let slots = within(self.seen[first].start)..within(self.seen[first + Q - 1].end);
                 if !slots.is_empty() {
-                    self.score::<S, C, Q>(s, first, keys, values, slots.clone());
+                    self.score::<S, C, Q>(s, first, keys, slots.clone());
                     let mut decays = [s.splat(0.0); Q];
                     for (decay, i) in decays.iter_mut().zip(first..) {
                         *decay = self.soften(s, i, within(self.seen[i].start)..within(self.seen[i].end));
@@ -146,26 +154,13 @@ impl Batch<'_> {
 
     /// The scores of `Q` queries at `slots`, and at their neighbours up to a multiple of 4.
     #[inline(always)]
-    fn score<S: Simd, C: Chunk, const Q: usize>(
-        &mut self,
-        s: S,
-        first: usize,
-        keys: Cached,
-        values: Cached,
-        slots: Range<usize>,
-    ) {
+    fn score<S: Simd, C: Chunk, const Q: usize>(&mut self, s: S, first: usize, keys: Cached, slots: Range<usize>) {
         let chunks = self.chunks.0;
         let queries = &self.queries[first * chunks..][..Q * chunks];
         for four in slots.start / 4..slots.end.div_ceil(4) {
             let rows = &keys.bytes[4 * four * keys.row..][..4 * keys.row];
             if first == 0 {
-                // The values of this block, and the keys of the next.
-                for line in (0..4 * values.row).step_by(64) {
-                    s.prefetch(values.bytes.as_ptr().wrapping_add(4 * four * values.row + line));
-                }
-                for line in (0..4 * keys.row).step_by(64) {
-                    s.prefetch(rows.as_ptr().wrapping_add(keys.bytes.len() + line));
-                }
+                keys.fetch_next(s, 4 * four * keys.row, 4 * keys.row);
             }
             let mut dots = [[s.splat(0.0); 4]; Q];
             for chunk in 0..chunks {
@@ -227,6 +222,9 @@ impl Batch<'_> {
                 }
             }
             for slot in slots.start..slots.end.min(CACHE_BLOCK) {
+                if first == 0 {
+                    values.fetch_next(s, (chunk * CACHE_BLOCK + slot) * C::BYTES, C::BYTES);
+                }
                 let bytes = &values.bytes[slot * values.row + chunk * C::BYTES..][..C::BYTES];
                 for half in 0..2 {
                     let value = C::load(s, bytes, half);

@@ -7,7 +7,7 @@ use crate::simd::{LANES, Simd};
 use crate::strips::{Packed, Scales, VECTOR, codes};
 
 /// How far ahead of its reads a product of few rows asks for weights: enough to cover the latency of memory.
-const AHEAD: usize = 8192;
+const AHEAD: usize = 4096;
 
 /// Asks for weights that will be needed soon, a few lines for every 32 inputs.
 #[derive(Clone, Copy)]

@@ -84,7 +84,8 @@ impl Form {
 
     /// Bytes from one row of an activation `cols` wide to the next.
     pub fn stride(self, cols: usize) -> usize {
-        self.span_bytes(cols).next_multiple_of(ALIGN as usize)
+        // An odd number of cache lines, or the rows of a tile's columns would crowd into a few sets of each cache.
+        (self.span_bytes(cols).div_ceil(ALIGN as usize) | 1) * ALIGN as usize
     }
 
     /// Bytes of an activation of `shape`, in a pass of `rows` rows.
