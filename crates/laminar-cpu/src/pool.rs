@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -81,10 +81,18 @@ impl<J: Job> Pool<J> {
     pub fn new(job: J, sites: usize) -> std::io::Result<Self> {
         let mut pool =
             Self { shared: Arc::new(Shared { job: RwLock::new(job), round: AtomicU64::new(0) }), threads: Vec::new() };
+        // Starting a thread allocates and takes a while, neither of which belongs in a pass.
+        let (starting, started) = mpsc::channel::<()>();
         for site in 1..sites {
-            let shared = pool.shared.clone();
-            pool.threads.push(thread::Builder::new().name(format!("laminar-{site}")).spawn(move || shared.help(site))?);
+            let (shared, starting) = (pool.shared.clone(), starting.clone());
+            let help = move || {
+                drop(starting);
+                shared.help(site);
+            };
+            pool.threads.push(thread::Builder::new().name(format!("laminar-{site}")).spawn(help)?);
         }
+        drop(starting);
+        _ = started.recv();
         Ok(pool)
     }
 

@@ -53,10 +53,9 @@ fn allocations(path: &str, options: &Options) -> usize {
             sampler.accept(*token);
         }
     };
-    // A thread may allocate as it starts, so the count begins once the pool has worked for a while.
-    (0..50).for_each(&mut decode);
+    decode(0);
     let before = ALLOCATIONS.load(SeqCst);
-    (50..200).for_each(decode);
+    (1..200).for_each(decode);
     ALLOCATIONS.load(SeqCst) - before
 }
 
