@@ -11,6 +11,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
             graph.tensors.get(name).ok_or_else(|| fault!(RightData, [name], "the graph has no such tensor"))?;
         require!(*shape == tensor.shape, Bounds, [name], "its buffer is {shape}, but it is {}", tensor.shape);
         let suits = match (tensor.per, *form, *home) {
+            (_, Form::Strips(stack), _) if !shape.rows.is_multiple_of(stack) => false,
             (Per::Model, Form::Plain | Form::Taps | Form::Strips(_), Home::Constant(slot)) => {
                 constants += 1;
                 slot == constants - 1
