@@ -19,7 +19,7 @@ fn load(model_type: &str, class: Option<&str>, file: &Value) -> Tokenizer {
 #[test]
 fn every_fixture_gives_its_text_back_and_has_an_end_token() {
     let names = fixture_path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let names: Vec<_> = names.filter(|name| name.ends_with(".gguf") || fixture_path(name).is_dir()).collect();
+    let names: Vec<_> = names.filter(|name| fixture_path(name).with_extension("golden.json").exists()).collect();
     assert!(!names.is_empty());
     for name in names {
         let tokenizer = Tokenizer::of(&fixture(&name)).unwrap();

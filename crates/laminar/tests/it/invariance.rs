@@ -99,9 +99,13 @@ fn fast_numerics_are_invariant() {
 
 #[test]
 fn quantised_weights_are_invariant() {
-    for &(_, quant) in Quant::NAMED {
-        check(Options::default().quant(quant));
-    }
+    // The other recipes need wider rows than these fixtures have: `formats.rs` holds every format to invariance.
+    check(Options::default().quant(Quant::Q8_0));
+    check(Options::default().quant(Quant::Q4_0));
+}
+
+#[test]
+fn quantised_weights_are_invariant_under_exact_numerics() {
     check(exact().quant(Quant::Q4_0));
 }
 
