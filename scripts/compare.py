@@ -101,8 +101,8 @@ def run_laminar(binary: Path, case: Case, threads: int) -> Run:
 def run_peer(binary: Path, case: Case, threads: int, flash: tuple[str, str]) -> Run:
     """`flash` is the setting for the prompt, then for generation."""
     if case.batch > 1:
-        out, megabytes = measure(binary.with_name("llama-batched-bench"), "-m", case.file, "-t", threads, "-fa", flash[1],
-                                 "-c", 256 * case.batch, "-npp", 1, "-ntg", case.generate, "-npl", case.batch,
+        out, megabytes = measure(binary.with_name("llama-batched-bench"), "-m", case.file, "-t", threads, "-fa",
+                                 flash[1], "-c", 256 * case.batch, "-npp", 1, "-ntg", case.generate, "-npl", case.batch,
                                  "--output-format", "jsonl")
         return Run(0.0, json.loads(out[out.index("{"):])["speed_tg"], megabytes)
     jobs = [(flash[0], case.prompt, 0), (flash[1], 0, case.generate)]
@@ -161,8 +161,8 @@ def chart(results: list[Result]) -> str:
                    f'<rect x="{left}" y="{y}" width="{ratio * unit:.0f}" height="17" fill="{colour}"/>',
                    f'<text x="{left + max(ratio, 1) * unit + 6:.0f}" y="{y + 13}">{ratio:.2f}</text>']
     shapes.append(f'<path d="M{left + unit:.0f} 24V{height - 10}" stroke="black" stroke-dasharray="4 3"/>')
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="780" height="{height}" font-family="sans-serif" font-size="13">'
-    return "\n".join([head, *shapes, "</svg>\n"])
+    frame = f'xmlns="http://www.w3.org/2000/svg" width="780" height="{height}"'
+    return "\n".join([f'<svg {frame} font-family="sans-serif" font-size="13">', *shapes, "</svg>\n"])
 
 
 def main() -> None:

@@ -93,7 +93,8 @@ def write(path: Path, architecture: str, settings: Settings, layers: list[Shapes
     for key, value in (common | settings).items():
         add = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}[type(value)]
         add(f"{architecture}.{key}", value)
-    ends: Shapes = {"token_embd.weight": (VOCAB, width), "output_norm.weight": (width,), "output.weight": (VOCAB, width)}
+    table = (VOCAB, width)
+    ends: Shapes = {"token_embd.weight": table, "output_norm.weight": (width,), "output.weight": table}
     inner = {f"blk.{i}.{name}": shape for i, layer in enumerate(layers) for name, shape in layer.items()}
     for name, shape in (ends | inner).items():
         add_random(writer, name, shape, rng)
