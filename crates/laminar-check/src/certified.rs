@@ -33,19 +33,25 @@ pub struct Certificate {
 
 /// Checks that `program`, in the memory of `layout`, computes `graphs` with no deadlock, race or stray access.
 ///
-/// Each kind is checked once. A layer costs only a look at its tables of constants and state.
+/// That is [`certify_kinds`], then one scan of the tables that bind each layer to its constants and its state.
 pub fn certify(graphs: &Graphs, program: Program, layout: Layout) -> Result<Certified, Box<Fault>> {
+    certify_kinds(graphs, &program, &layout)?;
+    bindings::check(graphs, &program, &layout)?;
+    memory::check(&program, &layout)?;
+    Ok(Certified { program, layout })
+}
+
+/// Checks each kind's stages against its graph, once however many layers it has.
+pub fn certify_kinds(graphs: &Graphs, program: &Program, layout: &Layout) -> Result<(), Box<Fault>> {
     program.check_limits().map_err(|error| fault!(Bounds, [], "{error}"))?;
     for kind in program.ends.iter().chain(&program.kinds) {
         let named = |fault: Box<Fault>| Box::new(Fault { kind: Some(kind.name.clone()), ..*fault });
         let cut = graphs.get(kind.identity.cut).filter(|cut| cut.identity == kind.identity);
         let cut =
             cut.ok_or_else(|| named(fault!(RightData, [], "it was lowered from another {}", kind.identity.cut)))?;
-        check_kind(&cut.graph, kind, &program, &layout).map_err(named)?;
+        check_kind(&cut.graph, kind, program, layout).map_err(named)?;
     }
-    bindings::check(graphs, &program, &layout)?;
-    memory::check(&program, &layout)?;
-    Ok(Certified { program, layout })
+    Ok(())
 }
 
 fn check_kind(graph: &TensorGraph, kind: &LayerKind, program: &Program, layout: &Layout) -> Checked {

@@ -15,5 +15,5 @@ mod replay;
 mod tiles;
 
 pub use backend::{Activity, Backend, Progress, Row, Run};
-pub use certified::{Certificate, Certified, certify};
+pub use certified::{Certificate, Certified, certify, certify_kinds};
 pub use fault::{Fault, Property};

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use laminar::{Compiled, Error, Options, certify};
+use laminar_check::certify_kinds;
 
 const RUNS: usize = 21;
 
@@ -13,17 +14,21 @@ fn median_ms(mut times: Vec<f64>) -> f64 {
 
 fn main() -> Result<(), Error> {
     for model in std::env::args().skip(1) {
-        let (mut compiling, mut certifying) = (Vec::new(), Vec::new());
+        let [mut compiling, mut kinds, mut certifying] = [const { Vec::new() }; 3];
         for _ in 0..RUNS {
             let began = Instant::now();
             let Compiled { graphs, program, layout, .. } =
                 Compiled::open_headers(&model, &Options::default(), &mut |_| {})?;
             compiling.push(began.elapsed().as_secs_f64());
             let began = Instant::now();
+            certify_kinds(&graphs, &program, &layout)?;
+            kinds.push(began.elapsed().as_secs_f64());
+            let began = Instant::now();
             let _certified = certify(&graphs, program, layout)?;
             certifying.push(began.elapsed().as_secs_f64());
         }
-        println!("{model}: {:.2} ms to compile, {:.2} ms to certify", median_ms(compiling), median_ms(certifying));
+        let [compiling, kinds, certifying] = [compiling, kinds, certifying].map(median_ms);
+        println!("{model}: compile {compiling:.2} ms, certify kinds {kinds:.2} ms, with tables {certifying:.2} ms");
     }
     Ok(())
 }
