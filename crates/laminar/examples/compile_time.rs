@@ -7,28 +7,27 @@ use laminar_check::certify_kinds;
 
 const RUNS: usize = 21;
 
-fn median_ms(mut times: Vec<f64>) -> f64 {
+/// The median milliseconds of `work`, leaving out the making of its input and the dropping of its result.
+fn median_ms<I, T>(input: impl Fn() -> I, work: impl Fn(I) -> Result<T, Error>) -> Result<f64, Error> {
+    let mut times = Vec::new();
+    for _ in 0..RUNS {
+        let (input, began) = (input(), Instant::now());
+        let _result = work(input)?;
+        times.push(began.elapsed().as_secs_f64());
+    }
     times.sort_by(f64::total_cmp);
-    1e3 * times[RUNS / 2]
+    Ok(1e3 * times[RUNS / 2])
 }
 
 fn main() -> Result<(), Error> {
     for model in std::env::args().skip(1) {
-        let [mut compiling, mut kinds, mut certifying] = [const { Vec::new() }; 3];
-        for _ in 0..RUNS {
-            let began = Instant::now();
-            let Compiled { graphs, program, layout, .. } =
-                Compiled::open_headers(&model, &Options::default(), &mut |_| {})?;
-            compiling.push(began.elapsed().as_secs_f64());
-            let began = Instant::now();
-            certify_kinds(&graphs, &program, &layout)?;
-            kinds.push(began.elapsed().as_secs_f64());
-            let began = Instant::now();
-            let _certified = certify(&graphs, program, layout)?;
-            certifying.push(began.elapsed().as_secs_f64());
-        }
-        let [compiling, kinds, certifying] = [compiling, kinds, certifying].map(median_ms);
-        println!("{model}: compile {compiling:.2} ms, certify kinds {kinds:.2} ms, with tables {certifying:.2} ms");
+        let open = |()| Compiled::open_headers(&model, &Options::default(), &mut |_| {});
+        let compiling = median_ms(|| (), open)?;
+        let Compiled { graphs, program, layout, .. } = &open(())?;
+        let kinds = median_ms(|| (), |()| Ok(certify_kinds(graphs, program, layout)?))?;
+        let copies = || (program.clone(), layout.clone());
+        let all = median_ms(copies, |(program, layout)| Ok(certify(graphs, program, layout)?))?;
+        println!("{model}: compile {compiling:.2} ms, certify kinds {kinds:.2} ms, with tables {all:.2} ms");
     }
     Ok(())
 }
