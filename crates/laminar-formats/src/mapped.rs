@@ -67,11 +67,14 @@ impl MappedFile {
         FormatError::damaged(&self.path, problem)
     }
 
-    /// Drops the pages behind a range from this process's memory.
+    /// Drops the pages behind a range, and those around it, from this process's memory.
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
         if !range.is_empty() && range.end <= self.map.len() {
+            // Touching one byte can map this much of the file's cache, which would otherwise stay to the end.
+            const FOLIO: usize = 2 << 20;
+            let range = range.start / FOLIO * FOLIO..range.end.next_multiple_of(FOLIO).min(self.map.len());
             let advice = memmap2::UncheckedAdvice::DontNeed;
             #[allow(unsafe_code)]
             // SAFETY: the range is inside a shared, read-only map of a file. A dropped page is read back from the
