@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use laminar_ir::{EngineError, Layout, MOST_TENTATIVE, Program};
+use laminar_ir::{EngineError, Layout, MOST_TENTATIVE, Program, Work};
 
 use crate::Certified;
 
@@ -71,7 +71,7 @@ pub trait Backend: Send {
 }
 
 /// What one site did in one stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Activity {
     /// The site.
@@ -84,12 +84,16 @@ pub struct Activity {
     pub began: Instant,
     /// When no tile was left to take.
     pub ended: Instant,
+    /// How many tiles it ran.
+    pub tiles: usize,
+    /// What they moved and computed, as the executor counts it.
+    pub work: Work,
 }
 
 impl Activity {
     /// The activity of `site` in `stage`, which ends now.
-    pub fn until_now(site: usize, stage: usize, arrived: Instant, began: Instant) -> Self {
-        Self { site, stage, arrived, began, ended: Instant::now() }
+    pub fn until_now(site: usize, stage: usize, arrived: Instant, began: Instant, tiles: usize, work: Work) -> Self {
+        Self { site, stage, arrived, began, ended: Instant::now(), tiles, work }
     }
 }
 

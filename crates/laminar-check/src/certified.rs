@@ -86,13 +86,7 @@ impl Certified {
             graph: kind.identity.hash.clone(),
             program: blake3::hash(serde_json::json!(kind.program).to_string().as_bytes()).to_hex().to_string(),
             stages: kind.program.stages.len(),
-            accesses: kind
-                .program
-                .stages
-                .iter()
-                .flat_map(|stage| &stage.steps)
-                .map(|step| step.accesses().count())
-                .sum(),
+            accesses: kind.program.steps().map(|step| step.accesses().count()).sum(),
             max_rows: self.program.max_rows,
         };
         self.program.ends.iter().chain(&self.program.kinds).map(certificate).collect()

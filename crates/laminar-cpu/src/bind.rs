@@ -31,6 +31,14 @@ pub(crate) struct BoundStep {
     pub table: usize,
 }
 
+impl BoundStep {
+    /// What the step writes: its result, or else its first operand.
+    #[inline(always)]
+    pub fn out(&self) -> &Operand {
+        self.result.as_ref().unwrap_or(&self.operands[0])
+    }
+}
+
 /// An access, with its buffer's address.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand {

@@ -10,6 +10,7 @@ mod pool;
 mod schedule;
 mod simd;
 mod strips;
+mod tally;
 mod tile;
 
 pub use backend::{CpuBackend, default_threads};

@@ -12,13 +12,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use laminar_check::Activity;
-use laminar_ir::{Cut, Form, STRIP};
+use laminar_ir::{Cut, Form, STRIP, Work};
 
 use crate::bind::BoundStage;
 use crate::kernels;
 use crate::pool::Backoff;
 use crate::simd::Simd;
 use crate::strips::VECTOR;
+use crate::tally::tally;
 use crate::tile::{Pass, Tile};
 
 /// Bytes of weights that a waiting site fetches: a small part of its second-level cache.
@@ -97,11 +98,18 @@ impl Schedule {
             // Also where the stage has no tiles, since later stages count on its waits.
             stage.waits.iter().for_each(|wait| self.wait(s, pass, *wait, &mut soon));
             let began = now();
-            self.run_tiles(s, pass, index, site);
+            let (mut tiles, mut work) = (0, Work::default());
+            self.run_tiles(pass, index, site, |tile| {
+                kernels::run(s, tile, &stage.steps);
+                if self.recording {
+                    tiles += 1;
+                    stage.steps.iter().for_each(|step| work += tally(tile, step));
+                }
+            });
             if let Some((arrived, began)) = arrived.zip(began)
                 && let Ok(mut log) = self.activity[site].0.lock()
             {
-                log.push(Activity::until_now(site, index, arrived, began));
+                log.push(Activity::until_now(site, index, arrived, began, tiles, work));
             }
         }
         if site == 0 {
@@ -125,7 +133,7 @@ impl Schedule {
         &weights[..weights.len().min(FETCH_WHILE_WAITING)]
     }
 
-    fn run_tiles<S: Simd>(&self, s: S, pass: &Pass, index: usize, site: usize) {
+    fn run_tiles(&self, pass: &Pass, index: usize, site: usize, mut run_tile: impl FnMut(&Tile)) {
         let (stage, bands) = (&self.stages[index], self.stages[index].bands(pass));
         let tiles = bands * stage.parts;
         for owner in (site..self.taken.len()).chain(0..site) {
@@ -134,7 +142,7 @@ impl Schedule {
                 #[allow(unsafe_code)]
                 // SAFETY: the waits are over, `take` gives a tile out once, and each thread has its own site.
                 if let Some(tile) = unsafe { Tile::new(pass, stage, bands, run.start + nth, site) } {
-                    kernels::run(s, &tile, &stage.steps);
+                    run_tile(&tile);
                 }
                 finished += 1;
             }

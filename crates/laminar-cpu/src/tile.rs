@@ -155,6 +155,11 @@ impl<'a> Tile<'a> {
         operand.cols.of(self.part)
     }
 
+    /// Whether no earlier part touches the same columns of `operand`.
+    pub fn is_first_at(&self, operand: &Operand) -> bool {
+        self.part == 0 || operand.cols.of(self.part - 1) != self.cols(operand)
+    }
+
     #[inline(always)]
     pub fn read(&self, operand: &Operand) -> View<'a> {
         let cols = self.cols(operand);

@@ -7,7 +7,7 @@ use laminar_check::{Certified, certify};
 use laminar_compile::bundle::{About, Bundle, Contents, check_target};
 use laminar_compile::compile;
 use laminar_cpu::Image;
-use laminar_formats::{Checkpoint, Fetch, Format, Metadata, Progress, Storage, WeightSource, locate};
+use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, Storage, WeightSource, locate, remote_header};
 use laminar_ir::{
     Cut, EngineError, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape, Target, author,
     reference_logits,
@@ -48,9 +48,12 @@ impl Compiled {
         if Bundle::is_at(&path) { Self::of_bundle(&path, options) } else { Self::new(Checkpoint::open(path)?, options) }
     }
 
-    /// Compiles a model in order to look at it. No safetensors are downloaded, and a bare `config.json` will do, whose
-    /// weights are then taken to be bf16.
+    /// Compiles a model in order to look at it. No weights are downloaded, and a bare `config.json` will do, whose
+    /// weights are then taken to be bf16, or FP8 or MXFP4 if it says so.
     pub fn open_headers(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
+        if let Some(checkpoint) = remote_header(model)? {
+            return Self::new(checkpoint, options);
+        }
         let path = locate(model, Fetch::Config, progress)?;
         if Bundle::is_at(&path) {
             Self::of_bundle(&path, options)
@@ -86,24 +89,17 @@ impl Compiled {
         if options.program.is_some() || options.quant.is_some_and(|quant| Some(quant) != stored.packing.quant) {
             return Err(Error::FixedInBundle);
         }
-        let formats: HashMap<_, _> = placed
-            .tensors
-            .iter()
-            .filter(|tensor| tensor.format != Format::F32)
-            .map(|tensor| (tensor.name.as_str(), tensor.format))
-            .collect();
-        let format = |name: &str| formats.get(name).copied().unwrap_or(Format::F32);
+        let format = placed.formats();
         let (target, packing) =
             (Target::Cpu(options.threads), Packing::new(stored.packing.quant, options.numerics.activations));
         let program = match (stored.target, stored.packing, stored.max_rows) == (target, packing, options.max_rows) {
             true => stored.clone(),
             false => compile(&bundle.graphs, &|name| Ok(format(name)), target, packing, options.max_rows)?,
         };
-        let formats: Vec<_> = program.tensors.iter().map(|tensor| format(&tensor.name)).collect();
         let layout = Layout::with_formats(
             options.numerics,
             &program,
-            &formats,
+            &format,
             options.sequences,
             options.ctx.unwrap_or(placed.ctx),
         )?;
@@ -114,6 +110,7 @@ impl Compiled {
             )
             .into());
         }
+        drop(format);
         let checkpoint = Checkpoint::open_headers(Metadata::saved_in(path))?;
         let (about, text, graphs) = (bundle.about.clone(), bundle.text.clone(), bundle.graphs.clone());
         Ok(Self { checkpoint, spec: None, about, text, graphs, program, layout, bundle: Some(bundle) })

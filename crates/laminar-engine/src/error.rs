@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use laminar_check::Fault;
 use laminar_compile::bundle::BundleError;
+use laminar_cost::{PlanError, Room};
 use laminar_formats::FormatError;
 use laminar_ir::{Cut, EngineError, GraphError, SpatialReject};
 use laminar_model::ModelError;
@@ -28,6 +29,14 @@ pub enum Error {
     /// A bundle could not be read or written.
     #[error(transparent)]
     Bundle(#[from] BundleError),
+
+    /// A card or a serving was refused.
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+
+    /// The model's layout is larger than the machine's memory.
+    #[error("the model does not fit in memory ({0}); {remedies}", remedies = .0.remedies("--sequences"))]
+    TooLarge(Room),
 
     /// A bundle was asked for other weights or another program than it holds.
     #[error("a bundle's program and formats are fixed; give --program or --quant to `compile`, with the checkpoint")]

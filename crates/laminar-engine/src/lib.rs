@@ -3,8 +3,10 @@
 //! [`Compiled`] is what the compiler makes of a checkpoint's headers under some [`Options`]. A [`Model`] adds the
 //! weights, on a back end, and the [`Text`] side, and answers a [`Request`] with a [`Generation`].
 
+mod calibrate;
 mod compiled;
 mod error;
+mod fit;
 mod generation;
 mod logits;
 mod model;
@@ -15,6 +17,7 @@ mod statistics;
 mod text;
 mod verify;
 
+pub use calibrate::calibrate;
 pub use compiled::Compiled;
 pub use error::Error;
 pub use generation::{Finish, Generation};

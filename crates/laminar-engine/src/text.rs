@@ -1,7 +1,7 @@
 //! The side of a model that deals in text.
 
 use laminar_compile::bundle::Bundle;
-use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, locate};
+use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, locate, remote_header};
 use laminar_text::{ChatTemplate, Sampling, TextError, Tokenizer};
 
 use crate::{Error, Prompt};
@@ -15,8 +15,11 @@ pub struct Text {
 }
 
 impl Text {
-    /// Reads them from a hub id, a folder, a GGUF file or a bundle. No safetensors are downloaded.
+    /// Reads them from a hub id, a folder, a GGUF file or a bundle. No weights are downloaded.
     pub fn open(model: &str, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
+        if let Some(checkpoint) = remote_header(model)? {
+            return Ok(Self::of(checkpoint.metadata())?);
+        }
         let mut path = locate(model, Fetch::Text, progress)?;
         if Bundle::is_at(&path) {
             Bundle::open(&path)?;

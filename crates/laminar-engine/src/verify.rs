@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use laminar_check::{Certificate, Row};
 use laminar_compile::compile;
 use laminar_cpu::{CpuBackend, Image, Isa};
-use laminar_formats::{Format, Storage, WeightSource};
+use laminar_formats::{Storage, WeightSource};
 use laminar_ir::{Cut, EngineNumerics, LOGITS, Layout, Packing, RESIDUAL, Rows, TOKENS, evaluate};
 
 use crate::{Compiled, Error};
@@ -96,15 +96,16 @@ impl Compiled {
 
     /// A back end over `image` with `numerics`, and just enough room for a trial.
     fn probe(&self, numerics: EngineNumerics, image: &Image) -> Result<CpuBackend, Error> {
-        let formats: Vec<_> = self.layout.tensors.iter().map(|tensor| tensor.format).collect();
-        let format = |name: &str| {
-            let held = self.layout.tensors.iter().filter(|tensor| tensor.name == name);
-            Ok(held.map(|tensor| tensor.format).max().unwrap_or(Format::F32))
-        };
+        let format = self.layout.formats();
         let packing = Packing::new(self.program.packing.quant, numerics.activations);
-        let program =
-            compile(&self.graphs, &format, self.program.target, packing, self.program.max_rows.max(POSITIONS))?;
-        let layout = Layout::with_formats(numerics, &program, &formats, 1, POSITIONS)?;
+        let program = compile(
+            &self.graphs,
+            &|name| Ok(format(name)),
+            self.program.target,
+            packing,
+            self.program.max_rows.max(POSITIONS),
+        )?;
+        let layout = Layout::with_formats(numerics, &program, &format, 1, POSITIONS)?;
         Ok(CpuBackend::new(laminar_check::certify(&self.graphs, program, layout)?, image.clone(), Isa::best())?)
     }
 }

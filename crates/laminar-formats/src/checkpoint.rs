@@ -32,6 +32,14 @@ pub struct Checkpoint {
     tensors: BTreeMap<String, (usize, Tensor)>,
 }
 
+type Part = Result<(MappedFile, GgufMetadata, Vec<Tensor>), FormatError>;
+
+fn map_gguf(path: &Path) -> Part {
+    let file = MappedFile::open(path)?;
+    let (metadata, tensors) = gguf::parse(&file)?;
+    Ok((file, metadata, tensors))
+}
+
 impl Checkpoint {
     /// Opens a GGUF file, any part of a split one, or a folder with `config.json` and single or sharded safetensors.
     pub fn open(path: impl AsRef<Path>) -> Result<Checkpoint, FormatError> {
@@ -40,7 +48,7 @@ impl Checkpoint {
             let checkpoint = Checkpoint::open_folder(path)?;
             if checkpoint.files.is_empty() { Err(folder_lacks(path, WEIGHTS)) } else { Ok(checkpoint) }
         } else {
-            Checkpoint::open_gguf(path)
+            Checkpoint::open_gguf(path, &map_gguf)
         }
     }
 
@@ -54,7 +62,7 @@ impl Checkpoint {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             Checkpoint::open_config(folder.unwrap_or(Path::new(".")), path)
         } else {
-            Checkpoint::open_gguf(path)
+            Checkpoint::open_gguf(path, &map_gguf)
         }
     }
 
@@ -67,9 +75,9 @@ impl Checkpoint {
         Checkpoint { metadata, files: Vec::new(), tensors: BTreeMap::new() }
     }
 
-    fn open_gguf(path: &Path) -> Result<Checkpoint, FormatError> {
-        let file = MappedFile::open(path)?;
-        let (metadata, tensors) = gguf::parse(&file)?;
+    /// `open` gives a part's file and what its header says.
+    pub(crate) fn open_gguf(path: &Path, open: &dyn Fn(&Path) -> Part) -> Result<Checkpoint, FormatError> {
+        let (file, metadata, tensors) = open(path)?;
         let split = Split::of(&metadata);
         let mut checkpoint = Checkpoint::new(Metadata::Gguf(metadata));
         let Some(split) = split else {
@@ -77,7 +85,7 @@ impl Checkpoint {
             return Ok(checkpoint);
         };
         for (index, part) in (0..).zip(split.paths(path)?) {
-            checkpoint.add_part(&part, Split { index, ..split })?;
+            checkpoint.add_part(open(&part), Split { index, ..split })?;
         }
         match (split.tensors, checkpoint.tensors.len() as u64) {
             (Some(stated), found) if stated != found => {
@@ -88,13 +96,12 @@ impl Checkpoint {
     }
 
     /// Adds one part of a split GGUF file, whose header must say that it is the `expected` one.
-    fn add_part(&mut self, path: &Path, expected: Split) -> Result<(), FormatError> {
+    fn add_part(&mut self, opened: Part, expected: Split) -> Result<(), FormatError> {
         let (part, parts) = (expected.index + 1, expected.parts);
-        let file = MappedFile::open(path).map_err(|error| match error {
+        let (file, metadata, tensors) = opened.map_err(|error| match error {
             FormatError::NotFound { path } => FormatError::MissingPart { path, part, parts },
             error => error,
         })?;
-        let (metadata, tensors) = gguf::parse(&file)?;
         if Split::of(&metadata) != Some(expected) {
             return Err(file.damaged(format!("it is not part {part} of {parts} of this model, as its name says")));
         }
@@ -167,7 +174,7 @@ impl WeightSource for Checkpoint {
 
     fn bytes(&self, name: &str) -> Result<&[u8], FormatError> {
         let (file, tensor) = self.tensors.get(name).ok_or_else(|| FormatError::MissingTensor { name: name.into() })?;
-        Ok(&self.files[*file].bytes()[tensor.range.clone()])
+        self.files[*file].tensor(&tensor.range)
     }
 
     fn release(&self, name: &str, range: Range<usize>) {

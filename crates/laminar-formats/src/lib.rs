@@ -37,7 +37,7 @@ pub use coding::{Coding, Levels, SubScales, Unpacked};
 pub use error::FormatError;
 pub use format::Format;
 pub use gguf::{GgufMetadata, GgufValue};
-pub use hub::{Fetch, Progress, locate};
+pub use hub::{Fetch, Progress, locate, remote_header};
 pub use matrix::Matrix;
 pub use scales::Scales;
 pub use source::{TensorInfo, WeightSource};

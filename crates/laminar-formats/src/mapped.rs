@@ -21,7 +21,14 @@ pub(crate) struct Tensor {
 #[derive(Debug)]
 pub(crate) struct MappedFile {
     pub path: PathBuf,
-    map: Mmap,
+    content: Content,
+}
+
+#[derive(Debug)]
+enum Content {
+    Whole(Mmap),
+    /// Pieces of a file of this size that is elsewhere, each with its offset. The first is its front.
+    Pieces(u64, Vec<(usize, Vec<u8>)>),
 }
 
 impl MappedFile {
@@ -36,25 +43,51 @@ impl MappedFile {
         // files, we rely on no other process doing so while it is open.
         let map = unsafe { Mmap::map(&file) }.map_err(FormatError::io("map", path))?;
         refuse_lfs_pointer(path, &map)?;
-        Ok(MappedFile { path: path.into(), map })
+        Ok(MappedFile { path: path.into(), content: Content::Whole(map) })
     }
 
+    /// A file of `size` bytes, of which only the `front` is at hand.
+    pub fn front(path: &Path, front: Vec<u8>, size: u64) -> MappedFile {
+        MappedFile { path: path.into(), content: Content::Pieces(size, vec![(0, front)]) }
+    }
+
+    pub fn add_piece(&mut self, start: usize, bytes: Vec<u8>) {
+        if let Content::Pieces(_, pieces) = &mut self.content {
+            pieces.push((start, bytes));
+        }
+    }
+
+    /// The file from its start, as far as it is at hand.
     pub fn bytes(&self) -> &[u8] {
-        &self.map
+        match &self.content {
+            Content::Whole(map) => map,
+            Content::Pieces(_, pieces) => &pieces[0].1,
+        }
+    }
+
+    /// The bytes of a checked tensor.
+    pub fn tensor(&self, range: &Range<usize>) -> Result<&[u8], FormatError> {
+        let Content::Pieces(_, pieces) = &self.content else { return Ok(&self.bytes()[range.clone()]) };
+        let piece = pieces.iter().find(|(start, bytes)| *range == (*start..start + bytes.len()));
+        let absent = || FormatError::unreadable(&self.path, "only its header was fetched; open it in order to run it");
+        piece.map(|(_, bytes)| &bytes[..]).ok_or_else(absent)
     }
 
     /// The `len` bytes at `start`, where both numbers come from the file and are not to be trusted.
     pub fn slice(&self, start: usize, len: u64) -> Result<&[u8], FormatError> {
-        let (found, needed) = (self.map.len() as u64, (start as u64).saturating_add(len));
-        if needed > found {
-            return Err(FormatError::Truncated { path: self.path.clone(), found, needed });
-        }
-        Ok(&self.map[start..needed as usize])
+        let needed = (start as u64).saturating_add(len);
+        self.reaches(self.bytes().len() as u64, needed)?;
+        Ok(&self.bytes()[start..needed as usize])
+    }
+
+    fn reaches(&self, found: u64, needed: u64) -> Result<(), FormatError> {
+        if needed > found { Err(FormatError::Truncated { path: self.path.clone(), found, needed }) } else { Ok(()) }
     }
 
     /// Checks that the tensors lie inside the file and apart, so that they hold no more than the file does.
     pub fn check(&self, tensors: &[Tensor]) -> Result<(), FormatError> {
-        self.slice(tensors.iter().map(|tensor| tensor.range.end).max().unwrap_or(0), 0)?;
+        let size = if let Content::Pieces(size, _) = self.content { size } else { self.bytes().len() as u64 };
+        self.reaches(size, tensors.iter().map(|tensor| tensor.range.end as u64).max().unwrap_or(0))?;
         let mut in_order: Vec<_> = tensors.iter().filter(|tensor| !tensor.range.is_empty()).collect();
         in_order.sort_by_key(|tensor| tensor.range.start);
         match in_order.array_windows().find(|[a, b]| a.range.end > b.range.start) {
@@ -71,15 +104,18 @@ impl MappedFile {
     #[cfg_attr(not(unix), allow(unused_variables))]
     pub fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
-        if !range.is_empty() && range.end <= self.map.len() {
+        if let Content::Whole(map) = &self.content
+            && !range.is_empty()
+            && range.end <= map.len()
+        {
             // Touching one byte can map this much of the file's cache, which would otherwise stay to the end.
             const FOLIO: usize = 2 << 20;
-            let range = range.start / FOLIO * FOLIO..range.end.next_multiple_of(FOLIO).min(self.map.len());
+            let range = range.start / FOLIO * FOLIO..range.end.next_multiple_of(FOLIO).min(map.len());
             let advice = memmap2::UncheckedAdvice::DontNeed;
             #[allow(unsafe_code)]
             // SAFETY: the range is inside a shared, read-only map of a file. A dropped page is read back from the
             // file when next touched, so borrowed bytes keep their values. A failure only leaves the pages in place.
-            let _ = unsafe { self.map.unchecked_advise_range(advice, range.start, range.len()) };
+            let _ = unsafe { map.unchecked_advise_range(advice, range.start, range.len()) };
         }
     }
 }

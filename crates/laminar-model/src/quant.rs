@@ -1,6 +1,6 @@
 //! Which format each weight takes when a checkpoint of floats is quantised at load.
 
-use laminar_formats::{Format, WeightSource};
+use laminar_formats::{Format, Scales, WeightSource};
 use serde::{Deserialize, Serialize};
 
 use crate::{Care, ModelError, ModelSpec};
@@ -27,6 +27,11 @@ impl Quant {
     pub const NAMED: &[(&str, Self)] =
         &[("q8_0", Self::Q8_0), ("q6_k", Self::Q6_K), ("q4_k_m", Self::Q4_K_M), ("q4_0", Self::Q4_0)];
 
+    /// The format for a matrix with `cols` inputs, unless it stays as it is.
+    pub fn format(self, care: Care, cols: usize) -> Option<Format> {
+        self.formats(care).iter().copied().find(|format| cols.is_multiple_of(format.block_len()))
+    }
+
     /// The formats for a weight, best first: the first whose blocks divide its rows is taken.
     fn formats(self, care: Care) -> &'static [Format] {
         match (self, care) {
@@ -41,16 +46,20 @@ impl Quant {
 
 impl ModelSpec {
     /// The format that the weight `name` runs in, from headers alone. A constant that is not the model's is f32, and a
-    /// source with no tensors is taken to hold bf16.
+    /// source with no tensors is taken to hold bf16, or what its config declares.
     pub fn format_of(&self, name: &str, source: &dyn WeightSource, quant: Option<Quant>) -> Result<Format, ModelError> {
         let Some(weight) = self.weights.get(name) else { return Ok(Format::F32) };
         let held = weight.view.tensors.first().is_some_and(|tensor| source.info(tensor).is_some());
-        let stored = if held { weight.view.format(source)? } else { Format::Bf16 };
+        let stored = match weight.view.scales {
+            _ if held => weight.view.format(source)?,
+            Some(Scales::Mxfp4 { .. }) => Format::Mxfp4,
+            Some(_) => Format::F32,
+            None => Format::Bf16,
+        };
         let Some(quant) = quant else { return Ok(stored) };
         if !stored.is_float() {
             return Err(ModelError::AlreadyQuantised { name: weight.view.tensors[0].clone(), format: stored });
         }
-        let fits = |format: &&Format| weight.cols.is_multiple_of(format.block_len());
-        Ok(*quant.formats(weight.care).iter().find(fits).unwrap_or(&stored))
+        Ok(quant.format(weight.care, weight.cols).unwrap_or(stored))
     }
 }

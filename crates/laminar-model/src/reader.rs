@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
         if sizes.fold(0, u128::saturating_add) > MOST_PARAMETERS {
             return Err(ModelError::Unsupported { what: format!("a model of more than {MOST_PARAMETERS} parameters") });
         }
-        weights.values_mut().try_for_each(|weight| self.find_fp8_scales(&mut weight.view))?;
+        weights.values_mut().try_for_each(|weight| self.find_fp8_scales(weight))?;
         Ok(ModelSpec {
             family: self.family.into(),
             max_positions: self.settings.size(Key("max_position_embeddings", "context_length"))?,

@@ -1,11 +1,11 @@
 //! Quantised safetensors: what `quantization_config` declares, and where each tensor's scales are.
 
-use laminar_formats::{Format, Scales, View};
+use laminar_formats::{Format, Scales};
 use serde_json::Value;
 
-use crate::ModelError;
 use crate::reader::Reader;
 use crate::settings::{Key, Settings};
+use crate::{Care, ModelError, Weight};
 
 /// How a folder's matrices are quantised.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,9 +42,16 @@ impl Scaled {
 
 impl Reader<'_> {
     /// Gives a view of FP8 tensors its scales. Both of their names mean a multiplier.
-    pub fn find_fp8_scales(&self, view: &mut View) -> Result<(), ModelError> {
+    pub fn find_fp8_scales(&self, Weight { view, care, .. }: &mut Weight) -> Result<(), ModelError> {
         let format = self.source.info(&view.tensors[0]).map(|info| info.format);
-        if matches!(format, Some(Format::F8_E4M3 | Format::F8_E5M2)) {
+        let in_layer = || view.tensors[0].starts_with(&self.layer_prefix());
+        if let (None, Scaled::Fp8(block)) = (format, self.scaled)
+            && *care != Care::Keep
+            && in_layer()
+        {
+            // With only the config at hand, the layers' matrices are taken to be what it declares.
+            view.scales = Some(Scales::Fp8 { tensors: Vec::new(), block });
+        } else if matches!(format, Some(Format::F8_E4M3 | Format::F8_E5M2)) {
             let scales = |name: &String| {
                 let found =
                     ["_scale_inv", "_scale"].map(|end| format!("{name}{end}")).into_iter().find(|n| self.has(n));

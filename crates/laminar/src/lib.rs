@@ -15,12 +15,17 @@
 //!
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
+//! [`Compiled::planner`] gives the [`ServingCost`] and the [`Plan`] of a [`Serving`] on a [`Card`].
 
 pub use laminar_check::{Activity, Backend, Certificate, Certified, Fault, Property, Row, certify};
 pub use laminar_compile::bundle::{About, BundleError};
+pub use laminar_cost::{
+    Card, Engine, Fact, MatrixFormat, Memory, Offer, Plan, PlanError, Planner, PromptTime, Provenance, Room, Search,
+    Serving, ServingBind, ServingCost, Speed, Terms, Weights,
+};
 pub use laminar_engine::{
     Compiled, Corpus, Divergence, Error, Finish, Generation, Model, Options, Perplexity, Prompt, Request, Statistics,
-    Text, Trial, Verification,
+    Text, Trial, Verification, calibrate,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{

@@ -18,7 +18,7 @@ mod tests;
 use laminar_ir::{OpKind, Task};
 pub(crate) use matmul::strip_weights;
 
-use crate::bind::{BoundStep, Operand};
+use crate::bind::BoundStep;
 use crate::simd::Simd;
 use crate::tile::Tile;
 
@@ -43,14 +43,6 @@ pub(crate) fn run<S: Simd>(s: S, tile: &Tile, steps: &[BoundStep]) {
             OpKind::Combine {} => route::combine(s, tile, step),
             _ => rowwise::rowwise(s, tile, step, kind),
         }
-    }
-}
-
-impl BoundStep {
-    /// What the step writes: its result, or else its first operand.
-    #[inline(always)]
-    fn out(&self) -> &Operand {
-        self.result.as_ref().unwrap_or(&self.operands[0])
     }
 }
 

@@ -62,7 +62,7 @@ impl<'a> Client<'a> {
             rfilename: String,
         }
         let path = format!("/api/models/{}/revision/main", self.repo);
-        let mut response = self.send(Method::GET, &path, 0, Some(patience))?;
+        let mut response = self.send(Method::GET, &path, None, Some(patience))?;
         let body = response.body_mut().read_to_vec().map_err(|error| self.unreachable(error))?;
         let info: Info = serde_json::from_slice(&body)
             .map_err(|error| self.bad_reply(format!("a list of files that is not valid ({error})")))?;
@@ -71,7 +71,7 @@ impl<'a> Client<'a> {
     }
 
     pub fn describe(&self, commit: &str, file: &str) -> Result<Blob, FormatError> {
-        let response = self.send(Method::HEAD, &self.file_path(commit, file), 0, None)?;
+        let response = self.send(Method::HEAD, &self.file_path(commit, file), None, None)?;
         let either = |first, second| header(&response, first).or_else(|| header(&response, second));
         let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
         match (either("x-linked-etag", "etag"), size) {
@@ -82,9 +82,18 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Asks for a file's bytes from `start`. Gives the offset that they come from, since a server may ignore that.
-    pub fn read(&self, commit: &str, file: &str, start: u64) -> Result<(u64, impl Read + use<>), FormatError> {
-        let response = self.send(Method::GET, &self.file_path(commit, file), start, None)?;
+    /// Asks for a file's bytes from `start`, to `end` or to the last. Gives the offset that they come from, since a
+    /// server may ignore that.
+    pub fn read(
+        &self,
+        commit: &str,
+        file: &str,
+        start: u64,
+        end: Option<u64>,
+    ) -> Result<(u64, impl Read + use<>), FormatError> {
+        let last = end.map(|end| end.saturating_sub(1).to_string()).unwrap_or_default();
+        let range = (start > 0 || end.is_some()).then(|| format!("bytes={start}-{last}"));
+        let response = self.send(Method::GET, &self.file_path(commit, file), range, None)?;
         let start = match header(&response, "content-range") {
             _ if response.status() == 200 => 0,
             Some(range) if range.starts_with(&format!("bytes {start}-")) => start,
@@ -120,7 +129,7 @@ impl<'a> Client<'a> {
         &self,
         method: Method,
         path: &str,
-        start: u64,
+        range: Option<String>,
         limit: Option<Duration>,
     ) -> Result<Response<Body>, FormatError> {
         let mut url = format!("{}{path}", self.settings.endpoint);
@@ -130,8 +139,8 @@ impl<'a> Client<'a> {
             if at_hub && let Some(token) = &self.settings.token {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            if start > 0 {
-                request = request.header("range", format!("bytes={start}-"));
+            if let Some(range) = &range {
+                request = request.header("range", range);
             }
             let request = request.body(()).map_err(|error| self.unreachable(error))?;
             let request = self.agent.configure_request(request).timeout_global(limit).build();

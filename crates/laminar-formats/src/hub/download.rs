@@ -29,7 +29,7 @@ pub(super) fn download(
     let mut buffer = vec![0; 1 << 18];
     while done != blob.size {
         let resumed = if done < blob.size { done } else { 0 };
-        let (start, mut body) = client.read(commit, file, resumed)?;
+        let (start, mut body) = client.read(commit, file, resumed, None)?;
         partial.set_len(start).map_err(unwritable)?;
         done = start;
         let cause = loop {

@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod download;
+mod headers;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -14,9 +15,9 @@ use self::cache::Cache;
 use self::client::{Client, Listing};
 use self::download::download;
 use self::settings::Settings;
-use crate::FormatError;
 use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, lacks, stays_inside};
 use crate::gguf::part_names;
+use crate::{Checkpoint, FormatError};
 
 const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TEXT_FILES: [&str; 6] = [
@@ -28,7 +29,7 @@ pub(crate) const TEXT_FILES: [&str; 6] = [
     "chat_template.json",
 ];
 
-/// How much of a model is needed. A GGUF file is always fetched whole.
+/// How much of a model is needed. A GGUF file is fetched whole; [`remote_header`] reads less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fetch {
     /// Enough to run it: what `Text` has, and the safetensors.
@@ -61,6 +62,14 @@ pub fn locate(model: &str, fetch: Fetch, progress: &mut dyn FnMut(Progress)) -> 
         return Ok(model.into());
     }
     Wanted::parse(model, fetch)?.locate(&Settings::from_env(), progress)
+}
+
+/// The header of `owner/name:file.gguf`, read by ranges. `None` if `model` is anything else, or is in the cache.
+pub fn remote_header(model: &str) -> Result<Option<Checkpoint>, FormatError> {
+    match Wanted::parse(model, Fetch::Config) {
+        Ok(wanted) if !Path::new(model).exists() => wanted.header(&Settings::from_env()),
+        _ => Ok(None),
+    }
 }
 
 /// A model on the hub, and how much of it to get.
@@ -121,6 +130,25 @@ impl<'a> Wanted<'a> {
         Ok(result(&listing.commit))
     }
 
+    fn header(&self, settings: &Settings) -> Result<Option<Checkpoint>, FormatError> {
+        let cache = Cache::new(&settings.cache, self.repo);
+        let is_cached = cache.commit().is_some_and(|commit| self.cached(&cache, &commit) == Cached::All);
+        let Some(file) = self.gguf.filter(|_| !is_cached && !settings.offline) else { return Ok(None) };
+        let client = Client::new(settings, self.repo);
+        let Listing { commit, files } = client.list(Duration::from_secs(60))?;
+        self.check_required(&files)?;
+        Checkpoint::open_gguf(file.as_ref(), &|part| headers::read(&client, &commit, part)).map(Some)
+    }
+
+    fn lacking(&self, wanted: &str, files: &[String]) -> FormatError {
+        lacks(self.repo, wanted, files, |file| format!("{}:{file}", self.repo))
+    }
+
+    fn check_required(&self, files: &[String]) -> Result<(), FormatError> {
+        let absent = self.required_files().into_iter().find(|file| !files.contains(file));
+        absent.map_or(Ok(()), |file| Err(self.lacking(&file, files)))
+    }
+
     fn required_files(&self) -> Vec<String> {
         self.gguf.and_then(part_names).unwrap_or_else(|| vec![self.gguf.unwrap_or(CONFIG).into()])
     }
@@ -159,19 +187,15 @@ impl<'a> Wanted<'a> {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<(), FormatError> {
         let listed = |file: &str| files.iter().any(|listed| listed == file);
-        let lacking = |wanted: &str| lacks(self.repo, wanted, files, |file| format!("{}:{file}", self.repo));
-        let required = self.required_files();
-        if let Some(file) = required.iter().find(|file| !listed(file)) {
-            return Err(lacking(file));
-        }
+        self.check_required(files)?;
         if self.needs_safetensors() && !listed(WEIGHTS) && !listed(INDEX) {
-            return Err(lacking(WEIGHTS));
+            return Err(self.lacking(WEIGHTS, files));
         }
         let add = |file: &str, progress: &mut dyn FnMut(Progress)| match cache.snapshot(commit).join(file).exists() {
             true => Ok(()),
             false => cache.link(commit, file, &download(client, cache, commit, file, progress)?),
         };
-        required.iter().try_for_each(|file| add(file, progress))?;
+        self.required_files().iter().try_for_each(|file| add(file, progress))?;
         for file in self.optional_files() {
             if listed(file) { add(file, progress) } else { cache.set_absent(commit, file) }?;
         }

@@ -50,6 +50,22 @@ impl Graphs {
         Ok(Self(graphs))
     }
 
+    /// The graphs of the chip that holds most when the program is split over `chips`. They have its sizes, and no
+    /// reductions. `block` gives the values that must stay together in a row of a constant.
+    pub fn share(&self, chips: usize, block: &dyn Fn(&str) -> usize) -> Result<Self, GraphError> {
+        let share = |cut: &CutGraph| {
+            // Layers of one kind must split alike, whatever their formats.
+            let kind = || self.0.iter().filter(|other| other.identity.hash == cut.identity.hash);
+            let widest = |op: usize| {
+                let matrix = |cut: &CutGraph| Some(block(&cut.graph.ops[op].inputs[cut.graph.ops[op].kind.matrix()?]));
+                kind().filter_map(matrix).max().unwrap_or(1)
+            };
+            let graph = cut.graph.share(chips, &widest)?;
+            Ok(CutGraph { identity: cut.identity.clone(), graph, constants: cut.constants.clone() })
+        };
+        self.0.iter().map(share).collect::<Result<_, _>>().map(Self)
+    }
+
     /// Every cut, in the order that they run.
     pub fn cuts(&self) -> &[CutGraph] {
         &self.0

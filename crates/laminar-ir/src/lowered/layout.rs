@@ -1,5 +1,7 @@
 //! A device's memory, laid out to the byte before the first token.
 
+use std::collections::HashMap;
+
 use laminar_formats::{Format, WeightSource};
 use laminar_model::{ModelSpec, Rope};
 use serde::{Deserialize, Serialize};
@@ -130,16 +132,17 @@ impl Layout {
         sequences: usize,
         ctx: usize,
     ) -> Result<Self, EngineError> {
-        let format = |constant: &Constant| spec.format_of(&constant.name, source, program.packing.quant);
-        let formats = program.tensors.iter().map(format).collect::<Result<Vec<_>, _>>()?;
-        Self::with_formats(numerics, program, &formats, sequences, ctx)
+        let format = |name| Ok((name, spec.format_of(name, source, program.packing.quant)?));
+        let formats: HashMap<_, _> =
+            program.tensors.iter().map(|constant| format(&*constant.name)).collect::<Result<_, EngineError>>()?;
+        Self::with_formats(numerics, program, &|name| formats[name], sequences, ctx)
     }
 
     /// The same, given the format that each of the program's constants comes in.
     pub fn with_formats(
         numerics: EngineNumerics,
         program: &Program,
-        formats: &[Format],
+        format: &dyn Fn(&str) -> Format,
         sequences: usize,
         ctx: usize,
     ) -> Result<Self, EngineError> {
@@ -151,8 +154,8 @@ impl Layout {
             return Err(EngineError::Setting { name: "the format of activations", found, expected });
         }
         let mut memory = Cursor(0);
-        let place = |(constant, format): (&Constant, &Format)| {
-            let format = constant.held_as(*format);
+        let place = |constant: &Constant| {
+            let format = constant.held_as(format(&constant.name));
             let bytes = constant.bytes(format);
             Placed {
                 name: constant.name.clone(),
@@ -162,7 +165,7 @@ impl Layout {
                 bytes,
             }
         };
-        let tensors = program.tensors.iter().zip(formats).map(place).collect();
+        let tensors = program.tensors.iter().map(place).collect();
         let table = |rope: &Rope| (rope.clone(), memory.take(4 * rope.dims as u64 * ctx as u64, PAGE));
         let rotary = program.ropes.iter().map(table).collect();
         memory.take(program.scratch_from(0).end, PAGE);
@@ -182,6 +185,13 @@ impl Layout {
             return Err(EngineError::Memory { bytes: memory.0, cause: "no machine has that much".into() });
         }
         Ok(Self { numerics, tensors, rotary, ctx, regions, region, sequences, blocks, bytes: memory.0 })
+    }
+
+    /// The format that each matrix is held in, by its name. Anything else is f32.
+    pub fn formats(&self) -> impl Fn(&str) -> Format {
+        let matrices = self.tensors.iter().filter(|tensor| tensor.format != Format::F32);
+        let formats: HashMap<_, _> = matrices.map(|tensor| (&*tensor.name, tensor.format)).collect();
+        move |name| formats.get(name).copied().unwrap_or(Format::F32)
     }
 
     /// Bytes of the weights, which start at address 0.

@@ -172,6 +172,9 @@ pub struct Program {
 }
 
 impl Program {
+    /// The most rows that any pass may hold.
+    pub const MOST_ROWS: usize = 1 << 13;
+
     /// A program with no cuts yet, for passes to fill.
     pub fn new(target: Target, packing: Packing, max_rows: usize) -> Self {
         let (ends, kinds, cuts, tensors, ropes) = Default::default();
@@ -180,7 +183,7 @@ impl Program {
 
     /// Refuses a number of rows or of sites so far above any use that the sizes of scratch could overflow.
     pub fn check_limits(&self) -> Result<(), EngineError> {
-        EngineError::check_count("the number of rows in a pass", self.max_rows, 1 << 13)?;
+        EngineError::check_count("the number of rows in a pass", self.max_rows, Self::MOST_ROWS)?;
         EngineError::check_count("the number of threads", self.target.sites(), 1 << 10)
     }
 

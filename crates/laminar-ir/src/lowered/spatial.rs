@@ -36,6 +36,11 @@ impl SpatialProgram {
     pub fn new(buffers: Vec<Buffer>, stages: Vec<Stage>, scratch: u64, site_scratch: u64) -> Self {
         Self { buffers, stages, scratch, site_scratch }
     }
+
+    /// The steps of every stage, in order.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.stages.iter().flat_map(|stage| &stage.steps)
+    }
 }
 
 /// Where one tensor of the graph is held, in one form.

@@ -96,3 +96,8 @@ pub fn assert_close<T: Copy + Into<f64>>(found: &[Vec<T>], expected: &[Vec<f64>]
 pub fn same_bits(a: &[f32], b: &[f32]) -> bool {
     a.iter().map(|x| x.to_bits()).eq(b.iter().map(|x| x.to_bits()))
 }
+
+/// The sizes of a published model, as a bare config.
+pub fn shape(name: &str) -> String {
+    format!("{}/../../tests/shapes/{name}.json", env!("CARGO_MANIFEST_DIR"))
+}

@@ -4,9 +4,11 @@
 
 mod backends;
 mod bundles;
+mod cards;
 mod checkpoints;
 mod command;
 mod commands;
+mod costs;
 mod edited;
 mod fixtures;
 mod formats;
@@ -18,6 +20,7 @@ mod layouts;
 mod memory;
 mod mutants;
 mod perplexity;
+mod plans;
 mod programs;
 mod refusals;
 mod rounding;

@@ -117,8 +117,8 @@ fn overlap(dice: &mut Dice, program: &mut Program, layout: &mut Layout) -> Optio
     let ((_, offset, _), (moved, _, bytes)) = dice.pick(live)?;
     spatial.buffers[moved].home = Home::Scratch { offset, bytes };
     spatial.scratch = spatial.scratch.max(offset + bytes);
-    let formats: Vec<_> = layout.tensors.iter().map(|tensor| tensor.format).collect();
-    *layout = Layout::with_formats(layout.numerics, program, &formats, layout.sequences, layout.ctx).unwrap();
+    let laid_out = Layout::with_formats(layout.numerics, program, &layout.formats(), layout.sequences, layout.ctx);
+    *layout = laid_out.unwrap();
     Some(())
 }
 

@@ -31,6 +31,7 @@ pub struct Request {
     pub path: String,
     pub authorization: Option<String>,
     pub start: usize,
+    pub last: Option<usize>,
 }
 
 pub struct Hub {
@@ -73,12 +74,14 @@ fn serve(mut stream: TcpStream, at_store: bool, state: &Mutex<State>) {
     let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
     let header = |prefix| lines.iter().find_map(|line| line.strip_prefix(prefix));
     let words: Vec<_> = lines[0].split(' ').collect();
+    let (start, last) = header("range: bytes=").unwrap_or("0-").split_once('-').unwrap();
     let request = Request {
         at_store,
         method: words[0].into(),
         path: words[1].replace("%20", " "),
         authorization: header("authorization: ").map(Into::into),
-        start: header("range: bytes=").map_or(0, |range| range.trim_end_matches('-').parse().unwrap()),
+        start: start.parse().unwrap(),
+        last: last.parse().ok(),
     };
     let mut state = state.lock().unwrap();
     state.requests.push(request.clone());
@@ -116,10 +119,11 @@ impl State {
             let url = format!("{}{}", self.store, path.replace(' ', "%20"));
             return empty(format!("302 Found\r\nlocation: {url}\r\nx-linked-etag: \"{id}\"\r\nx-linked-size: {size}"));
         }
-        let head = match start {
-            0 => "200 OK".into(),
-            _ => format!("206 Partial Content\r\ncontent-range: bytes {start}-{}/{size}", size - 1),
+        let end = request.last.filter(|_| !self.ignores_ranges).map_or(size, |last| last + 1);
+        let head = match end - start == size {
+            true => "200 OK".into(),
+            false => format!("206 Partial Content\r\ncontent-range: bytes {start}-{}/{size}", end - 1),
         };
-        (head, content[start..].into(), self.cut_at.map_or(0, |cut| size - cut))
+        (head, content[start..end].into(), self.cut_at.map_or(0, |cut| end.saturating_sub(cut)))
     }
 }

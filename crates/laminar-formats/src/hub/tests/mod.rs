@@ -230,3 +230,36 @@ fn settings_follow_pythons_rules() {
     let set = with(&[("HF_HOME", "~/hf"), ("HF_HUB_CACHE", "/c"), ("HF_TOKEN", "t"), ("HF_ENDPOINT", "http://h/")]);
     assert_eq!((set.cache, set.token, set.endpoint), ("/c".into(), Some("t".into()), "http://h".into()));
 }
+
+#[test]
+fn a_gguf_header_is_read_by_ranges_and_leaves_nothing_in_the_cache() {
+    use crate::WeightSource;
+    // A header of 3 MB, which takes a second request, then 32 MB of weights and one small tensor.
+    let text = |text: &str| [&(text.len() as u64).to_le_bytes()[..], text.as_bytes()].concat();
+    let vector = |name, len: u64, at: u64| {
+        [&text(name)[..], &1u32.to_le_bytes(), &len.to_le_bytes(), &0u32.to_le_bytes(), &at.to_le_bytes()].concat()
+    };
+    let counts = [&b"GGUF"[..], &3u32.to_le_bytes(), &2u64.to_le_bytes(), &1u64.to_le_bytes()].concat();
+    let key = [text("long"), 8u32.to_le_bytes().into(), text(&"x".repeat(3 << 20))].concat();
+    let mut file = [counts, key, vector("big", 8 << 20, 0), vector("rope_freqs.weight", 1, 32 << 20)].concat();
+    file.resize(file.len().next_multiple_of(32) + (32 << 20), 0);
+    file.extend(2.5f32.to_le_bytes());
+    let hub = Hub::start(&[]);
+    hub.state().files.insert("m.gguf".into(), file);
+
+    let user = User::of(&hub);
+    let header = || Wanted::parse("owner/name:m.gguf", Fetch::Config).unwrap().header(&user.settings);
+    let checkpoint = header().unwrap().unwrap();
+    assert_eq!(checkpoint.info("big").unwrap().shape, [8 << 20]);
+    assert_eq!(checkpoint.bytes("rope_freqs.weight").unwrap(), 2.5f32.to_le_bytes());
+    assert!(checkpoint.bytes("big").unwrap_err().to_string().contains("only its header"));
+    let requests = hub.state().requests.clone();
+    let sent = requests.iter().filter(|request| request.at_store).map(|it| it.last.unwrap() + 1 - it.start);
+    assert_eq!(sent.sum::<usize>(), (8 << 20) + 4);
+    assert!(!user.path("").exists());
+
+    hub.state().ignores_ranges = true;
+    assert!(header().unwrap_err().to_string().contains("download the file"));
+    user.get("owner/name:m.gguf", Fetch::Weights).unwrap();
+    assert!(header().unwrap().is_none(), "the cached file is used");
+}

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use laminar::{Backend, EngineError, Error, EvenPass, Model, Options, Row};
+use laminar::{Backend, EngineError, Error, Model, Options, Row};
 use laminar_engine::check_finite;
 use serde_json::json;
 
@@ -77,7 +77,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     }
     if let Some(path) = &args.trace {
         let written = File::create(path).and_then(|file| write_trace(&profiles, &mut BufWriter::new(file)));
-        written.map_err(|error| Failure::Trace(path.clone(), error))?;
+        written.map_err(|error| Failure::File(path.clone(), error))?;
     }
     profiles.retain(|_| args.profile);
 
@@ -154,11 +154,10 @@ impl Bench<'_> {
                 let row = |at| Row::new(sequence, at, token(sequence, at, vocab)).logits(at + 1 == positions.end);
                 self.rows.extend((start..positions.end.min(start + share)).map(row));
             }
-            let (began, rows) = (Instant::now(), self.rows.len() / self.batch);
+            let began = Instant::now();
             self.backend.pass(&self.rows)?;
             if let Some(profile) = &mut self.profile {
-                let pass = EvenPass::new(self.batch, start, rows, usize::from(start + rows == positions.end));
-                profile.add(self.backend, pass, began.elapsed().as_secs_f64());
+                profile.add(self.backend, began.elapsed().as_secs_f64());
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write, stdin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use laminar::{Message, Model, Options, Prompt};
+use laminar::{Message, Options, Prompt};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut model = Model::new(args.model.compile(Options::default())?)?;
+    let mut model = args.model.load(Options::default())?;
     // Refuse a base model before the user has typed anything.
     model.text()?.template()?;
     let mut editor = DefaultEditor::new()?;

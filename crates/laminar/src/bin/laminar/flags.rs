@@ -2,10 +2,12 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use laminar::{CacheFormat, Compiled, EngineNumerics, Error, Message, Options, Prompt, Quant, Request, Text};
+use laminar::{
+    CacheFormat, Compiled, EngineNumerics, Error, Message, Model, Options, Program, Prompt, Quant, Request, Text,
+};
 
 use crate::terminal::{download_bar, say};
 
@@ -13,34 +15,30 @@ use crate::terminal::{download_bar, say};
 pub const MODEL_HELP: &str =
     "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder, a GGUF file or a bundle";
 
-const NUMERICS: &[(&str, EngineNumerics)] = &[("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
+const NUMERICS: [(&str, EngineNumerics); 2] = [("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
 
 /// A parser of the names in `table`.
-fn named<T: Copy + Send + Sync>(table: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(table.iter().map(|(name, _)| name))
-        .map(|given| table.iter().find(|(name, _)| *name == given).expect("only these names get through").1)
+pub fn named<T: Copy + Send + Sync + 'static>(
+    table: impl IntoIterator<Item = (&'static str, T)>,
+) -> impl TypedValueParser<Value = T> {
+    let table = Vec::from_iter(table);
+    PossibleValuesParser::new(table.iter().map(|(name, _)| *name)).map(move |given| {
+        table.iter().find(|(name, _)| name.eq_ignore_ascii_case(&given)).expect("only these names get through").1
+    })
 }
 
+/// What decides the program, whatever it runs on.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
-pub struct ModelFlags {
+pub struct ProgramFlags {
     #[arg(help = MODEL_HELP, help_heading = None)]
     pub model: String,
     /// fast: 8-bit activations against quantised weights, and an f16 cache; exact: f32 throughout [default: fast]
     #[arg(long, value_parser = named(NUMERICS))]
     numerics: Option<EngineNumerics>,
-    /// Quantise a checkpoint of floats as it loads
-    #[arg(long, value_name = "FORMAT", value_parser = named(Quant::NAMED))]
-    quant: Option<Quant>,
     /// The format of the key and value cache [default: that of --numerics]
-    #[arg(long, value_name = "FORMAT", value_parser = named(CacheFormat::NAMED))]
+    #[arg(long, value_name = "FORMAT", value_parser = named(CacheFormat::NAMED.to_vec()))]
     kv: Option<CacheFormat>,
-    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; some commands fit their job]
-    #[arg(long, value_name = "N")]
-    ctx: Option<NonZeroUsize>,
-    /// Sequences to lay out memory for [default: 1, or bench's batch]
-    #[arg(long, value_name = "N")]
-    sequences: Option<NonZeroUsize>,
     /// Threads [default: as many as the affinity mask and the container's quota allow]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -49,23 +47,65 @@ pub struct ModelFlags {
     program: Option<PathBuf>,
 }
 
-impl ModelFlags {
+impl ProgramFlags {
     /// The command's own `defaults`, with the flags that were given in their place.
     pub fn options(&self, defaults: Options) -> Result<Options, Error> {
         let stored = Options::of(&self.model)?;
-        let mut options = defaults.numerics(self.numerics.unwrap_or(stored.numerics)).quant(self.quant);
+        let mut options = defaults.numerics(self.numerics.unwrap_or(stored.numerics));
         options.sequences = options.sequences.max(stored.sequences);
         options.program = self.program.as_ref().map(laminar_formats::read_text).transpose()?;
         options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);
-        options.ctx = self.ctx.map(usize::from).or(options.ctx);
-        options.sequences = self.sequences.map_or(options.sequences, usize::from);
         options.threads = self.threads.map_or(options.threads, usize::from);
         Ok(options)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelFlags {
+    #[command(flatten)]
+    program: ProgramFlags,
+    /// Quantise a checkpoint of floats as it loads
+    #[arg(long, value_name = "FORMAT", value_parser = named(Quant::NAMED.to_vec()), ignore_case = true)]
+    quant: Option<Quant>,
+    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; some commands fit their job]
+    #[arg(long, value_name = "N")]
+    ctx: Option<NonZeroUsize>,
+    /// Sequences to lay out memory for [default: 1, or bench's batch]
+    #[arg(long, value_name = "N")]
+    sequences: Option<NonZeroUsize>,
+}
+
+impl ModelFlags {
+    pub fn name(&self) -> &str {
+        &self.program.model
+    }
+
+    /// The command's own `defaults`, with the flags that were given in their place.
+    pub fn options(&self, defaults: Options) -> Result<Options, Error> {
+        let mut options = self.program.options(defaults)?.quant(self.quant);
+        options.ctx = self.ctx.map(usize::from).or(options.ctx);
+        options.sequences = self.sequences.map_or(options.sequences, usize::from);
+        // A pass has room for a row of every sequence.
+        options.max_rows = options.max_rows.max(options.sequences.min(Program::MOST_ROWS));
+        Ok(options)
+    }
+
+    /// Loads the model, unless the plan says that it cannot fit. A hub model is sized before its weights are fetched.
+    pub fn load(&self, defaults: Options) -> Result<Model, Error> {
+        let options = self.options(defaults)?;
+        if !Path::new(self.name()).exists() {
+            Compiled::open_headers(self.name(), &options, &mut download_bar())?.check_fits()?;
+        }
+        let compiled = Compiled::open(self.name(), &options, &mut download_bar())?;
+        compiled.check_fits()?;
+        note_long_context(&compiled);
+        Model::new(compiled)
     }
 
     /// Compiles the model in order to run it.
     pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
-        let compiled = Compiled::open(&self.model, &self.options(defaults)?, &mut download_bar())?;
+        let compiled = Compiled::open(self.name(), &self.options(defaults)?, &mut download_bar())?;
         note_long_context(&compiled);
         Ok(compiled)
     }

@@ -43,7 +43,7 @@ fn cut(name: &str) -> Result<Cut, &'static str> {
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let options = args.model.options(Options::default())?;
-    let compiled = Compiled::open_headers(&args.model.model, &options, &mut download_bar())?;
+    let compiled = Compiled::open_headers(args.model.name(), &options, &mut download_bar())?;
     compiled.certify()?;
     note_long_context(&compiled);
     let (program, chosen) = (&compiled.program, args.cut.unwrap_or(Cut::Step));

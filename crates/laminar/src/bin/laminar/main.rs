@@ -2,12 +2,14 @@
 
 mod answer;
 mod bench;
+mod cards;
 mod chat;
 mod compile;
 mod flags;
 mod inspect;
 mod logits;
 mod perplexity;
+mod plan;
 mod profile;
 mod run;
 mod terminal;
@@ -41,6 +43,12 @@ enum Command {
     Compile(compile::Args),
     /// Recheck the certificates, and each kind of layer against the f64 reference
     Verify(verify::Args),
+    /// Say whether a model fits a card, how fast it will be and what limits it, without fetching weights
+    Plan(plan::Args),
+    /// List the cards that `plan` knows, or print one
+    Cards(cards::Args),
+    /// Measure this machine, and save it as the card `local`
+    Calibrate(cards::CalibrateArgs),
 }
 
 /// Why a command stopped short.
@@ -50,12 +58,20 @@ enum Failure {
     Refused(#[from] laminar::Error),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
-    #[error("cannot write the trace {}: {}", .0.display(), .1)]
-    Trace(std::path::PathBuf, io::Error),
+    #[error("cannot write {}: {}", .0.display(), .1)]
+    File(std::path::PathBuf, io::Error),
+    #[error("{0}")]
+    Usage(&'static str),
     #[error("cannot read the input: {0}")]
     Input(#[from] rustyline::error::ReadlineError),
     #[error("cannot listen for Ctrl-C: {0}")]
     Signal(#[from] ctrlc::Error),
+}
+
+impl From<laminar::PlanError> for Failure {
+    fn from(error: laminar::PlanError) -> Self {
+        Self::Refused(error.into())
+    }
 }
 
 impl Command {
@@ -70,6 +86,9 @@ impl Command {
             Self::Inspect(args) => inspect::execute(args, out),
             Self::Compile(args) => compile::execute(args),
             Self::Verify(args) => verify::execute(args, out),
+            Self::Plan(args) => plan::execute(args, out),
+            Self::Cards(args) => cards::execute(args, out),
+            Self::Calibrate(args) => cards::calibrate(args, out),
         }?;
         Ok(out.flush()?)
     }
@@ -82,7 +101,7 @@ fn main() -> ExitCode {
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(failure) => {
             terminal::say(format_args!("error: {failure}"));
-            ExitCode::FAILURE
+            ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
         }
     }
 }

@@ -65,7 +65,7 @@ fn score(args: &Args) -> Result<Perplexity, Error> {
         Ok(corpus?.limit(args.chunks.map_or(usize::MAX, usize::from)))
     };
     // Everything that can be refused without loading weights comes first.
-    let corpus = cut(&args.model.model)?;
+    let corpus = cut(args.model.name())?;
     if args.baseline.as_deref().map(cut).transpose()?.is_some_and(|other| other != corpus) {
         return Err(Error::OtherVocabulary { difference: "it cuts the text into other tokens".into() });
     }
@@ -73,7 +73,7 @@ fn score(args: &Args) -> Result<Perplexity, Error> {
     let mut exact = options.clone().numerics(EngineNumerics::EXACT).quant(None);
     // A named baseline runs its own program, so that an edit can be compared with the original.
     exact.program.take_if(|_| args.baseline.is_some());
-    let baseline = args.baseline.as_ref().or(args.kl.then_some(&args.model.model));
+    let baseline = args.baseline.as_deref().or(args.kl.then_some(args.model.name()));
     let baseline = baseline.map(|model| Compiled::open(model, &exact, &mut download_bar())).transpose()?;
 
     let (mut model, mut baseline) = (Model::new(compiled)?, baseline.map(Model::new).transpose()?);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Instant;
 
-use laminar::{Activity, Backend, EvenPass, Work};
+use laminar::{Activity, Backend, Work};
 use serde_json::{Value, json};
 
 /// What was recorded of one phase.
@@ -34,7 +34,7 @@ impl Profile {
     }
 
     /// Adds the pass that `backend` has just recorded.
-    pub fn add(&mut self, backend: &mut dyn Backend, pass: EvenPass, seconds: f64) {
+    pub fn add(&mut self, backend: &mut dyn Backend, seconds: f64) {
         let activity = backend.take_activity();
         let (program, mut keys) = (backend.program(), Vec::new());
         for binding in &program.cuts {
@@ -42,14 +42,14 @@ impl Profile {
             let first = program.cuts.iter().position(|cut| cut.cut == kind.identity.cut).unwrap_or(0);
             for (index, stage) in kind.program.stages.iter().enumerate() {
                 let name = || Totals { name: format!("{} / {}", kind.name, stage.name), ..Totals::default() };
-                let totals = self.stages.entry((first, index)).or_insert_with(name);
-                totals.work = [totals.work, backend.layout().work(program, binding, stage, pass)].into_iter().sum();
+                self.stages.entry((first, index)).or_insert_with(name);
                 keys.push((first, index));
             }
         }
         self.seconds += seconds;
         for event in activity {
             let totals = self.stages.entry(keys[event.stage]).or_default();
+            totals.work += event.work;
             totals.waiting += (event.began - event.arrived).as_secs_f64();
             totals.busy += (event.ended - event.began).as_secs_f64();
             self.events.iter_mut().for_each(|events| events.push((keys[event.stage], event)));
@@ -69,7 +69,7 @@ impl Profile {
         let total = self.rows().fold(("total", 0.0, 0.0, Work::default()), |a, b| {
             (a.0, a.1 + b.1, a.2 + b.2, [a.3, b.3].into_iter().sum())
         });
-        for (name, busy, waiting, Work { bytes, macs, .. }) in self.rows().chain([total]) {
+        for (name, busy, waiting, work) in self.rows().chain([total]) {
             let (percent, rate) =
                 (|seconds: f64| 100.0 * seconds / self.seconds, |count: f64| count / busy.max(1e-9) / 1e9);
             let (share, waiting) = (percent(busy), percent(waiting));
@@ -77,8 +77,8 @@ impl Profile {
                 out,
                 "{:>15.1} {share:>5.1}% {waiting:>7.1}% {:>7.1} {:>7.1}  {name}",
                 1e3 * busy,
-                rate(bytes),
-                rate(macs)
+                rate(work.bytes()),
+                rate(work.macs)
             )?;
         }
         Ok(())
@@ -86,7 +86,7 @@ impl Profile {
 
     pub fn to_json(&self) -> impl Iterator<Item = Value> {
         self.rows().map(|(name, busy, waiting, work)| {
-            json!({ "phase": self.phase, "stage": name, "busy_s": busy, "waiting_s": waiting, "bytes": work.bytes, "macs": work.macs })
+            json!({ "phase": self.phase, "stage": name, "busy_s": busy, "waiting_s": waiting, "bytes": work.bytes(), "macs": work.macs })
         })
     }
 }

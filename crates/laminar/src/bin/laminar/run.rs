@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use laminar::{Model, Options};
+use laminar::Options;
 
 use crate::flags::{ModelFlags, PromptFlags, SamplingFlags};
 use crate::{Failure, answer};
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut model = Model::new(args.model.compile(Options::default())?)?;
+    let mut model = args.model.load(Options::default())?;
     let request = args.sampling.request(args.prompt.prompt(), model.text()?);
     answer::stream(&mut model, &request, out, &|| false)?;
     Ok(())

@@ -1,0 +1,54 @@
+//! Why a serving cannot be priced.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use laminar_formats::FormatError;
+use laminar_ir::{EngineError, GraphError};
+
+/// Why a card cannot be read, or a serving cannot be priced. Not fitting is a result, and no error.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum PlanError {
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error("{name} is {found}, but must be {expected}")]
+    Number { name: String, found: String, expected: String },
+    #[error("there is no card or file `{name}`; give a TOML file, or one of {known}")]
+    UnknownCard { name: String, known: String },
+    #[error("this machine has not been measured yet; run `laminar calibrate` to make the card `local`")]
+    NotCalibrated,
+    #[error("the card {origin} is not valid: {problem}")]
+    BadCard { origin: String, problem: String },
+    #[error("there is no folder for cards; set HOME or XDG_CONFIG_HOME")]
+    NoHome,
+    #[error("cannot write {}: {error}", path.display())]
+    Unwritable { path: PathBuf, error: std::io::Error },
+    #[error("the card {card} has no {fact}, which {need} needs")]
+    MissingFact { card: &'static str, fact: &'static str, need: &'static str },
+    #[error("there is no engine `{name}`; choose one of {known}")]
+    UnknownEngine { name: String, known: String },
+    #[error("the model does not split over {chips} chips ({cause}); --tp can be {possible}")]
+    Unsplittable { chips: usize, cause: GraphError, possible: String },
+    #[error("a bundle's formats are fixed; give --quant with the checkpoint or its config.json")]
+    FixedFormats,
+    #[error("cannot draw the page: {0}")]
+    Page(String),
+}
+
+impl From<FormatError> for PlanError {
+    fn from(error: FormatError) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+/// Refuses the number `name` unless it is within `range`, which NaN never is.
+pub(crate) fn check<T: PartialOrd + Display>(name: &str, found: T, range: RangeInclusive<T>) -> Result<(), PlanError> {
+    if range.contains(&found) {
+        return Ok(());
+    }
+    let expected = format!("from {} to {}", range.start(), range.end());
+    Err(PlanError::Number { name: name.into(), found: found.to_string(), expected })
+}

@@ -1,0 +1,128 @@
+//! Lowers a model again for each way of serving it, with the compiler's own passes.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use laminar_compile::compile;
+use laminar_formats::Format;
+use laminar_ir::{EngineError, Graphs, Layout, OpKind, Program};
+use laminar_model::ModelSpec;
+
+use crate::{PlanError, Serving, Weights};
+
+/// Prices servings of one model.
+#[derive(Debug)]
+pub struct Planner<'a> {
+    graphs: &'a Graphs,
+    program: &'a Program,
+    layout: &'a Layout,
+    pub(crate) spec: Option<&'a ModelSpec>,
+    pub(crate) max_positions: usize,
+    pub(crate) draft: Option<Box<Planner<'a>>>,
+    known: Mutex<Known>,
+}
+
+/// What has been worked out so far.
+#[derive(Debug, Default)]
+struct Known {
+    lowered: Vec<(Key, Arc<Lowered>)>,
+    /// The last split, which a search lowers for several numbers of rows.
+    share: Option<((usize, Weights), Graphs)>,
+}
+
+/// The chips, the weights, the most rows in a pass, and the context.
+type Key = (usize, Weights, usize, usize);
+
+/// One card's program, and its memory for one sequence.
+#[derive(Debug)]
+pub(crate) struct Lowered {
+    pub program: Program,
+    pub layout: Layout,
+    /// One cut of each kind and mix of formats, with the number of cuts like it.
+    pub classes: Vec<(usize, f64)>,
+}
+
+impl<'a> Planner<'a> {
+    /// A planner of the model that compiled to `program` and `layout`. Without a `spec`, its formats are fixed.
+    pub fn new(
+        graphs: &'a Graphs,
+        program: &'a Program,
+        layout: &'a Layout,
+        spec: Option<&'a ModelSpec>,
+        max_positions: usize,
+    ) -> Self {
+        Self { graphs, program, layout, spec, max_positions, draft: None, known: Mutex::default() }
+    }
+
+    /// Has `draft` write the drafts, whole on each card and as it is stored. Without it they are free, as n-grams are.
+    #[must_use]
+    pub fn with_draft(self, draft: Planner<'a>) -> Self {
+        Self { draft: Some(Box::new(draft)), ..self }
+    }
+
+    /// The draft model and its serving, if `serving` has drafts.
+    pub(crate) fn drafting(&self, serving: &Serving) -> Option<(&Self, Serving)> {
+        let draft = self.draft.as_deref().filter(|_| !serving.accept.is_empty())?;
+        let (weights, accept) = (Weights::Stored, Vec::new());
+        Some((draft, Serving { chips: 1, weights, accept, experts: None, ..serving.clone() }))
+    }
+
+    pub(crate) fn lower(&self, serving: &Serving) -> Result<Arc<Lowered>, PlanError> {
+        let rows = self.program.max_rows.max(serving.batch * serving.rows()).min(Program::MOST_ROWS);
+        let key = (serving.chips, serving.weights, rows, serving.ctx);
+        let Known { lowered, share } = &mut *self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, known)) = lowered.iter().find(|(known, _)| *known == key) {
+            return Ok(known.clone());
+        }
+        let format = self.formats(serving.weights)?;
+        let split = (serving.chips, serving.weights);
+        if serving.chips > 1 && share.as_ref().is_none_or(|(known, _)| *known != split) {
+            *share = Some((split, self.share(serving.chips, &format)?));
+        }
+        let share = share.as_ref().filter(|_| serving.chips > 1).map(|(_, graphs)| graphs);
+        let Program { target, packing, max_rows, .. } = *self.program;
+        let program = match share {
+            None if serving.weights == Weights::Loaded && rows == max_rows => self.program.clone(),
+            _ => compile(share.unwrap_or(self.graphs), &|name| Ok(format(name)), target, packing, rows)?,
+        };
+        let layout = Layout::with_formats(self.layout.numerics, &program, &format, 1, serving.ctx)?;
+        let mut classes = BTreeMap::new();
+        for (i, cut) in program.cuts.iter().enumerate() {
+            let formats: Vec<_> = cut.constants.iter().map(|constant| layout.tensors[*constant].format).collect();
+            classes.entry((&program.kind_of(cut).name, formats)).or_insert((i, 0.0)).1 += 1.0;
+        }
+        let new = Arc::new(Lowered { classes: classes.into_values().collect(), program, layout });
+        lowered.push((key, new.clone()));
+        Ok(new)
+    }
+
+    fn share(&self, chips: usize, format: &dyn Fn(&str) -> Format) -> Result<Graphs, PlanError> {
+        let split = |chips| self.graphs.share(chips, &|name| format(name).block_len());
+        split(chips).map_err(|cause| {
+            let counts = (1..=8).chain([16, 32, 64]).filter(|chips| split(*chips).is_ok());
+            let possible = counts.map(|chips| chips.to_string()).collect::<Vec<_>>().join(", ");
+            PlanError::Unsplittable { chips, cause, possible }
+        })
+    }
+
+    /// The format of each constant, by its name.
+    fn formats(&self, weights: Weights) -> Result<impl Fn(&str) -> Format, PlanError> {
+        if self.spec.is_none() && !matches!(weights, Weights::Stored | Weights::Loaded) {
+            return Err(PlanError::FixedFormats);
+        }
+        let ops = self.graphs.cuts().iter().flat_map(|cut| &cut.graph.ops);
+        let experts: HashSet<_> = ops.filter(|op| op.kind == OpKind::Experts {}).map(|op| &*op.inputs[2]).collect();
+        let loaded = self.layout.formats();
+        Ok(move |name: &str| match self.spec.and_then(|spec| spec.weights.get(name)) {
+            Some(weight) => weights.format(weight, loaded(name), !experts.is_empty() && !experts.contains(name)),
+            None => loaded(name),
+        })
+    }
+}
+
+impl Lowered {
+    /// Its memory for one sequence of another context.
+    pub fn layout_for(&self, ctx: usize) -> Result<Layout, EngineError> {
+        Layout::with_formats(self.layout.numerics, &self.program, &self.layout.formats(), 1, ctx)
+    }
+}

@@ -1,0 +1,89 @@
+//! What is to be priced.
+
+use laminar_ir::MOST_TENTATIVE;
+use serde::Serialize;
+
+use crate::error::check;
+use crate::{Card, Engine, PlanError, Weights};
+
+/// The most sequences that are priced.
+pub(crate) const MOST_BATCH: usize = 1 << 20;
+
+/// A way to serve a model.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Serving {
+    /// Sequences in a pass, each with memory of its own.
+    pub batch: usize,
+    /// Positions that a sequence may reach.
+    pub ctx: usize,
+    /// The lengths that sequences have reached, each with its weight in the mix.
+    pub positions: Vec<(usize, f64)>,
+    /// Tokens in a prompt.
+    pub prompt: usize,
+    /// Cards that the model is split over.
+    pub chips: usize,
+    /// The format of its matrices.
+    pub weights: Weights,
+    /// For each drafted token, the chance that it is accepted if those before it were.
+    pub accept: Vec<f64>,
+    /// The distinct experts that a layer reads in a pass. By default, the number expected if routing is uniform.
+    pub experts: Option<f64>,
+    /// The name of the [`Engine`] whose speed to expect. By default `laminar` on the card `local`, and else `typical`.
+    pub engine: Option<String>,
+}
+
+impl Serving {
+    /// `batch` sequences on one card, halfway through a context of `ctx`, with prompts of up to 512 tokens.
+    pub fn new(batch: usize, ctx: usize) -> Self {
+        let (positions, prompt, weights) = (vec![(ctx / 2, 1.0)], ctx.min(512), Weights::Stored);
+        Self { batch, ctx, positions, prompt, chips: 1, weights, accept: Vec::new(), experts: None, engine: None }
+    }
+
+    /// Checks the numbers, and settles what depends on the card.
+    pub(crate) fn on(&self, card: &Card) -> Result<(Self, &'static Engine), PlanError> {
+        self.check()?;
+        card.check()?;
+        let usual = if card.name == Card::LOCAL { Engine::OWN } else { Engine::TYPICAL };
+        let engine = Engine::named(self.engine.as_deref().unwrap_or(usual))?;
+        let expands = self.weights == Weights::Stored && engine.name == Engine::OWN;
+        let weights = if expands { Weights::Loaded } else { self.weights };
+        Ok((Self { weights, engine: Some(engine.name.clone()), ..self.clone() }, engine))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), PlanError> {
+        check("--batch", self.batch, 1..=MOST_BATCH)?;
+        check("--ctx", self.ctx, 1..=1 << 26)?;
+        check("--tp", self.chips, 1..=1024)?;
+        check("--prompt, which --ctx must hold,", self.prompt, 0..=self.ctx)?;
+        check("the number of lengths in --position", self.positions.len(), 1..=1000)?;
+        for (position, weight) in &self.positions {
+            check("--position, which --ctx must hold,", *position, 0..=self.ctx)?;
+            check("a weight in --position", *weight, 1e-6..=1e9)?;
+        }
+        check("the number of drafted tokens", self.accept.len(), 0..=MOST_TENTATIVE.min(self.ctx - 1))?;
+        self.accept.iter().try_for_each(|chance| check("--accept", *chance, 0.0..=1.0))?;
+        self.experts.map_or(Ok(()), |experts| check("--experts", experts, 1.0..=4096.0))
+    }
+
+    /// One plus the drafted tokens.
+    pub(crate) fn rows(&self) -> usize {
+        1 + self.accept.len()
+    }
+
+    /// The tokens that a sequence is expected to gain in a pass.
+    pub(crate) fn emitted(&self) -> f64 {
+        self.accept.iter().rev().fold(1.0, |later, chance| 1.0 + chance * later)
+    }
+
+    /// The mean of the lengths reached.
+    pub(crate) fn position(&self) -> f64 {
+        self.mix().map(|(position, share)| position as f64 * share).sum()
+    }
+
+    /// Each length, with its share of the sequences.
+    pub(crate) fn mix(&self) -> impl Iterator<Item = (usize, f64)> {
+        let total: f64 = self.positions.iter().map(|(_, weight)| weight).sum();
+        self.positions.iter().map(move |(position, weight)| (*position, weight / total))
+    }
+}

@@ -1,0 +1,69 @@
+//! Counts what a tile has done, from its own rows, columns and expert. The planner's sums are checked against this.
+
+use laminar_ir::{Form, OpKind, RowSet, STRIP, StateKind, Task, Work};
+
+use crate::bind::{BoundStep, Operand};
+use crate::tile::Tile;
+
+/// The work of one step of `tile`. What several tiles of a stage read counts for one of them.
+pub(crate) fn tally(tile: &Tile, step: &BoundStep) -> Work {
+    let mut work = Work::default();
+    let Task::Op(_, kind) = &step.task else { return work };
+    let (rows, out) = (tile.band.len(), step.out());
+    let (cols, operands) = (tile.cols(out).len(), &step.operands);
+    let window = if let OpKind::Attention { window: Some(window), .. } = kind { *window } else { usize::MAX };
+    work.macs = match kind {
+        OpKind::Matmul { .. } | OpKind::Conv {} => rows * cols * operands[1].shape.cols,
+        OpKind::Experts {} => rows * cols * operands[2].shape.cols,
+        OpKind::Attention { .. } => {
+            let seen: usize = tile.rows().iter().map(|row| window.min(row.position + 1)).sum();
+            seen * (tile.cols(&operands[0]).len() + cols)
+        }
+        OpKind::Delta { .. } => {
+            4 * operands[5].shape.rows
+                * cols
+                * tile.runs().map(|(run, _)| run.positions.end - run.stored).sum::<usize>()
+        }
+        _ => 0,
+    } as f64;
+    for (i, operand) in operands.iter().enumerate().filter(|(_, operand)| tile.is_first_at(operand)) {
+        let own = tile.cols(operand).len();
+        work.weight_bytes += match (operand.form, kind) {
+            (Form::Strips(_), OpKind::Embed {}) => rows * operand.format.bytes(operand.shape.cols as u64) as usize,
+            _ if tile.band.start > 0 && operand.rows != RowSet::Expert => 0,
+            (Form::Strips(stack), _) => {
+                let outputs = operand.shape.rows / stack;
+                (own / outputs * outputs.div_ceil(STRIP) + (own % outputs).div_ceil(STRIP)) * operand.stride
+            }
+            (Form::Taps, _) => 4 * own * operand.shape.cols,
+            (Form::Plain, _) => 4 * own,
+            _ => 0,
+        } as f64;
+        if !operands[..i].iter().any(|other| other.state.is_some() && other.address == operand.address) {
+            work += state(tile, operand, kind.updates().is_some(), window);
+        }
+    }
+    work
+}
+
+fn state(tile: &Tile, operand: &Operand, updates: bool, window: usize) -> Work {
+    let mut work = Work::default();
+    let (Form::State(kind), Some(shape)) = (operand.form, operand.state) else { return work };
+    let heads = (shape.heads * tile.cols(operand).len()) as f64 / operand.shape.cols as f64;
+    for (run, rows) in tile.runs() {
+        let (start, end) = (run.positions.start, run.positions.end);
+        let slots = match kind {
+            StateKind::Cache { .. } if updates => rows.len(),
+            StateKind::Cache { .. } if run.rows.end <= tile.band.end => end - (start + 1).saturating_sub(window),
+            StateKind::Ring { taps, .. } => (taps - 1).min(start) + rows.len().min(shape.slots),
+            StateKind::Recurrent { .. } => {
+                work.rewrite_bytes += heads * (2 * shape.slots * shape.row) as f64;
+                2 * shape.slots
+            }
+            _ => 0,
+        };
+        let entries = (start - run.stored) + (end - run.committed.max(start));
+        work.state_bytes += heads * (slots * shape.row + entries * shape.entry) as f64;
+    }
+    work
+}

@@ -1,0 +1,163 @@
+//! `laminar plan`: its reports, its search, its refusals, and its error on published speeds.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::command::{Outcome, laminar};
+use crate::fixtures::{path, shape};
+
+fn plan(model: &str, flags: &str) -> Outcome {
+    laminar(&["plan", &shape(model)].into_iter().chain(flags.split(' ')).collect::<Vec<_>>())
+}
+
+fn number(value: &Value, pointer: &str) -> f64 {
+    value.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("no {pointer} in {value}"))
+}
+
+#[test]
+fn json_has_the_cost_the_fit_and_both_speeds() {
+    let plan = plan("Llama-3.1-8B", "--card h200 --batch 8 --position 1000 --prompt 2000 --price 3.6 --json").json();
+    assert_eq!((plan["cost"].as_object().unwrap().len(), &plan["fits"]), (25, &json!(true)));
+    assert_eq!((&plan["cost"]["binds"], &plan["cost"]["provenance"]), (&json!("memory"), &json!("published")));
+    let at = |pointer| number(&plan, pointer);
+    assert_eq!(at("/tokens_per_s/floor_based"), 8.0 / at("/cost/pass_s"));
+    assert!(at("/tokens_per_s/expected") < at("/tokens_per_s/floor_based"));
+    assert!((at("/per_million_tokens") * at("/tokens_per_s/expected") - 1000.0).abs() < 1e-6);
+    // 6.98e9 weights in the layers for each row, the head for the last, and attention over 2000 x 2001 / 2 pairs.
+    let macs = 2000.0 * 6_979_321_856.0 + 128_256.0 * 4096.0 + 2_001_000.0 * 32.0 * 8192.0;
+    assert!((at("/prompt_s/floor") / (2.0 * macs / 989e12) - 1.0).abs() < 1e-9);
+    assert!(at("/prompt_s/expected") > at("/prompt_s/floor"));
+    assert_eq!(at("/prompt_s/queued"), 4.5 * at("/prompt_s/expected"));
+}
+
+#[test]
+fn the_largest_batch_and_context_fit_and_no_larger_ones_do() {
+    for (model, base) in [("Llama-3.1-8B", "--card rtx-4090"), ("Qwen3.5-27B", "--card b200 --quant fp8")] {
+        let with = |batch: f64, ctx: f64| plan(model, &format!("{base} --batch {batch} --ctx {ctx} --json")).json();
+        let (batch, ctx) = (number(&with(1.0, 128.0), "/room/batch"), number(&with(24.0, 128.0), "/room/ctx"));
+        let fits = [(batch, 128.0), (batch + 1.0, 128.0), (24.0, ctx), (24.0, ctx + 1.0)];
+        assert_eq!(fits.map(|(batch, ctx)| with(batch, ctx)["fits"] == true), [true, false, true, false], "{model}");
+    }
+}
+
+#[test]
+fn a_serving_that_does_not_fit_is_a_result_with_remedies() {
+    // 46.7e9 weights in bf16 are 87 GiB, though a token reads a quarter of them. At 8.5 bits they are 46.2 GiB.
+    let report = plan("Mixtral-8x7B", "--card l40s").ok().stdout;
+    for words in
+        ["Does not fit", "of 48.0 GiB", "too much", "--quant q8_0", "--tp 2", "Bound by memory", "median error"]
+    {
+        assert!(report.contains(words), "{words:?} is not in:\n{report}");
+    }
+    assert!(plan("Mixtral-8x7B", "--card l40s --quant q8_0").ok().stdout.contains("\nFits"));
+}
+
+#[test]
+fn a_search_gives_servings_that_plans_confirm_and_that_no_neighbour_beats() {
+    let search =
+        "--search --per-user 50 --card h200 --card rtx-5090 --price h200=4,rtx-5090=0.9 --accept 0.7,0.7 --json";
+    let offers = plan("Llama-3.1-70B", search).json()["offers"].as_array().unwrap().clone();
+    assert!(offers.len() > 4 && offers.is_sorted_by_key(|offer| number(offer, "/per_million_tokens")));
+    let (best, serving) = (&offers[0], &offers[0]["serving"]);
+    let card = best["cost"]["card"].as_str().unwrap();
+    let again = |chips: f64, batch: f64| {
+        let accept = " --accept 0.7".repeat(serving["accept"].as_array().unwrap().len());
+        let (quant, price) = (serving["weights"].as_str().unwrap(), if card == "h200" { 4.0 } else { 0.9 });
+        let flags =
+            format!("--card {card} --tp {chips} --batch {batch} --quant {quant} --price {price} --json{accept}");
+        plan("Llama-3.1-70B", &flags).json()
+    };
+    let (chips, batch) = (number(serving, "/chips"), number(serving, "/batch"));
+    let same = again(chips, batch);
+    assert_eq!(
+        (&same["cost"], &same["tokens_per_s"], &same["fits"]),
+        (&best["cost"], &best["tokens_per_s"], &json!(true))
+    );
+    assert!(number(best, "/tokens_per_s/per_user") >= 50.0);
+    for other in [again(chips, batch * 2.0), again(chips * 2.0, batch), again(chips, (batch / 2.0).ceil())] {
+        let qualifies = other["fits"] == true && number(&other, "/tokens_per_s/per_user") >= 50.0;
+        assert!(!qualifies || number(&other, "/per_million_tokens") >= number(best, "/per_million_tokens"));
+    }
+    assert!(plan("DeepSeek-V3", "--search --card rtx-3090 --tp 8").ok().stdout.starts_with("No serving fits"));
+}
+
+#[test]
+fn bad_numbers_and_names_are_named() {
+    for (flags, words) in [
+        ("--batch 0", "--batch is 0"),
+        ("--batch 99999999999", "--batch is 99999999999"),
+        ("--ctx 0", "--ctx is 0"),
+        ("--ctx 99999999999", "--ctx is 99999999999"),
+        ("--ctx 100 --position 101", "--position, which --ctx must hold, is 101"),
+        ("--position 99999999999", "--position"),
+        ("--position 5:0", "weight in --position is 0"),
+        ("--ctx 100 --prompt 101", "--prompt"),
+        ("--tp 0", "--tp is 0"),
+        ("--tp 33", "33 chips"),
+        ("--accept 1.5", "--accept is 1.5"),
+        ("--accept NaN", "--accept is NaN"),
+        ("--experts 0", "--experts is 0"),
+        ("--price -1", "--price is -1"),
+        ("--price h10=2", "`h10`"),
+        ("--host-memory -8", "host_memory_gib is -8"),
+        ("--engine vlm", "`vlm`; choose one of"),
+        ("--search --per-user 0", "--per-user is 0"),
+    ] {
+        plan("Llama-3.1-8B", &format!("--card h200 {flags}")).refused(&[words]);
+    }
+    plan("Llama-3.1-8B", "--card h100").refused(&["`h100`", "h100-sxm"]);
+    plan("Llama-3.1-8B", "--card m4-max --tp 2").refused(&["m4-max", "link", "--tp"]);
+    for flag in ["--batch", "--ctx", "--position", "--tp"] {
+        let outcome = plan("Llama-3.1-8B", &format!("--card h200 {flag} -3"));
+        assert!(outcome.code == Some(2) && outcome.stderr.contains(&format!("'-3' for '{flag}")), "{outcome:?}");
+    }
+}
+
+#[test]
+fn the_page_is_self_contained_and_names_stay_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, card, page] =
+        ["<i>é &.json", "card.toml", "plan.html"].map(|name| folder.path().join(name).display().to_string());
+    fs::copy(shape("Qwen3.5-27B"), &model).unwrap();
+    let text = laminar(&["cards", "h200"]).ok().stdout;
+    fs::write(&card, text.replace("\"h200\"", "\"<script>\"").replace("usual for", "<img src=x>")).unwrap();
+    laminar(&["plan", &model, "--card", &card, "--batch", "4", "--html", &page]).ok();
+    let page = fs::read_to_string(page).unwrap();
+    assert!(["&lt;script&gt;", "&lt;i&gt;é &amp;", "&lt;img"].iter().all(|escaped| page.contains(escaped)));
+    assert!(["<script", "<img", "<i>", "<link", "href", "url("].iter().all(|markup| !page.contains(markup)));
+    assert_eq!((page.matches("<svg").count(), page.matches("class=\"map\"").count()), (2, 1));
+}
+
+#[test]
+fn run_refuses_what_cannot_fit_and_says_what_would() {
+    let run = |flags: &[&str]| laminar(&[&["run", &path("llama"), "-p", "a", "-n", "1"], flags].concat());
+    run(&["--ctx", "60000000", "--sequences", "8000"]).refused(&[
+        "does not fit in memory",
+        "too much",
+        "fit with --ctx",
+    ]);
+}
+
+/// The fitted constants have seen these rows; `scripts/fit_engines.py` gives the error on rows left out.
+#[test]
+fn no_published_speed_beats_the_floor_and_most_are_near_the_expected_one() {
+    let table = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/published_speeds.csv")).unwrap();
+    let mut errors = Vec::new();
+    for line in table.lines().filter(|line| line.contains(",decode,")) {
+        let [engine, card, cards, model, quant, kv, batch, prompt, generated, _, speed, _] =
+            line.split(',').collect::<Vec<_>>()[..]
+        else {
+            panic!("{line}")
+        };
+        let position = prompt.parse::<usize>().unwrap() + generated.parse::<usize>().unwrap() / 2;
+        let flags =
+            format!("--card {card} --tp {cards} --quant {quant} --kv {kv} --batch {batch} --position {position}");
+        let (plan, speed) =
+            (plan(model, &format!("{flags} --engine {engine} --json")).json(), speed.parse::<f64>().unwrap());
+        assert!(speed < number(&plan, "/tokens_per_s/floor_based"), "{line}");
+        errors.push((number(&plan, "/tokens_per_s/expected") / speed - 1.0).abs());
+    }
+    errors.sort_by(f64::total_cmp);
+    assert!(errors.len() > 30 && errors[errors.len() / 2] < 0.15, "{errors:?}");
+}
