@@ -57,6 +57,22 @@ pub enum TextError {
     #[error("the model's chat template failed: {0}; correct the template, or send a raw prompt, which needs none")]
     Template(String),
 
+    /// A chat's messages, tools or variables are malformed.
+    #[error("the chat is not valid: {0}")]
+    Chat(String),
+
+    /// The chat has tools, but the template cannot be used with any.
+    #[error("the model's chat template {0}; send no tools, or use a template made for them")]
+    NoTools(String),
+
+    /// A JSON schema is malformed, too costly, or has a part that cannot be enforced.
+    #[error("the JSON schema cannot be enforced: {0}; correct or simplify it")]
+    Schema(String),
+
+    /// A grammar cannot be applied to this model, or failed during an answer.
+    #[error("the answer cannot be held to its grammar: {0}; simplify the schema or the tools")]
+    Grammar(String),
+
     /// A sampling setting is out of range.
     #[error("{name} is {value}, but it must be {range}")]
     Setting {

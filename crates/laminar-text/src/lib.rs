@@ -2,18 +2,28 @@
 //!
 //! A [`ChatTemplate`] turns [`Message`]s into a prompt, and a [`Tokenizer`] turns the prompt into ids. A [`Sampler`]
 //! picks each next id from the model's logits, and a [`TextStream`] turns those ids back into text as they come.
+//! For a [`Chat`] with tools or reasoning, a [`Decoder`] sorts the text into [`Part`]s, and a [`Grammar`] holds the
+//! sampler to a JSON schema or to well-formed calls.
+//!
 //! The tokenizer, the template and the default [`Sampling`] are read from a checkpoint's
 //! [`Metadata`](laminar_formats::Metadata), whether it is a Hugging Face folder or a GGUF file.
 
+mod chat;
+mod decoder;
+mod dialect;
 mod error;
+mod grammar;
 mod sampling;
 mod settings;
 mod stream;
 mod template;
 mod tokenizer;
 
+pub use chat::{Chat, ChatPrompt, Message, ToolCall, ToolChoice};
+pub use decoder::{Decoder, Part};
 pub use error::TextError;
+pub use grammar::{Grammar, Grammars};
 pub use sampling::{Sampler, Sampling};
 pub use stream::TextStream;
-pub use template::{ChatTemplate, Message};
+pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;

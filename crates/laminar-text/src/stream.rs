@@ -35,12 +35,20 @@ impl TextStream {
 
     /// Ends the text: U+FFFD if it stopped inside a character, else nothing.
     pub fn finish(&mut self, _tokenizer: &Tokenizer) -> String {
+        self.flush()
+    }
+
+    pub(crate) fn flush(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(self).pending).into_owned()
     }
 
     fn advance(&mut self, tokenizer: &Tokenizer, id: u32) -> String {
-        let bytes = tokenizer.printed_bytes(id);
-        let added_space = !self.started && tokenizer.adds_leading_space() && bytes.starts_with(b" ");
+        let bytes = if tokenizer.is_special(id) { Vec::new() } else { tokenizer.token_bytes(id) };
+        self.push_bytes(&bytes, tokenizer.adds_leading_space())
+    }
+
+    pub(crate) fn push_bytes(&mut self, bytes: &[u8], leading_space: bool) -> String {
+        let added_space = !self.started && leading_space && bytes.starts_with(b" ");
         self.started |= !bytes.is_empty();
         self.pending.extend(&bytes[usize::from(added_space)..]);
 

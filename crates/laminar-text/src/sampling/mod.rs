@@ -9,7 +9,7 @@ use crate::TextError;
 use crate::settings::{JsonFile, gguf_value};
 pub use sampler::Sampler;
 
-/// Sampling settings. They apply in transformers' order: penalties, temperature, top-k, top-p, min-p.
+/// Sampling settings. They apply in transformers' order: bias, penalties, temperature, top-k, top-p, min-p.
 ///
 /// Tokens with equal logits pass or fail a filter together.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,8 @@ pub struct Sampling {
     pub presence_penalty: f32,
     /// Subtracted from a token's logit for each time that it is in the answer.
     pub frequency_penalty: f32,
+    /// Added to the logits of these tokens. Each value is from -100 to 100.
+    pub logit_bias: Vec<(u32, f32)>,
     /// With the choice and the position, fixes each random draw.
     pub seed: u64,
 }
@@ -44,6 +46,7 @@ impl Sampling {
             repeat_penalty: 1.0,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
+            logit_bias: Vec::new(),
             seed: 0,
         }
     }
@@ -94,10 +97,16 @@ impl Sampling {
         })
     }
 
-    fn validate(&self) -> Result<(), TextError> {
+    fn validate(&self, vocab: usize) -> Result<(), TextError> {
         let check = |name, value: f32, in_range: bool, range| {
             if value.is_finite() && in_range { Ok(()) } else { Err(TextError::Setting { name, value, range }) }
         };
+        for &(token, bias) in &self.logit_bias {
+            if token as usize >= vocab {
+                return Err(TextError::TokenPastVocabulary { token, vocab });
+            }
+            check("logit_bias", bias, bias.abs() <= 100.0, "from -100 to 100")?;
+        }
         check("temperature", self.temperature, self.temperature >= 0.0, "a finite number, 0 or more")?;
         check("top_p", self.top_p, (0.0..=1.0).contains(&self.top_p), "from 0 to 1")?;
         check("min_p", self.min_p, (0.0..=1.0).contains(&self.min_p), "from 0 to 1")?;

@@ -1,13 +1,14 @@
 //! One sequence's sampling state.
 
 use super::{Sampling, weights};
-use crate::TextError;
+use crate::{Grammar, TextError};
 
-/// Picks the tokens of one sequence. It allocates only when it is made.
+/// Picks the tokens of one sequence. Without a grammar, it allocates only when it is made.
 #[derive(Debug)]
 pub struct Sampler {
     sampling: Sampling,
     choice: u64,
+    grammar: Option<Grammar>,
     vocab: usize,
     /// For each token of the prompt or the answer, its count in the answer. Empty without penalties.
     counts: Vec<Option<u32>>,
@@ -21,18 +22,20 @@ pub struct Sampler {
 impl Sampler {
     /// A sampler for the answer to `prompt`, from a model that gives `vocab` logits a position.
     pub fn new(sampling: Sampling, prompt: &[u32], vocab: usize) -> Result<Self, TextError> {
-        sampling.validate()?;
+        sampling.validate(vocab)?;
         let penalises =
             sampling.repeat_penalty != 1.0 || sampling.presence_penalty != 0.0 || sampling.frequency_penalty != 0.0;
         let draws = sampling.temperature > 0.0;
+        let biases = !sampling.logit_bias.is_empty();
         let room = |needed| if needed { vocab } else { 0 };
         let mut sampler = Self {
             sampling,
             choice: 0,
+            grammar: None,
             vocab,
             counts: vec![None; room(penalises)],
             seen: Vec::with_capacity(room(penalises)),
-            row: vec![0.0; room(penalises || draws)],
+            row: vec![0.0; room(biases || penalises || draws)],
             scratch: Vec::with_capacity(room(draws)),
         };
         for &token in prompt {
@@ -50,6 +53,13 @@ impl Sampler {
         Self { choice: choice as u64, ..self }
     }
 
+    /// Picks only tokens that `grammar` allows. The others are taken out before the filters.
+    #[must_use]
+    pub fn with_grammar(mut self, grammar: Grammar) -> Self {
+        self.row.resize(self.vocab, 0.0);
+        Self { grammar: Some(grammar), ..self }
+    }
+
     /// The token to follow `logits`. Asking again gives the same token until one is [accepted](Self::accept).
     ///
     /// The random draw is a pure function of the seed, the choice and `position`, so it does not depend on how the
@@ -65,7 +75,13 @@ impl Sampler {
             return Ok(weights::argmax(logits) as u32);
         }
         self.row.copy_from_slice(logits);
+        for &(token, bias) in &self.sampling.logit_bias {
+            self.row[token as usize] += bias;
+        }
         self.penalise();
+        if let Some(grammar) = &mut self.grammar {
+            grammar.mask(&mut self.row)?;
+        }
         let Sampling { temperature, top_k, top_p, min_p, seed, .. } = self.sampling;
         if temperature == 0.0 {
             return Ok(weights::argmax(&self.row) as u32);
@@ -76,9 +92,13 @@ impl Sampler {
         Ok(weights::draw(&self.row, floor.max(min_p), uniform(seed, self.choice, position as u64)) as u32)
     }
 
-    /// Records that `token` joined the answer, which advances the penalties.
+    /// Records that `token` joined the answer, which advances the penalties and the grammar. If the grammar fails on
+    /// it, the next [`pick`](Self::pick) gives the error.
     pub fn accept(&mut self, token: u32) {
         self.count(token, 1);
+        if let Some(grammar) = &mut self.grammar {
+            grammar.accept(token);
+        }
     }
 
     fn count(&mut self, token: u32, times: u32) {

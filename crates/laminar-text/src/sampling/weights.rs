@@ -43,13 +43,13 @@ pub(super) fn first(values: &[f32], test: impl Fn(f32) -> bool) -> Option<usize>
     Some(start + values[start..].iter().position(|&value| test(value))?)
 }
 
-/// The first index of the largest of some finite values.
+/// The first index of the largest value. At least one is finite, and the others may be minus infinity.
 pub(super) fn argmax(values: &[f32]) -> usize {
     let max = max(values);
     first(values, |value| value == max).expect("a row is finite and not empty")
 }
 
-/// Turns finite logits into weights.
+/// Turns logits into weights. Minus infinity becomes 0.
 pub(super) fn from_logits(row: &mut [f32], temperature: f32) {
     let max = max(row);
     let scale = (std::f32::consts::LOG2_E / temperature).min(f32::MAX);

@@ -17,9 +17,12 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    /// Generous limits for a conversation of this many messages and bytes.
+    /// Generous limits for a conversation of this many messages or tools, and bytes.
     pub fn of(messages: usize, bytes: usize) -> Self {
-        Self { steps: 1_000_000 + 50_000 * messages as u64, bytes: (1 << 20) + 1024 * messages + 8 * bytes }
+        Self {
+            steps: 1_000_000 + 50_000 * messages as u64 + 16 * bytes as u64,
+            bytes: (1 << 20) + 1024 * messages + 8 * bytes,
+        }
     }
 }
 
@@ -60,6 +63,10 @@ fn environment<'a>(limits: Limits) -> Environment<'a> {
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", move |value: Value, arguments: Rest<Value>| {
         json::tojson(&value, &arguments, limits.bytes)
+    });
+    environment.add_filter("string", move |value: Value| json::python_str(&value, limits.bytes));
+    environment.set_formatter(move |output, _, value| {
+        output.write_str(&json::python_str(value, limits.bytes)?).map_err(Error::from)
     });
     // MiniJinja iterates over none, and templates use this test to see whether they have tools.
     environment.add_test("iterable", |value: Value| value.kind() != ValueKind::None && value.try_iter().is_ok());

@@ -1,4 +1,4 @@
-//! The `tojson` filter of transformers, which is Python's `json.dumps`. Models learnt its exact spacing and escapes.
+//! Values as Python writes them, by `json.dumps` and by `str`. Models learnt the exact spacing and escapes.
 
 use minijinja::value::{Kwargs, ValueKind, from_args};
 use minijinja::{Error, ErrorKind, Value};
@@ -26,11 +26,23 @@ pub(super) fn tojson(value: &Value, arguments: &[Value], limit: usize) -> Result
     let sort_keys = argument(3, "sort_keys")?.is_some_and(|flag| flag.is_true());
     named.assert_all_used()?;
 
-    let mut writer = Writer { text: String::new(), limit, ensure_ascii, indent, comma, colon, sort_keys };
+    let mut writer =
+        Writer { text: String::new(), limit, ensure_ascii, indent, comma, colon, sort_keys, python: false };
     writer.value(value, 0)?;
     Ok(writer.text)
 }
 
+/// Python's `str(value)`, which is how a template prints it.
+pub(super) fn python_str(value: &Value, limit: usize) -> Result<String, Error> {
+    if !matches!(value.kind(), ValueKind::Seq | ValueKind::Map | ValueKind::Number) {
+        return Ok(value.to_string());
+    }
+    let mut writer = Writer { limit, comma: ", ".into(), colon: ": ".into(), python: true, ..Writer::default() };
+    writer.value(value, 0)?;
+    Ok(writer.text)
+}
+
+#[derive(Default)]
 struct Writer {
     text: String,
     limit: usize,
@@ -39,16 +51,20 @@ struct Writer {
     comma: String,
     colon: String,
     sort_keys: bool,
+    /// Whether to write Python, not JSON.
+    python: bool,
 }
 
 impl Writer {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         if depth > MAX_DEPTH || self.text.len() > self.limit {
-            return Err(Error::new(ErrorKind::InvalidOperation, "the value is too large or too deep for tojson"));
+            return Err(Error::new(ErrorKind::InvalidOperation, "the value is too large or too deep to write"));
         }
         match value.kind() {
+            ValueKind::String if self.python => self.python_string(&value.to_string()),
             ValueKind::String => self.string(&value.to_string()),
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => self.container(value, depth)?,
+            kind if self.python && kind != ValueKind::Number => self.text += &value.to_string(),
             _ => self.text += &scalar(value)?,
         }
         Ok(())
@@ -67,7 +83,11 @@ impl Writer {
             }
             self.new_line(depth + 1);
             if is_map {
-                self.string(&item.as_str().map_or_else(|| scalar(item), |key| Ok(key.to_owned()))?);
+                if self.python || item.kind() == ValueKind::String {
+                    self.value(item, depth + 1)?;
+                } else {
+                    self.string(&scalar(item)?);
+                }
                 self.text += &self.colon;
                 self.value(&value.get_item(item)?, depth + 1)?;
             } else {
@@ -86,6 +106,22 @@ impl Writer {
             self.text.push('\n');
             self.text += &indent.repeat(depth);
         }
+    }
+
+    fn python_string(&mut self, text: &str) {
+        let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+        self.text.push(quote);
+        for c in text.chars() {
+            let is_hidden = c.is_control() || c.is_whitespace() && c != ' ';
+            match c {
+                '\n' | '\r' | '\t' | '\\' => self.text.extend(c.escape_default()),
+                _ if c == quote => self.text.extend(['\\', c]),
+                ..='\u{ff}' if is_hidden => self.text += &format!("\\x{:02x}", u32::from(c)),
+                _ if is_hidden => self.text += &format!("\\u{:04x}", u32::from(c)),
+                _ => self.text.push(c),
+            }
+        }
+        self.text.push(quote);
     }
 
     fn string(&mut self, text: &str) {

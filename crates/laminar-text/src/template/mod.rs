@@ -1,49 +1,23 @@
-//! Conversations, and a checkpoint's template for them.
+//! A checkpoint's template for conversations.
 
+mod adapt;
+mod habits;
 mod jinja;
 mod json;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use laminar_formats::{GgufMetadata, GgufValue, Metadata, read_text};
-use minijinja::{Value, context};
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use crate::TextError;
+use crate::chat::Tool;
+use crate::dialect::{Dialect, FORMATS};
 use crate::settings::{JsonFile, gguf_token, gguf_value, is_present, named_tokens};
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Who speaks: usually `system`, `user` or `assistant`.
-    pub role: String,
-    /// What they say.
-    pub content: String,
-}
-
-impl Message {
-    /// A message with any role.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
-
-    /// Instructions for the model.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self::new("system", content)
-    }
-
-    /// Something that the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self::new("user", content)
-    }
-
-    /// An earlier answer of the model.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self::new("assistant", content)
-    }
-}
+use crate::{Chat, ChatPrompt, Message, TextError, ToolChoice};
+use habits::Habits;
 
 /// The Jinja template that turns a conversation into the prompt that a model was trained on.
 #[derive(Clone, Debug)]
@@ -51,6 +25,7 @@ pub struct ChatTemplate {
     source: String,
     /// The text of `bos_token` and its like.
     tokens: BTreeMap<String, String>,
+    habits: OnceLock<Habits>,
 }
 
 #[derive(Deserialize)]
@@ -72,26 +47,81 @@ impl ChatTemplate {
     /// A folder's is the first found of `chat_template.jinja`, `chat_template.json` and `tokenizer_config.json`; of
     /// several named templates, it is `default`. It is not compiled here, so a faulty one does not stop raw prompts.
     pub fn of(metadata: &Metadata) -> Result<Option<Self>, TextError> {
-        match metadata {
-            Metadata::Folder { path, .. } => Self::of_folder(path),
-            Metadata::Gguf(gguf) => Self::of_gguf(gguf),
-        }
+        let source = match metadata {
+            Metadata::Folder { path, .. } => Self::source_in(path)?,
+            Metadata::Gguf(gguf) => gguf_value(gguf, "tokenizer.chat_template", GgufValue::as_str)?.map(str::to_owned),
+        };
+        source.map(|source| Self::with_source(metadata, source)).transpose()
     }
 
-    /// The prompt for the assistant's next turn, as transformers' `apply_chat_template` writes it.
+    /// A template of the user's own, with the checkpoint's `bos_token` and its like.
+    pub fn with_source(metadata: &Metadata, source: String) -> Result<Self, TextError> {
+        let tokens = match metadata {
+            Metadata::Folder { path, .. } => named_tokens(path, &JsonFile::read(path, "tokenizer_config.json")?)?,
+            Metadata::Gguf(gguf) => gguf_tokens(gguf),
+        };
+        Ok(Self { source, tokens, habits: OnceLock::new() })
+    }
+
+    /// The prompt for the assistant's next turn in a chat, with its tools.
+    ///
+    /// Messages that the template would refuse or drop are reshaped so that it takes them. Malformed tools are an
+    /// error, and so are tools that the template does not show or whose calls Laminar could not read.
+    pub fn prompt(&self, chat: &Chat) -> Result<ChatPrompt, TextError> {
+        let tools = Tool::callable(chat)?;
+        let mut reserved = ["messages", "tools", "add_generation_prompt"].into_iter();
+        if let Some(name) = reserved.find(|&name| chat.variables.contains_key(name)) {
+            return Err(TextError::Chat(format!("the template variable `{name}` cannot be replaced; remove it")));
+        }
+        if chat.messages.is_empty() {
+            return Err(TextError::Chat("`messages` is empty; send at least one".into()));
+        }
+        let habits = self.habits.get_or_init(|| Habits::of(self));
+        let shown = adapt::tools(if tools.is_empty() { &[] } else { &chat.tools }, habits);
+        let text = self.run(adapt::messages(&chat.messages, habits)?, &shown, &chat.variables)?;
+        if !tools.is_empty() && !habits.tools {
+            return Err(TextError::NoTools("does not show the model its `tools`".into()));
+        }
+        if !tools.is_empty() && habits.format.is_none() {
+            let known = FORMATS.each_ref().map(|format| format.name).join(", ");
+            return Err(TextError::NoTools(format!("has an unknown format for calls of `tools` (known: {known})")));
+        }
+        let ends_with = |marker| text.trim_end().ends_with(marker);
+        let thinking = habits.thinking.filter(|thinking| !ends_with(thinking.close));
+        let opened = thinking.is_some_and(|thinking| ends_with(thinking.open));
+        let is_named = matches!(chat.tool_choice, ToolChoice::Named(_));
+        Ok(ChatPrompt {
+            text,
+            dialect: Dialect { thinking, opened, calls: habits.format.filter(|_| !tools.is_empty()) },
+            tools: tools.into(),
+            must_call: is_named || chat.tool_choice == ToolChoice::Required,
+            several_calls: chat.parallel_calls && !is_named,
+        })
+    }
+
+    /// The prompt for the assistant's next turn, with the messages as they are, as transformers' `apply_chat_template` writes it.
     ///
     /// It holds any BOS already, so encode it without adding special tokens. The template's steps and output are
     /// limited, in proportion to the conversation.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
-        let bytes = messages.iter().map(|message| message.role.len() + message.content.len()).sum();
-        let limits = jinja::Limits::of(messages.len(), bytes);
-        let messages: Value = messages.iter().map(|m| context! { role => m.role, content => m.content }).collect();
-        let tokens = Value::from_serialize(&self.tokens);
-        let variables = context! { messages, tools => (), documents => (), add_generation_prompt => true, ..tokens };
-        jinja::render(&self.source, variables, limits)
+        let messages = messages.iter().map(|message| adapt::to_json(message, adapt::Shape::default()));
+        self.run(messages.collect(), &[], &Map::new())
     }
 
-    fn of_folder(folder: &Path) -> Result<Option<Self>, TextError> {
+    fn run(&self, messages: Vec<Value>, tools: &[Value], extra: &Map<String, Value>) -> Result<String, TextError> {
+        let items = messages.len() + tools.len();
+        let tools = (!tools.is_empty()).then_some(tools);
+        let mut variables = json!({"tools": tools, "documents": null, "add_generation_prompt": true});
+        variables["messages"] = messages.into();
+        let tokens = self.tokens.iter().map(|(name, text)| (name, text.as_str().into()));
+        for (name, value) in tokens.chain(extra.iter().map(|(name, value)| (name, value.clone()))) {
+            variables[name] = value;
+        }
+        let limits = jinja::Limits::of(items, variables.to_string().len());
+        jinja::render(&self.source, minijinja::Value::from_serialize(&variables), limits)
+    }
+
+    fn source_in(folder: &Path) -> Result<Option<String>, TextError> {
         let settings = JsonFile::read(folder, "tokenizer_config.json")?;
         let own_file = folder.join("chat_template.jinja");
         let templates = if is_present(&own_file) {
@@ -99,22 +129,15 @@ impl ChatTemplate {
         } else {
             JsonFile::read(folder, "chat_template.json")?.get("chat_template")?.or(settings.get("chat_template")?)
         };
-        let source = templates.and_then(|templates| match templates {
+        Ok(templates.and_then(|templates| match templates {
             Templates::One(source) => Some(source),
             Templates::Named(all) => all.into_iter().find(|named| named.name == "default").map(|named| named.template),
-        });
-        source.map(|source| Ok(Self { source, tokens: named_tokens(folder, &settings)? })).transpose()
+        }))
     }
+}
 
-    fn of_gguf(gguf: &GgufMetadata) -> Result<Option<Self>, TextError> {
-        let Some(source) = gguf_value(gguf, "tokenizer.chat_template", GgufValue::as_str)? else { return Ok(None) };
-        let mut tokens = BTreeMap::new();
-        for (name, role) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")] {
-            // Converters have written -1 for a token that the model lacks, so an id that names none is no error.
-            if let Ok(Some((_, text))) = gguf_token(gguf, role) {
-                tokens.insert(format!("{name}_token"), text.to_owned());
-            }
-        }
-        Ok(Some(Self { source: source.to_owned(), tokens }))
-    }
+fn gguf_tokens(gguf: &GgufMetadata) -> BTreeMap<String, String> {
+    let roles = [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")].into_iter();
+    // Converters have written -1 for a token that the model lacks, so an id that names none is no error.
+    roles.filter_map(|(name, role)| Some((format!("{name}_token"), gguf_token(gguf, role).ok()??.1.into()))).collect()
 }

@@ -78,10 +78,15 @@ impl Tokenizer {
         &self.end_tokens
     }
 
-    /// The bytes that a token prints: none for a special token or an unknown id.
-    pub(crate) fn printed_bytes(&self, id: u32) -> Vec<u8> {
+    /// Whether this is a special token, which prints nothing in an answer.
+    pub fn is_special(&self, id: u32) -> bool {
+        self.encoder.get_added_vocabulary().get_added_tokens_decoder().get(&id).is_some_and(|added| added.special)
+    }
+
+    /// The bytes of a token, which may be part of a character. A special token gives its text, an unknown id nothing.
+    pub fn token_bytes(&self, id: u32) -> Vec<u8> {
         match self.encoder.get_added_vocabulary().get_added_tokens_decoder().get(&id) {
-            Some(added) if added.special => Vec::new(),
+            Some(added) if added.special => added.content.clone().into(),
             Some(added) => self.spelling.added_bytes(&added.content),
             None => self.encoder.id_to_token(id).map_or_else(Vec::new, |token| self.spelling.bytes(&token)),
         }

@@ -1,0 +1,328 @@
+//! Takes the markup out of an answer's text.
+//!
+//! Each step takes one character or one piece of markup, and waits while it cannot tell which is next. So the outcome
+//! does not depend on how the text arrives.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::output::Output;
+use crate::ChatPrompt;
+use crate::chat::Tool;
+use crate::dialect::pattern::{Match, find};
+use crate::dialect::xml::{self, Parameter};
+use crate::dialect::{Arguments, CallFormat, Dialect, HERMES, LATE_NAME};
+
+#[derive(Debug)]
+pub(super) struct Parser {
+    dialect: Dialect,
+    format: &'static CallFormat,
+    tools: Arc<[Tool]>,
+    /// The patterns that start a first call, and a later one.
+    first: Vec<(String, Arguments)>,
+    later: Vec<(String, Arguments)>,
+    state: State,
+    /// Text that may be the start of markup.
+    unread: String,
+    /// Whitespace, which is only framing if markup follows it.
+    space: String,
+    has_content: bool,
+    /// Whether only whitespace has come since the last markup.
+    after_markup: bool,
+    /// A value that cannot be sent until it is whole, or a call that has no name yet.
+    kept: String,
+}
+
+#[derive(Debug)]
+enum State {
+    Content,
+    Reasoning,
+    /// Inside JSON arguments. If the name comes after them, `nameless` is where they start in `kept`.
+    Json {
+        scanner: Scanner,
+        nameless: Option<usize>,
+    },
+    LateName {
+        start: usize,
+    },
+    /// Between the XML parameters of a tool.
+    Parameters {
+        tool: usize,
+        any: bool,
+    },
+    Value {
+        tool: usize,
+        parameter: Parameter,
+        begun: bool,
+    },
+    Tail,
+    Between,
+}
+
+/// More text is needed.
+struct Wait;
+
+/// The length and the name of the markup that starts `text`, if it does.
+fn starts<'t>(pattern: &str, text: &'t str, last: bool) -> Result<Option<(usize, &'t str)>, Wait> {
+    match find(pattern, text, last) {
+        Match::Whole { len, name } => Ok(Some((len, name))),
+        Match::Unsure => Err(Wait),
+        Match::No => Ok(None),
+    }
+}
+
+/// The length of the first of these ends of a call that starts `text`. One that the answer's end cuts short counts.
+fn ending(patterns: &[&str], text: &str, last: bool) -> Result<Option<usize>, Wait> {
+    for pattern in patterns {
+        if let Some((len, _)) = starts(pattern, text, last)? {
+            return Ok(Some(len));
+        }
+        if find(pattern, text, false) == Match::Unsure {
+            return Ok(Some(text.len()));
+        }
+    }
+    Ok(None)
+}
+
+impl Parser {
+    pub fn new(prompt: &ChatPrompt) -> Self {
+        let dialect = prompt.dialect;
+        let heads = |before: Option<&str>| {
+            let heads = dialect.calls.iter().flat_map(|format| format.heads);
+            let heads = heads.filter_map(|&(head, arguments)| {
+                let brace = if matches!(arguments, Arguments::Json | Arguments::JsonThenName) { "{" } else { "" };
+                // Whitespace after a head need not delay the call.
+                let head = if brace.is_empty() { head.trim_end() } else { head };
+                Some((format!("{}{head}{brace}", before?), arguments))
+            });
+            heads.collect()
+        };
+        let format = dialect.calls.unwrap_or(&HERMES);
+        Self {
+            dialect,
+            format,
+            tools: prompt.tools.clone(),
+            first: heads(Some(format.open)),
+            later: heads(format.between),
+            state: if dialect.opened { State::Reasoning } else { State::Content },
+            unread: String::new(),
+            space: String::new(),
+            has_content: false,
+            after_markup: dialect.opened,
+            kept: String::new(),
+        }
+    }
+
+    /// Reads more of the answer. After the `last` text nothing is held back.
+    pub fn read(&mut self, text: &str, last: bool, output: &mut Output) {
+        let unread = take(&mut self.unread) + text;
+        let mut rest = unread.as_str();
+        while let Some(next) = rest.chars().next()
+            && let Ok(len) = self.step(rest, &rest[..next.len_utf8()], last, output)
+        {
+            rest = &rest[len..];
+        }
+        self.unread = rest.into();
+        if last {
+            self.end(output);
+        }
+    }
+
+    /// Arguments that were cut short stay so: closing them would pass them off as whole.
+    fn end(&mut self, output: &mut Output) {
+        let (space, kept) = (take(&mut self.space), take(&mut self.kept));
+        match &self.state {
+            State::Content if !self.after_markup => output.content(&space),
+            State::Json { nameless: Some(_), .. } | State::LateName { .. } => output.content(&(space + &kept)),
+            State::Value { parameter, .. } if !kept.is_empty() => output.arguments(&parameter.json(&kept)),
+            _ => {}
+        }
+    }
+
+    /// Takes some of `text`, whose first character is `next`, or changes state. Gives the length taken.
+    fn step(&mut self, text: &str, next: &str, last: bool, output: &mut Output) -> Result<usize, Wait> {
+        match &mut self.state {
+            State::Content | State::Reasoning if next.trim().is_empty() => self.space += next,
+            State::Content => match self.markup(text, last, output)? {
+                Some(len) => return Ok(len),
+                None => self.content(next, output),
+            },
+            State::Reasoning => {
+                if let Some(thinking) = self.dialect.thinking
+                    && let Some((len, _)) = starts(thinking.close, text, last)?
+                {
+                    return Ok(self.enter(State::Content, len));
+                }
+                let space = take(&mut self.space);
+                output.reasoning(if take(&mut self.after_markup) { "" } else { &space });
+                output.reasoning(next);
+            }
+            State::Json { scanner, nameless } => {
+                let nameless = *nameless;
+                // These start the markup after arguments that the model failed to close.
+                let broken = !scanner.in_string && matches!(next, "<" | "`");
+                let taken = if broken { "" } else { next };
+                if broken || scanner.closes(next) {
+                    self.state = nameless.map_or(State::Tail, |start| State::LateName { start });
+                }
+                match nameless {
+                    Some(_) => self.kept += taken,
+                    None => output.arguments(taken),
+                }
+                return Ok(taken.len());
+            }
+            &mut State::LateName { start } => {
+                let found = starts(LATE_NAME, text, last)?.filter(|(_, name)| self.tool(name).is_some());
+                let kept = take(&mut self.kept);
+                if let Some((len, name)) = found {
+                    output.call(name);
+                    output.arguments(&kept[start..]);
+                    return Ok(self.enter(State::Between, len));
+                }
+                self.content(&kept, output);
+                self.state = State::Content;
+                return Ok(0);
+            }
+            &mut State::Parameters { tool, any } => {
+                if let Some((len, name)) = starts(xml::OPEN, text, last)? {
+                    let parameter = Parameter::of(&self.tools[tool].parameters, name);
+                    let (comma, quote) = (if any { ", " } else { "" }, if parameter.is_text() { "\"" } else { "" });
+                    output.arguments(&format!("{comma}{}: {quote}", Value::from(name)));
+                    return Ok(self.enter(State::Value { tool, parameter, begun: false }, len));
+                }
+                if find(xml::OPEN, text, false) == Match::Unsure {
+                    return Ok(text.len());
+                }
+                output.arguments("}");
+                return Ok(self.enter(State::Tail, 0));
+            }
+            State::Value { tool, parameter, begun } => {
+                if let Some(len) = value_end(text, last)? {
+                    output.arguments(&if parameter.is_text() {
+                        "\"".into()
+                    } else {
+                        parameter.json(&take(&mut self.kept))
+                    });
+                    self.state = State::Parameters { tool: *tool, any: true };
+                    return Ok(len);
+                }
+                match std::mem::replace(begun, true) {
+                    false if next == "\n" => {}
+                    _ if parameter.is_text() => {
+                        let quoted = Value::from(next).to_string();
+                        output.arguments(&quoted[1..quoted.len() - 1]);
+                    }
+                    _ => self.kept += next,
+                }
+            }
+            State::Tail => {
+                let len = ending(self.format.tails, text, last)?;
+                return Ok(self.enter(State::Between, len.unwrap_or(0)));
+            }
+            State::Between => {
+                if let Some(len) = self.call(true, text, last, output)? {
+                    return Ok(len);
+                }
+                let len = ending(&[self.format.close], text, last)?;
+                return Ok(self.enter(State::Content, len.unwrap_or(0)));
+            }
+        }
+        Ok(next.len())
+    }
+
+    /// Changes state after `len` bytes of markup.
+    fn enter(&mut self, state: State, len: usize) -> usize {
+        self.state = state;
+        self.space.clear();
+        self.after_markup = true;
+        len
+    }
+
+    fn content(&mut self, text: &str, output: &mut Output) {
+        let space = take(&mut self.space);
+        if self.has_content || !self.after_markup {
+            output.content(&space);
+        }
+        output.content(text);
+        (self.has_content, self.after_markup) = (true, false);
+    }
+
+    fn tool(&self, name: &str) -> Option<usize> {
+        self.tools.iter().position(|tool| tool.name == name)
+    }
+
+    /// Takes the markup that starts `text` amid content, if any does.
+    fn markup(&mut self, text: &str, last: bool, output: &mut Output) -> Result<Option<usize>, Wait> {
+        if let Some(thinking) = self.dialect.thinking {
+            let has_messages = !thinking.next.is_empty();
+            if (has_messages || !self.has_content)
+                && let Some((len, _)) = starts(thinking.open, text, last)?
+            {
+                return Ok(Some(self.enter(State::Reasoning, len)));
+            }
+            for frame in thinking.content.iter().chain([&thinking.next, &thinking.close]).filter(|_| has_messages) {
+                if let Some((len, _)) = starts(frame, text, last)? {
+                    return Ok(Some(self.enter(State::Content, len)));
+                }
+            }
+        }
+        if self.format.leads && self.has_content { Ok(None) } else { self.call(false, text, last, output) }
+    }
+
+    /// Takes the head of a call, if one starts `text` and names a tool of the chat.
+    fn call(&mut self, later: bool, text: &str, last: bool, output: &mut Output) -> Result<Option<usize>, Wait> {
+        for (head, arguments) in if later { &self.later } else { &self.first } {
+            let Some((len, name)) = starts(head, text, last)? else { continue };
+            let json = |nameless| State::Json { scanner: Scanner::default(), nameless };
+            let (state, opening) = match (arguments, self.tool(name)) {
+                (Arguments::JsonThenName, _) => {
+                    self.kept = text[..len].into();
+                    self.state = json(Some(len - 1));
+                    return Ok(Some(len));
+                }
+                (_, None) => continue,
+                (Arguments::Json, _) => (json(None), "{"),
+                (Arguments::Xml, Some(tool)) => (State::Parameters { tool, any: false }, "{"),
+                (Arguments::Absent, _) => (State::Between, "{}"),
+            };
+            output.call(name);
+            output.arguments(opening);
+            return Ok(Some(self.enter(state, len)));
+        }
+        Ok(None)
+    }
+}
+
+/// The length of the end of an XML value, if one starts `text`. The tag is part of the value unless a call goes on
+/// after it.
+fn value_end(text: &str, last: bool) -> Result<Option<usize>, Wait> {
+    let tag = text.strip_prefix('\n').unwrap_or(text);
+    let Some((len, _)) = starts(xml::CLOSE, tag, last)? else { return Ok(None) };
+    let goes_on = ending(&["~<parameter=", "~</function>", "~</tool_call>"], &tag[len..], last)?;
+    Ok(goes_on.map(|_| text.len() - tag.len() + len))
+}
+
+/// Finds the end of a JSON object whose `{` has been read.
+#[derive(Debug, Default)]
+struct Scanner {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+}
+
+impl Scanner {
+    fn closes(&mut self, next: &str) -> bool {
+        match next {
+            _ if take(&mut self.escaped) => {}
+            "\"" => self.in_string = !self.in_string,
+            _ if self.in_string => self.escaped = next == "\\",
+            "{" => self.depth += 1,
+            "}" if self.depth == 0 => return true,
+            "}" => self.depth -= 1,
+            _ => {}
+        }
+        false
+    }
+}

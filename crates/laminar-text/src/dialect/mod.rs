@@ -1,0 +1,166 @@
+//! The markup in which models write reasoning and calls. The decoder, the grammar and the template all read it here.
+//!
+//! Every piece of markup is a [`pattern`]. Of several, the first is the one that the models were trained on and that a
+//! grammar forces; the others are variations that the decoder accepts too.
+
+pub(crate) mod pattern;
+pub(crate) mod xml;
+
+/// The markup that one answer may have.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Dialect {
+    pub thinking: Option<&'static Thinking>,
+    /// Whether the prompt has opened the reasoning.
+    pub opened: bool,
+    pub calls: Option<&'static CallFormat>,
+}
+
+/// Reasoning stands between `open` and `close`, before any content.
+#[derive(Debug)]
+pub(crate) struct Thinking {
+    pub open: &'static str,
+    pub close: &'static str,
+    /// Where an answer is a series of messages, what starts each but the first.
+    pub next: &'static str,
+    /// What starts a message of content.
+    pub content: &'static [&'static str],
+}
+
+pub(crate) static THINKING: [Thinking; 3] = [
+    Thinking {
+        open: "<|channel|>analysis<|message|>",
+        close: "<|end|>",
+        next: "<|start|>assistant",
+        content: &["<|channel|>final<|message|>", "<|channel|>#~(<|constrain|>)~(#)<|message|>"],
+    },
+    Thinking { open: "<think>", close: "</think>", next: "", content: &[] },
+    Thinking { open: "[THINK]", close: "[/THINK]", next: "", content: &[] },
+];
+
+/// Calls are written as `open head arguments tail`, then `between head arguments tail` for each other, then `close`.
+#[derive(Debug)]
+pub(crate) struct CallFormat {
+    pub name: &'static str,
+    pub open: &'static str,
+    pub heads: &'static [(&'static str, Arguments)],
+    pub tails: &'static [&'static str],
+    /// `None` if the models make one call in an answer.
+    pub between: Option<&'static str>,
+    pub close: &'static str,
+    /// Whether calls stand only before any content, since nothing else tells them from it.
+    pub leads: bool,
+}
+
+/// What follows a head.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Arguments {
+    Json,
+    /// A JSON object, and then [`LATE_NAME`].
+    JsonThenName,
+    /// See [`xml`].
+    Xml,
+    /// Nothing, not even a tail.
+    Absent,
+}
+
+pub(crate) const LATE_NAME: &str = r#"~, "name"~: "@"~}"#;
+
+pub(crate) const HERMES: CallFormat = CallFormat {
+    name: "Hermes",
+    open: "<tool_call>\n",
+    heads: &[
+        (r#"{~"name"~: "@"~, "arguments"~: "#, Arguments::Json),
+        (r#"{~"name"~: "@"~, "parameters"~: "#, Arguments::Json),
+        (r#"{~"arguments"~: "#, Arguments::JsonThenName),
+        (r#"{~"name"~: "@"~}"#, Arguments::Absent),
+    ],
+    tails: &["~}", r##"~, "id"~: "#"~}"##],
+    between: Some("\n</tool_call>\n<tool_call>\n"),
+    close: "\n</tool_call>",
+    leads: false,
+};
+
+const DEEPSEEK: CallFormat = CallFormat {
+    name: "DeepSeek-V3.1",
+    open: "<｜tool▁calls▁begin｜>~<｜tool▁call▁begin｜>",
+    heads: &[("@<｜tool▁sep｜>~", Arguments::Json)],
+    tails: &[""],
+    between: Some("~<｜tool▁call▁end｜>~<｜tool▁call▁begin｜>"),
+    close: "~<｜tool▁call▁end｜>~<｜tool▁calls▁end｜>",
+    leads: false,
+};
+
+pub(crate) static FORMATS: [CallFormat; 9] = [
+    HERMES,
+    CallFormat { name: "Qwen XML", heads: &[("<function=@>\n", Arguments::Xml)], tails: &["~</function>"], ..HERMES },
+    CallFormat { name: "Granite 3", open: "<|tool_call|>~[~", between: Some("~, "), close: "~]", ..HERMES },
+    CallFormat { name: "Mistral list", open: "[TOOL_CALLS]~[~", between: Some("~, "), close: "~]", ..HERMES },
+    CallFormat {
+        name: "Mistral",
+        open: "[TOOL_CALLS]~",
+        heads: &[("@([CALL_ID]#)[ARGS]~", Arguments::Json)],
+        tails: &[""],
+        between: Some("~[TOOL_CALLS]~"),
+        close: "",
+        leads: false,
+    },
+    DEEPSEEK,
+    CallFormat {
+        name: "DeepSeek-V3",
+        heads: &[("function<｜tool▁sep｜>@\n```json\n", Arguments::Json)],
+        tails: &["\n```"],
+        between: Some("~<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>"),
+        ..DEEPSEEK
+    },
+    CallFormat {
+        name: "harmony",
+        open: "",
+        heads: &[
+            ("<|channel|>commentary to=functions.@ (<|constrain|>)json<|message|>~", Arguments::Json),
+            ("<|channel|># to=functions.@~(<|constrain|>)~(#)<|message|>~", Arguments::Json),
+            ("to=functions.@~<|channel|>#~(<|constrain|>)~(#)<|message|>~", Arguments::Json),
+        ],
+        tails: &[""],
+        between: None,
+        close: "",
+        leads: false,
+    },
+    CallFormat {
+        name: "Llama 3",
+        open: "(<|python_tag|>)",
+        heads: &[
+            (r#"{~"name"~: "@"~, "parameters"~: "#, Arguments::Json),
+            (r#"~(;)~{~("type"~: "function"~, )"name"~: "@"~, "parameters"~: "#, Arguments::Json),
+            (r#"~(;)~{~("type"~: "function"~, )"name"~: "@"~, "arguments"~: "#, Arguments::Json),
+        ],
+        tails: &["~}"],
+        between: None,
+        close: "",
+        leads: true,
+    },
+];
+
+impl CallFormat {
+    /// The one marker that tells content from the calls after it, if there is such a marker.
+    pub fn trigger(&self) -> Option<&'static str> {
+        self.open.split(['~', '\n']).next().filter(|trigger| !trigger.is_empty() && !self.leads)
+    }
+
+    /// Calls, given as names and JSON arguments, as the model would write them.
+    pub fn write<'a>(&self, calls: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+        let spell = |markup| pattern::spell(markup, "");
+        let calls =
+            calls.map(|(name, arguments)| pattern::spell(self.heads[0].0, name) + arguments + &spell(self.tails[0]));
+        spell(self.open) + &calls.collect::<Vec<_>>().join(&spell(self.between.unwrap_or("\n"))) + &spell(self.close)
+    }
+}
+
+impl Dialect {
+    /// Whether a special token's text is part of this markup.
+    pub fn uses(&self, token: &str) -> bool {
+        let thinking =
+            self.thinking.iter().flat_map(|t| [t.open, t.close, t.next].into_iter().chain(t.content.iter().copied()));
+        let calls = self.calls.iter().flat_map(|f| f.heads.iter().map(|head| head.0).chain([f.open, f.close]));
+        thinking.chain(calls).any(|markup| markup.contains(token))
+    }
+}

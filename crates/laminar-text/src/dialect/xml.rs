@@ -1,0 +1,89 @@
+//! Qwen's XML arguments. A string has no quotes there, so only the tool's schema tells `7` from `"7"`.
+
+use serde_json::Value;
+
+/// The pattern before a value. A newline follows it.
+pub(crate) const OPEN: &str = "~<parameter=%>";
+/// What ends a value. A newline goes before it.
+pub(crate) const CLOSE: &str = "</parameter>";
+
+/// Keywords that say nothing about which values are valid.
+pub(crate) const NOTES: [&str; 8] =
+    ["title", "description", "default", "examples", "deprecated", "nullable", "$comment", "$schema"];
+
+/// What a parameter's schema allows.
+#[derive(Debug, Default)]
+pub(crate) struct Parameter {
+    /// JSON Schema's names of types. Empty if it does not say.
+    types: Vec<String>,
+    /// Whether it asks more of a value than its type.
+    narrow: bool,
+}
+
+impl Parameter {
+    /// The parameter `name` of a tool with this schema.
+    pub fn of(parameters: &Value, name: &str) -> Self {
+        let mut parameter = Self::default();
+        let mut schemas = vec![parameters["properties"].get(name).unwrap_or(&parameters["additionalProperties"])];
+        // References may go round in a circle.
+        for _ in 0..64 {
+            let Some(schema) = schemas.pop() else { return parameter };
+            for (keyword, value) in schema.as_object().into_iter().flatten() {
+                let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+                match keyword.as_str() {
+                    "type" => parameter.types.extend(values.iter().filter_map(Value::as_str).map(str::to_owned)),
+                    "enum" => parameter.types.extend(values.iter().map(|value| type_of(value).into())),
+                    "const" => parameter.types.push(type_of(value).into()),
+                    "anyOf" | "oneOf" | "allOf" => schemas.extend(values.iter().take(64)),
+                    "$ref" => {
+                        schemas.extend(value.as_str().and_then(|path| parameters.pointer(path.strip_prefix('#')?)))
+                    }
+                    _ => {}
+                }
+                parameter.narrow |= !["type", "anyOf"].iter().chain(&NOTES).any(|known| known == keyword);
+            }
+        }
+        Self { narrow: true, ..parameter }
+    }
+
+    fn allows(&self, kind: &str) -> bool {
+        self.types.iter().any(|allowed| allowed == kind || allowed == "integer" && kind == "number")
+    }
+
+    /// Whether any text is a valid value.
+    pub fn is_free(&self) -> bool {
+        !self.narrow && self.allows("string") && self.types.iter().all(|kind| kind == "string" || kind == "null")
+    }
+
+    /// Whether any text is that very string, which can then be sent as it comes.
+    pub fn is_text(&self) -> bool {
+        self.is_free() && !self.allows("null")
+    }
+
+    /// The JSON for a whole value. Text that is not of an allowed type stays text.
+    pub fn json(&self, text: &str) -> String {
+        // The templates write earlier calls with Python's words.
+        let json = match text.trim() {
+            "True" => "true",
+            "False" => "false",
+            "None" => "null",
+            json => json,
+        };
+        match serde_json::from_str(json) {
+            Ok(Value::String(_)) if self.is_free() => Value::from(text).to_string(),
+            Ok(value) if self.types.is_empty() || self.allows(type_of(&value)) => json.into(),
+            _ => Value::from(text).to_string(),
+        }
+    }
+}
+
+fn type_of(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
+    }
+}

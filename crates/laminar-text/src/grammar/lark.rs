@@ -1,0 +1,234 @@
+//! Writes an answer's grammar in `llguidance`'s variant of Lark.
+//!
+//! Its lexer is greedy and never goes back. So free text is defined to exclude whatever markup may stand in its place.
+
+use serde_json::{Value, json};
+
+use crate::chat::Tool;
+use crate::dialect::pattern::{self, escape};
+use crate::dialect::xml::{self, Parameter};
+use crate::dialect::{Arguments, CallFormat, Dialect};
+use crate::{ChatPrompt, TextError};
+
+const ANY: &str = "(?s:.*)";
+/// Room to indent, but not to loop.
+const SPACE: &str = r"( |(\n{1,2}[ \t]{0,24}))";
+
+/// `markers` are the special tokens that markup may hold, with their ids.
+pub(super) fn write(
+    markers: &[(String, u32)],
+    leading_space: bool,
+    prompt: Option<&ChatPrompt>,
+    schema: Option<&Value>,
+) -> Result<String, TextError> {
+    let mut writer = Writer { markers, rules: Vec::new() };
+    let dialect = prompt.map(|prompt| prompt.dialect).unwrap_or_default();
+    // The tokenizer takes this space away again.
+    let space = if leading_space && schema.is_some() { r#"" "?"# } else { "" };
+    let reasoning = writer.reasoning(dialect);
+    let answer = writer.answer(prompt, dialect, schema)?;
+    Ok(format!("start: {space} {reasoning} ({answer})\n{}", writer.rules.join("\n")))
+}
+
+/// An error's message, without the lines that quote our grammar.
+pub(super) fn cause(message: &str) -> String {
+    let quotes =
+        |line: &str| line.trim_start_matches([' ', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9']).starts_with('|');
+    let lines = message.lines().take_while(|line| !quotes(line) && !line.starts_with("<non-verbose"));
+    let message = lines.map(str::trim).collect::<Vec<_>>().join(" ");
+    let located = message.strip_prefix("at ").and_then(|rest| rest.split_once("): "));
+    located.map_or(message.as_str(), |(_, cause)| cause).trim().chars().take(500).collect()
+}
+
+struct Writer<'a> {
+    markers: &'a [(String, u32)],
+    rules: Vec<String>,
+}
+
+impl Writer<'_> {
+    fn reasoning(&mut self, dialect: Dialect) -> String {
+        let Some(thinking) = dialect.thinking else { return String::new() };
+        let thought = self.through(thinking.close, &[]);
+        let next = if thinking.next.is_empty() { r"/\n{1,2}/?".into() } else { self.literal(thinking.next) };
+        if dialect.opened {
+            format!("{thought} {next}")
+        } else {
+            format!("({} {thought} {next})?", self.literal(thinking.open))
+        }
+    }
+
+    fn answer(
+        &mut self,
+        prompt: Option<&ChatPrompt>,
+        dialect: Dialect,
+        schema: Option<&Value>,
+    ) -> Result<String, TextError> {
+        let header = dialect.thinking.and_then(|thinking| thinking.content.first());
+        let header = header.map_or(String::new(), |header| self.literal(header));
+        let mut banned = Vec::from_iter(dialect.thinking.map(|thinking| format!(r"\s*{}{ANY}", escape(thinking.open))));
+        let mut choices = Vec::new();
+        if let Some((prompt, format)) = prompt.zip(dialect.calls) {
+            match format.trigger().filter(|_| schema.is_none() && !prompt.must_call) {
+                Some(trigger) => {
+                    let content = self.through(trigger, &banned);
+                    choices.push(format!("{content} {}", self.calls(prompt, format, &format.open[trigger.len()..])?));
+                    banned.push(format!("{ANY}{}{ANY}", escape(trigger)));
+                }
+                None => {
+                    choices.push(self.calls(prompt, format, format.open)?);
+                    let names: Vec<&str> = prompt.tools.iter().map(|tool| tool.name.as_str()).collect();
+                    let before = if format.leads { r"\s*" } else { ANY };
+                    let heads =
+                        format.heads.iter().map(|(head, _)| pattern::regex(&[format.open, head].concat(), &names));
+                    banned.extend(heads.map(|head| format!("{before}{head}{ANY}")));
+                }
+            }
+            if prompt.must_call {
+                return Ok(choices.concat());
+            }
+        }
+        let content = match schema {
+            Some(schema) => self.json(schema.clone())?,
+            None => self.text("(?s:.+)", &banned) + "?",
+        };
+        choices.push(format!("{header} {content}"));
+        Ok(choices.join(" | "))
+    }
+
+    fn calls(&mut self, prompt: &ChatPrompt, format: &CallFormat, open: &str) -> Result<String, TextError> {
+        let (head, arguments) = format.heads[0];
+        let mut calls = Vec::new();
+        for tool in prompt.tools.iter() {
+            let arguments = match (arguments, tool.strict || prompt.must_call) {
+                (Arguments::Xml, true) => self.parameters(tool)?,
+                (Arguments::Xml, false) => {
+                    let (open, close) = xml::OPEN.trim_start_matches('~').split_once('%').unwrap_or_default();
+                    format!(r"(/{}[^>\n]{{1,64}}{}\n/ {})*", escape(open), escape(close), self.free_value())
+                }
+                (_, true) => self.json(tool.parameters.clone())?,
+                (_, false) => self.json(json!({"type": "object"}))?,
+            };
+            calls.push(format!("{} {arguments} {}", self.markup(head, &tool.name), self.markup(format.tails[0], "")));
+        }
+        let call = self.rule("", &calls.join(" | "));
+        let between = format.between.filter(|_| prompt.several_calls);
+        let more = between.map_or(String::new(), |between| {
+            // Where `between` starts with `close`, the lexer must be able to stop after either.
+            match between.strip_prefix(format.close).filter(|_| !format.close.is_empty()) {
+                Some(rest) => format!("({} {} {call})*", self.markup(format.close, ""), self.markup(rest, "")),
+                None => format!("({} {call})*", self.markup(between, "")),
+            }
+        });
+        Ok(format!("{} {call} {more} {}", self.markup(open, ""), self.markup(format.close, "")))
+    }
+
+    /// A tool's XML parameters, in the order of its schema.
+    fn parameters(&mut self, tool: &Tool) -> Result<String, TextError> {
+        let schema = &tool.parameters;
+        let refuse = |what| TextError::Schema(format!("XML calls cannot follow {what} in the tool `{}`", tool.name));
+        let known = ["type", "properties", "required", "additionalProperties", "$defs", "definitions"];
+        if let Some(keyword) = other_keyword(schema, &known) {
+            return Err(refuse(format!("the top-level `{keyword}`")));
+        }
+        let required: Vec<&str> =
+            schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        if let Some(name) = required.iter().find(|&&name| schema["properties"].get(name).is_none()) {
+            return Err(refuse(format!("the required `{name}`, which is not among the `properties`,")));
+        }
+        let close = format!("\n{}\n", xml::CLOSE);
+        let mut parameters = Vec::new();
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            let open = pattern::spell(xml::OPEN, name);
+            if pattern::find(xml::OPEN, &open, true) != (pattern::Match::Whole { len: open.len(), name }) {
+                return Err(refuse(format!("the parameter name {name:?}")));
+            }
+            let parameter = Parameter::of(schema, name);
+            let words = property["enum"].as_array().filter(|_| other_keyword(property, &["type", "enum"]).is_none());
+            let words = words.filter(|words| !words.is_empty()).and_then(|words| {
+                let bare = |word: &Value| {
+                    let text = word.as_str().filter(|text| parameter.json(text) == word.to_string())?;
+                    Some(self.literal(&format!("{text}{close}")))
+                };
+                words.iter().map(bare).collect::<Option<Vec<_>>>()
+            });
+            let value = match words {
+                Some(words) => format!("({})", words.join(" | ")),
+                None if parameter.is_free() => self.free_value(),
+                // Even a string is JSON here, which is how its pattern or length is enforced.
+                None => {
+                    let mut value = json!({"allOf": [property]});
+                    for key in ["$defs", "definitions"].into_iter().filter(|key| schema.get(key).is_some()) {
+                        value[key] = schema[key].clone();
+                    }
+                    format!("{} {}", self.json(value)?, self.literal(&close))
+                }
+            };
+            let optional = if required.contains(&name.as_str()) { "" } else { "?" };
+            parameters.push(format!("({} {value}){optional}", self.literal(&(open + "\n"))));
+        }
+        Ok(parameters.join(" "))
+    }
+
+    fn free_value(&mut self) -> String {
+        self.through(xml::CLOSE, &[]) + r#" "\n""#
+    }
+
+    fn json(&mut self, schema: Value) -> Result<String, TextError> {
+        let mut schema = match schema {
+            Value::Bool(true) => json!({}),
+            Value::Object(_) => schema,
+            _ => return Err(TextError::Schema("it must be a JSON object".into())),
+        };
+        // This also replaces any options of the sender's, which could loosen the schema.
+        schema["x-guidance"] = json!({"whitespace_pattern": SPACE});
+        Ok(self.rule("", &format!("%json {schema}")))
+    }
+
+    /// Free text up to and including the first `marker`. It matches none of the `banned` expressions.
+    fn through(&mut self, marker: &str, banned: &[String]) -> String {
+        if self.markers.iter().any(|(text, _)| text == marker) {
+            let banned = [banned, &[format!("{ANY}{}{ANY}", escape(marker))]].concat();
+            format!("{}? {}", self.text("(?s:.+)", &banned), self.literal(marker))
+        } else {
+            let text = self.text(&format!("{ANY}{}", escape(marker)), banned);
+            self.rule("[lazy]", &text)
+        }
+    }
+
+    fn text(&mut self, regex: &str, banned: &[String]) -> String {
+        let banned: String = banned.iter().map(|banned| format!(" & ~/{banned}/")).collect();
+        let name = format!("T{}", self.rules.len());
+        self.rules.push(format!("{name}: /{regex}/{banned}"));
+        name
+    }
+
+    fn rule(&mut self, attributes: &str, body: &str) -> String {
+        let name = format!("r{}", self.rules.len());
+        self.rules.push(format!("{name}{attributes}: {body}"));
+        name
+    }
+
+    /// A pattern, as the models were trained to write it.
+    fn markup(&self, pattern: &str, name: &str) -> String {
+        let stretches = pattern::stretches(pattern, name).map(|(text, optional)| {
+            let text = text.split('#').map(|text| self.literal(text)).collect::<Vec<_>>().join(" /[A-Za-z0-9]{9}/ ");
+            if optional { format!("({text})?") } else { text }
+        });
+        stretches.collect::<Vec<_>>().join(" ")
+    }
+
+    /// Exactly this text, with special tokens where the vocabulary has them.
+    fn literal(&self, text: &str) -> String {
+        let split = self.markers.iter().find_map(|(marker, id)| Some((text.split_once(marker.as_str())?, id)));
+        match split {
+            Some(((before, after), id)) => format!("{} <[{id}]> {}", self.literal(before), self.literal(after)),
+            None if text.is_empty() => String::new(),
+            None => Value::from(text).to_string(),
+        }
+    }
+}
+
+/// A keyword of `schema` that limits values and is not among the `known`.
+fn other_keyword<'a>(schema: &'a Value, known: &[&str]) -> Option<&'a String> {
+    schema.as_object()?.keys().find(|keyword| !known.iter().chain(&xml::NOTES).any(|known| known == keyword))
+}
