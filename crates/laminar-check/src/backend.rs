@@ -1,9 +1,8 @@
 //! The interface of a back end, and what it checks of each pass's table of rows.
 
-use std::ops::Range;
 use std::time::Instant;
 
-use laminar_ir::{EngineError, Layout, MOST_TENTATIVE, Program, Work};
+use laminar_ir::{EngineError, Layout, Program, Work};
 
 use crate::Certified;
 
@@ -63,6 +62,19 @@ pub trait Backend: Send {
     /// The logits of the `n`th row of the last pass that asked for them.
     fn logits(&self, n: usize) -> Option<&[f32]>;
 
+    /// The latest position, up to `most`, that [`resume`](Self::resume) can go on from with `source`'s state.
+    ///
+    /// A cache of every position can go back anywhere, and a window's ring some way. Recurrent state can only go back
+    /// over tentative rows, or to a snapshot.
+    fn resumable(&self, source: usize, most: usize) -> usize;
+
+    /// Has `sequence` hold that many of `source`'s positions, which may be its own, and gives their number.
+    fn resume(&mut self, sequence: usize, source: usize, most: usize) -> Result<usize, EngineError>;
+
+    /// Keeps the state that later positions would overwrite, in place of an early snapshot if the program's
+    /// `snapshots` are all in use.
+    fn snapshot(&mut self, sequence: usize) -> Result<(), EngineError>;
+
     /// Starts or stops recording what each site does. Passes then allocate, and read the clock three times a stage.
     fn record(&mut self, on: bool);
 
@@ -94,91 +106,5 @@ impl Activity {
     /// The activity of `site` in `stage`, which ends now.
     pub fn until_now(site: usize, stage: usize, arrived: Instant, began: Instant, tiles: usize, work: Work) -> Self {
         Self { site, stage, arrived, began, ended: Instant::now(), tiles, work }
-    }
-}
-
-/// The rows of one sequence in a pass.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Run {
-    /// The sequence.
-    pub sequence: usize,
-    /// Where its rows are in the pass.
-    pub rows: Range<usize>,
-    /// Their positions.
-    pub positions: Range<usize>,
-    /// How many positions were committed before the pass. Recurrent state stands there.
-    pub stored: usize,
-    /// How many are committed after it.
-    pub committed: usize,
-}
-
-/// How far each sequence has come. It admits only passes that keep to what a certificate assumes of its rows.
-#[derive(Debug)]
-pub struct Progress {
-    /// Each sequence's tentative positions: from the number committed to the number reached.
-    open: Vec<Range<usize>>,
-    ctx: usize,
-    vocab: usize,
-    max_rows: usize,
-}
-
-impl Progress {
-    /// Every sequence of `layout`, empty.
-    pub fn new(program: &Program, layout: &Layout) -> Self {
-        Self { open: vec![0..0; layout.sequences], ctx: layout.ctx, vocab: program.vocab, max_rows: program.max_rows }
-    }
-
-    /// Checks `rows`, splits them into `runs`, and records them as done. An error records nothing.
-    pub fn admit(&mut self, rows: &[Row], runs: &mut Vec<Run>) -> Result<(), EngineError> {
-        EngineError::check_count("the number of rows in a pass", rows.len(), self.max_rows)?;
-        runs.clear();
-        for run in rows.chunk_by(|a, b| a.sequence == b.sequence) {
-            let run = self.check(run, runs)?;
-            runs.push(run);
-        }
-        for run in runs {
-            self.open[run.sequence] = run.committed..run.positions.end;
-        }
-        Ok(())
-    }
-
-    fn check(&self, rows: &[Row], before: &[Run]) -> Result<Run, EngineError> {
-        let (first, Row { sequence, position: start, .. }) = (before.last().map_or(0, |run| run.rows.end), rows[0]);
-        let bad = |i: usize, problem: String| Err(EngineError::BadRow { row: first + i, problem });
-        let Some(open) = self.open.get(sequence) else {
-            return bad(0, format!("names sequence {sequence}, but there are {}; raise --sequences", self.open.len()));
-        };
-        if before.iter().any(|run| run.sequence == sequence) {
-            return bad(0, format!("is apart from the other rows of sequence {sequence}"));
-        }
-        if start != 0 && !(open.start..=open.end).contains(&start) {
-            return bad(
-                0,
-                format!("is at position {start}, but its sequence goes on from {} to {}", open.start, open.end),
-            );
-        }
-        let end = start + rows.len();
-        if end > self.ctx {
-            return Err(EngineError::PastContext { needed: end, ctx: self.ctx });
-        }
-        let firm = rows.iter().take_while(|row| !row.tentative).count();
-        for (i, row) in rows.iter().enumerate() {
-            if row.token as usize >= self.vocab {
-                return Err(EngineError::TokenPastVocabulary { token: row.token, vocab: self.vocab });
-            }
-            if row.position != start + i {
-                return bad(i, format!("is at position {}, but follows a row at {}", row.position, start + i - 1));
-            }
-            if i >= firm && !row.tentative {
-                return bad(i, "is committed, but follows a tentative row".into());
-            }
-        }
-        let stored = if start == 0 { 0 } else { open.start };
-        let committed = if firm > 0 { start + firm } else { stored };
-        if end - committed > MOST_TENTATIVE {
-            return bad(rows.len() - 1, format!("leaves more than {MOST_TENTATIVE} rows of its sequence tentative"));
-        }
-        Ok(Run { sequence, rows: first..first + rows.len(), positions: start..end, stored, committed })
     }
 }

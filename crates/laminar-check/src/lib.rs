@@ -11,9 +11,13 @@ mod certified;
 mod fault;
 mod memory;
 mod order;
+mod progress;
+mod regions;
 mod replay;
 mod tiles;
 
-pub use backend::{Activity, Backend, Progress, Row, Run};
+pub use backend::{Activity, Backend, Row};
 pub use certified::{Certificate, Certified, certify, certify_kinds};
 pub use fault::{Fault, Property};
+pub use progress::{Progress, Run};
+pub use regions::Mover;

@@ -90,7 +90,8 @@ pub(crate) fn check(program: &Program, layout: &Layout) -> Checked {
     require!(inside(layout.region, 0, u64::MAX), Bounds, [], "regions are not aligned");
     memory.past("the regions", layout.regions, layout.region.saturating_mul(layout.sequences as u64))?;
 
-    let mut region = Walk { reached: 0, end: layout.region };
+    let snapshots = layout.snapshot_bytes(program).saturating_mul(program.snapshots as u64);
+    let mut region = Walk { reached: 0, end: layout.region.saturating_sub(snapshots) };
     for (layer, state) in
         layout.blocks.iter().enumerate().flat_map(|(i, block)| block.states.iter().map(move |state| (i, state)))
     {

@@ -46,15 +46,11 @@ pub(crate) fn chart(
     let mut draw = || {
         let area = SVGBackend::with_string(&mut svg, (520, 360)).into_drawing_area();
         let (x, y) = (axis(all().map(|point| point.0)), axis(all().map(|point| point.1)));
-        let mut chart = ChartBuilder::on(&area)
-            .margin(10)
-            .x_label_area_size(42)
-            .y_label_area_size(66)
-            .build_cartesian_2d(x, y)?;
+        let mut chart =
+            ChartBuilder::on(&area).margin(10).x_label_area_size(42).y_label_area_size(66).build_cartesian_2d(x, y)?;
         (chart.configure_mesh().x_desc(axes[0]).y_desc(axes[1]).label_style(("sans-serif", 15)))
             .x_label_formatter(&tick)
             .y_label_formatter(&tick)
-            
             .bold_line_style(BLACK.mix(0.12))
             .draw()?;
         for (line, colour) in lines.iter().zip(COLOURS).filter(|(line, _)| !points(line).is_empty()) {

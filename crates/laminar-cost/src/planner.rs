@@ -80,11 +80,12 @@ impl<'a> Planner<'a> {
             *share = Some((split, self.share(serving.chips, &format)?));
         }
         let share = share.as_ref().filter(|_| serving.chips > 1).map(|(_, graphs)| graphs);
-        let Program { target, packing, max_rows, .. } = *self.program;
+        let Program { target, packing, max_rows, snapshots, .. } = *self.program;
         let program = match share {
             None if serving.weights == Weights::Loaded && rows == max_rows => self.program.clone(),
             _ => compile(share.unwrap_or(self.graphs), &|name| Ok(format(name)), target, packing, rows)?,
         };
+        let program = program.with_snapshots(snapshots);
         let layout = Layout::with_formats(self.layout.numerics, &program, &format, 1, serving.ctx)?;
         let mut classes = BTreeMap::new();
         for (i, cut) in program.cuts.iter().enumerate() {

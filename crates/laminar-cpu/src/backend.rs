@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar_check::{Activity, Backend, Certified, Progress, Row};
+use laminar_check::{Activity, Backend, Certified, Mover, Progress, Row};
 use laminar_formats::FormatError;
 use laminar_ir::{Cut, EngineError, Form};
 
@@ -97,6 +97,15 @@ impl CpuBackend {
         Ok((0..rows.len()).map(|row| bytemuck::cast_slice(unsafe { self.arena.read(range(row)) }).to_vec()).collect())
     }
 
+    fn moving<T>(&mut self, change: impl FnOnce(&mut Progress, Mover) -> T) -> T {
+        change(&mut self.progress, &mut |from, to, len| {
+            let range = |start: u64| start as usize..(start + len) as usize;
+            assert!(from.abs_diff(to) >= len);
+            // SAFETY: the ranges are apart, and tiles run only within `run`, which cannot be called meanwhile.
+            unsafe { self.arena.write(range(to)).copy_from_slice(self.arena.read(range(from))) }
+        })
+    }
+
     fn run(&mut self, cut: Cut, rows: &[Row]) -> Result<(), EngineError> {
         let mut work = self.pool.edit();
         let Work { pass, schedule, .. } = &mut *work;
@@ -126,6 +135,18 @@ impl Backend for CpuBackend {
 
     fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
         self.run(Cut::Step, rows)
+    }
+
+    fn resumable(&self, source: usize, most: usize) -> usize {
+        self.progress.resumable(source, most)
+    }
+
+    fn resume(&mut self, sequence: usize, source: usize, most: usize) -> Result<usize, EngineError> {
+        self.moving(|progress, copy| progress.resume(sequence, source, most, copy))
+    }
+
+    fn snapshot(&mut self, sequence: usize) -> Result<(), EngineError> {
+        self.moving(|progress, copy| progress.snapshot(sequence, copy))
     }
 
     fn record(&mut self, on: bool) {

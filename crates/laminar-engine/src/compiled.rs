@@ -39,6 +39,7 @@ pub struct Compiled {
     /// Its memory.
     pub layout: Layout,
     pub(crate) bundle: Option<Bundle>,
+    pub(crate) chat_template: Option<String>,
 }
 
 impl Compiled {
@@ -76,10 +77,21 @@ impl Compiled {
             Target::Cpu(options.threads),
             Packing::new(options.quant, options.numerics.activations),
             options.max_rows,
-        )?;
+        )?
+        .with_snapshots(options.snapshots);
         let ctx = options.ctx.unwrap_or(CTX.min(spec.max_positions));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
-        Ok(Self { checkpoint, about: About::of(&spec), spec: Some(spec), text, graphs, program, layout, bundle: None })
+        Ok(Self {
+            checkpoint,
+            about: About::of(&spec),
+            spec: Some(spec),
+            text,
+            graphs,
+            program,
+            layout,
+            bundle: None,
+            chat_template: options.chat_template.clone(),
+        })
     }
 
     /// The stored stages run if they were lowered for these options. Otherwise the text is lowered again.
@@ -95,7 +107,8 @@ impl Compiled {
         let program = match (stored.target, stored.packing, stored.max_rows) == (target, packing, options.max_rows) {
             true => stored.clone(),
             false => compile(&bundle.graphs, &|name| Ok(format(name)), target, packing, options.max_rows)?,
-        };
+        }
+        .with_snapshots(options.snapshots);
         let layout = Layout::with_formats(
             options.numerics,
             &program,
@@ -113,7 +126,17 @@ impl Compiled {
         drop(format);
         let checkpoint = Checkpoint::open_headers(Metadata::saved_in(path))?;
         let (about, text, graphs) = (bundle.about.clone(), bundle.text.clone(), bundle.graphs.clone());
-        Ok(Self { checkpoint, spec: None, about, text, graphs, program, layout, bundle: Some(bundle) })
+        Ok(Self {
+            checkpoint,
+            spec: None,
+            about,
+            text,
+            graphs,
+            program,
+            layout,
+            bundle: Some(bundle),
+            chat_template: options.chat_template.clone(),
+        })
     }
 
     /// Runs the checker over the program and the layout. Back ends take nothing else.
@@ -147,7 +170,7 @@ impl Compiled {
 
     /// The logits at every position of `tokens`, from the f64 reference on the weights as stored. It is slow.
     pub fn reference_logits(&self, tokens: &[u32]) -> Result<Vec<Vec<f64>>, Error> {
-        check_length(tokens, &self.layout)?;
+        check_length(tokens, self.layout.ctx)?;
         let run = |storage: &dyn Fn(&str) -> Storage, source: &dyn WeightSource| {
             reference_logits(&self.text.graph(Cut::Step, storage)?, source, tokens)
         };

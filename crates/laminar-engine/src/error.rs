@@ -38,6 +38,14 @@ pub enum Error {
     #[error("the model does not fit in memory ({0}); {remedies}", remedies = .0.remedies("--sequences"))]
     TooLarge(Room),
 
+    /// The device failed in a pass, which ends every answer in it.
+    #[error(transparent)]
+    Pass(Arc<EngineError>),
+
+    /// A draft model cannot draft for this one.
+    #[error("the draft model does not suit: {0}; use a smaller model of the same family, or --draft ngram")]
+    UnfitDraft(String),
+
     /// A bundle was asked for other weights or another program than it holds.
     #[error("a bundle's program and formats are fixed; give --program or --quant to `compile`, with the checkpoint")]
     FixedInBundle,

@@ -18,16 +18,20 @@ impl Compiled {
         Planner::new(&self.graphs, &self.program, &self.layout, self.spec.as_ref(), self.about.max_positions)
     }
 
-    /// Refuses a layout that is larger than this machine's memory, and says what would fit.
-    pub fn check_fits(&self) -> Result<(), Error> {
+    /// Refuses a layout that is larger than this machine's memory, with a `draft` model's, and says what would fit.
+    pub fn check_fits(&self, draft: Option<&Self>) -> Result<(), Error> {
         let capacity = memory_bytes();
         // 0 is a system that does not say.
-        if self.layout.bytes <= capacity || capacity == 0 {
+        if self.layout.bytes + draft.map_or(0, |draft| draft.layout.bytes) <= capacity || capacity == 0 {
             return Ok(());
         }
         let mut serving = Serving::new(self.layout.sequences, self.layout.ctx);
         serving.weights = Weights::Loaded;
-        let mut room = self.planner().room(&serving, capacity as f64)?;
+        let mut planner = self.planner();
+        if let Some(draft) = draft {
+            (planner, serving.accept) = (planner.with_draft(draft.planner()), vec![1.0]);
+        }
+        let mut room = planner.room(&serving, capacity as f64)?;
         let is_float = |spec: &laminar_model::ModelSpec| {
             spec.weights.keys().all(|name| spec.format_of(name, &self.checkpoint, None).is_ok_and(|it| it.is_float()))
         };

@@ -2,30 +2,41 @@
 //!
 //! [`Compiled`] is what the compiler makes of a checkpoint's headers under some [`Options`]. A [`Model`] adds the
 //! weights, on a back end, and the [`Text`] side, and answers a [`Request`] with a [`Generation`].
+//! For many answers at once, its [`Intake`] turns requests into [`Job`]s, which its [`Scheduler`] runs in shared passes.
 
+mod answer;
 mod calibrate;
 mod compiled;
+mod draft;
 mod error;
 mod fit;
 mod generation;
+mod intake;
 mod logits;
+mod lookup;
 mod model;
 mod options;
 mod perplexity;
+mod prefixes;
 mod request;
+mod scheduler;
 mod statistics;
 mod text;
 mod verify;
 
+pub use answer::{Finish, Update};
 pub use calibrate::calibrate;
 pub use compiled::Compiled;
+pub use draft::Draft;
 pub use error::Error;
-pub use generation::{Finish, Generation};
-pub use logits::{check_finite, logits};
+pub use generation::Generation;
+pub use intake::{Intake, Job};
+pub use logits::{TokenScore, check_finite, logits};
 pub use model::Model;
 pub use options::Options;
 pub use perplexity::{Corpus, Divergence, Perplexity};
 pub use request::{Prompt, Request};
+pub use scheduler::{Scheduler, Ticket};
 pub use statistics::Statistics;
 pub use text::Text;
 pub use verify::{Trial, Verification};

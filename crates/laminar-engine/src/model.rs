@@ -9,15 +9,16 @@ use laminar_formats::Progress;
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_text::TextError;
 
-use crate::{Compiled, Error, Generation, Options, Request, Text};
+use crate::draft::Drafter;
+use crate::prefixes::Prefixes;
+use crate::{Compiled, Draft, Error, Generation, Intake, Options, Request, Scheduler, Text};
 
 /// A model in memory, ready to answer. It no longer needs its files, but for a bundle's mapped weights.
 pub struct Model {
-    backend: Box<dyn Backend>,
+    pub(crate) prefixes: Prefixes,
+    drafter: Drafter,
     /// A failure is kept until text is needed, because work on token ids can do without.
-    text: Result<Text, Arc<TextError>>,
-    /// The tokens whose state sequence 0 holds.
-    cached: Vec<u32>,
+    intake: Result<Arc<Intake>, Arc<TextError>>,
 }
 
 impl Model {
@@ -41,19 +42,37 @@ impl Model {
     pub fn new(compiled: Compiled) -> Result<Self, Error> {
         let certified = compiled.certify()?;
         thread::scope(|scope| {
-            let read = || Text::of(compiled.checkpoint.metadata()).map_err(Arc::new);
+            let read = || Text::of(compiled.checkpoint.metadata(), compiled.chat_template.clone()).map_err(Arc::new);
             let text = thread::Builder::new().spawn_scoped(scope, read).map_err(EngineError::Thread)?;
             let image = compiled.image(&certified)?;
             let backend = Box::new(CpuBackend::new(certified, image, Isa::best())?);
             let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
-            Ok(Self { backend, text, cached: Vec::new() })
+            let intake = text.map(|text| Arc::new(Intake::new(text, backend.program(), backend.layout())));
+            Ok(Self { prefixes: Prefixes::new(backend), drafter: Drafter::None, intake })
         })
     }
 
-    /// Starts an answer. If the prompt extends the last prompt and its answer, only the new tokens are computed.
+    /// Has `draft` guess the next tokens of answers.
+    pub fn with_draft(mut self, draft: Draft) -> Result<Self, Error> {
+        self.drafter = Drafter::new(draft, &self)?;
+        Ok(self)
+    }
+
+    /// Starts an answer. What its prompt shares with the last prompt and answer is not computed again.
     pub fn generate(&mut self, request: &Request) -> Result<Generation<'_>, Error> {
-        let text = self.text.as_ref().map_err(|error| Error::NoText(error.clone()))?;
-        Generation::new(&mut *self.backend, &mut self.cached, text, request)
+        let job = self.intake()?.prepare(request, 1)?.remove(0);
+        Ok(Generation::new(self.scheduler()?, job))
+    }
+
+    /// What turns requests into jobs for the [`scheduler`](Self::scheduler), on any thread.
+    pub fn intake(&self) -> Result<&Arc<Intake>, Error> {
+        self.intake.as_ref().map_err(|error| Error::NoText(error.clone()))
+    }
+
+    /// A scheduler with no jobs yet, which runs as many at once as [`Options::sequences`] says.
+    pub fn scheduler(&mut self) -> Result<Scheduler<'_>, Error> {
+        let intake = self.intake()?.clone();
+        Ok(Scheduler::new(&mut self.prefixes, &mut self.drafter, intake))
     }
 
     /// The logits at every position of `tokens`, from passes of `chunk` rows. The chunk changes no bit of them.
@@ -63,23 +82,23 @@ impl Model {
 
     /// The back end, for passes of your own. The next answer then starts from position 0.
     pub fn backend(&mut self) -> &mut dyn Backend {
-        self.cached.clear();
-        &mut *self.backend
+        self.prefixes.held.iter_mut().for_each(Vec::clear);
+        &mut *self.prefixes.backend
     }
 
     /// The tokenizer, chat template and recommended sampling, or the reason why they could not be read.
     pub fn text(&self) -> Result<&Text, Error> {
-        self.text.as_ref().map_err(|error| Error::NoText(error.clone()))
+        Ok(self.intake()?.text())
     }
 
     /// What the model runs.
     pub fn program(&self) -> &Program {
-        self.backend.program()
+        self.prefixes.backend.program()
     }
 
     /// Its memory.
     pub fn layout(&self) -> &Layout {
-        self.backend.layout()
+        self.prefixes.backend.layout()
     }
 }
 

@@ -23,6 +23,11 @@ pub struct Options {
     pub threads: usize,
     /// The most rows that a pass may hold. A longer prompt takes several passes. 256 by default.
     pub max_rows: usize,
+    /// The places in a conversation that each sequence can go back to, if the model has windows or recurrent state.
+    /// Each takes a copy of that state. None by default.
+    pub snapshots: usize,
+    /// A Jinja chat template, in place of the checkpoint's.
+    pub chat_template: Option<String>,
     /// The text of a program to run against the checkpoint's weights, in place of the model's own.
     pub program: Option<String>,
 }
@@ -36,6 +41,8 @@ impl Default for Options {
             sequences: 1,
             threads: laminar_cpu::default_threads(),
             max_rows: 256,
+            snapshots: 0,
+            chat_template: None,
             program: None,
         }
     }
@@ -74,6 +81,11 @@ impl Options {
     /// Sets the number of sequences.
     pub fn sequences(self, sequences: usize) -> Self {
         Self { sequences, ..self }
+    }
+
+    /// Sets the number of snapshots for each sequence.
+    pub fn snapshots(self, snapshots: usize) -> Self {
+        Self { snapshots, ..self }
     }
 
     /// Sets the number of threads.

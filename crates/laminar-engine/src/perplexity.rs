@@ -5,7 +5,7 @@ use laminar_text::Tokenizer;
 use serde::Serialize;
 
 use crate::Error;
-use crate::logits::{check_finite, check_length};
+use crate::logits::{Prediction, check_length};
 
 /// A text's tokens, cut as llama.cpp's `llama-perplexity` cuts them so that figures compare.
 ///
@@ -89,9 +89,9 @@ impl Corpus {
         progress: &mut dyn FnMut(&Perplexity),
     ) -> Result<Perplexity, Error> {
         let mut pass = model.program().max_rows;
-        check_length(&self.tokens[..self.ctx], model.layout())?;
+        check_length(&self.tokens[..self.ctx], model.layout().ctx)?;
         if let Some(baseline) = &baseline {
-            check_length(&self.tokens[..self.ctx], baseline.layout())?;
+            check_length(&self.tokens[..self.ctx], baseline.layout().ctx)?;
             let (found, expected) = (baseline.program().logits, model.program().logits);
             if found != expected {
                 return Err(Error::OtherVocabulary { difference: format!("it has {found} logits, not {expected}") });
@@ -106,8 +106,8 @@ impl Corpus {
                 model.pass(rows)?;
                 baseline.as_mut().map(|baseline| baseline.pass(rows)).transpose()?;
                 for (n, row) in rows.iter().filter(|row| row.logits).enumerate() {
-                    let base = baseline.as_deref().map(|baseline| Prediction::of(baseline, n, row)).transpose()?;
-                    tally.add(&Prediction::of(model, n, row)?, base.as_ref(), tokens[row.position + 1])?;
+                    let base = baseline.as_deref().map(|baseline| predict(baseline, n, row)).transpose()?;
+                    tally.add(&predict(model, n, row)?, base.as_ref(), tokens[row.position + 1])?;
                 }
             }
             tally.chunks += 1;
@@ -117,33 +117,8 @@ impl Corpus {
     }
 }
 
-/// One position's distribution over the next token.
-struct Prediction<'a> {
-    logits: &'a [f32],
-    top: usize,
-    /// A logit less this is a log probability.
-    norm: f64,
-}
-
-impl<'a> Prediction<'a> {
-    fn of(backend: &'a dyn Backend, n: usize, row: &Row) -> Result<Self, Error> {
-        let logits = backend.logits(n).expect("the row asked for logits");
-        check_finite(logits, row.position)?;
-        let top = (1..logits.len()).fold(0, |top, token| if logits[token] > logits[top] { token } else { top });
-        let peak = f64::from(logits[top]);
-        let sum: f64 = logits.iter().map(|&logit| (f64::from(logit) - peak).exp()).sum();
-        Ok(Self { logits, top, norm: peak + sum.ln() })
-    }
-
-    fn log_probabilities(&self) -> impl Iterator<Item = f64> {
-        self.logits.iter().map(|&logit| f64::from(logit) - self.norm)
-    }
-
-    /// The negative log likelihood of `token`.
-    fn loss(&self, token: u32) -> Result<f64, Error> {
-        let logit = self.logits.get(token as usize).ok_or(Error::NoLogit { token, logits: self.logits.len() })?;
-        Ok(self.norm - f64::from(*logit))
-    }
+fn predict<'a>(backend: &'a dyn Backend, n: usize, row: &Row) -> Result<Prediction<'a>, Error> {
+    Prediction::of(backend.logits(n).expect("the row asked for logits"), row.position)
 }
 
 #[derive(Default)]

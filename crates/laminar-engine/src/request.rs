@@ -1,15 +1,17 @@
 //! What a model is asked.
 
-use laminar_text::{Message, Sampling};
+use laminar_text::{Chat, Message, Sampling};
 
 /// What an answer follows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Prompt {
     /// A conversation, written out by the model's chat template.
-    Chat(Vec<Message>),
+    Chat(Chat),
     /// Text to continue as it is.
     Raw(String),
+    /// Ids to continue, with nothing added.
+    Tokens(Vec<u32>),
 }
 
 /// A prompt, and how to answer it.
@@ -23,17 +25,36 @@ pub struct Request {
     pub sampling: Option<Sampling>,
     /// The most tokens in the answer. By default, only the context limits it.
     pub limit: Option<usize>,
+    /// The answer ends ahead of the first of these in its content.
+    pub stop: Vec<String>,
+    /// A JSON schema that the content follows.
+    pub schema: Option<serde_json::Value>,
+    /// Scores each token of the answer, with this many of the likeliest.
+    pub logprobs: Option<usize>,
+    /// Scores the prompt's tokens too, so that none of it is reused.
+    pub score_prompt: bool,
+    /// Goes on past end tokens, as benchmarks need.
+    pub ignore_end: bool,
 }
 
 impl Request {
     /// Asks for an answer to `prompt`.
     pub fn new(prompt: Prompt) -> Self {
-        Self { prompt, sampling: None, limit: None }
+        Self {
+            prompt,
+            sampling: None,
+            limit: None,
+            stop: Vec::new(),
+            schema: None,
+            logprobs: None,
+            score_prompt: false,
+            ignore_end: false,
+        }
     }
 
     /// Asks for the assistant's next turn in a conversation.
     pub fn chat(messages: impl Into<Vec<Message>>) -> Self {
-        Self::new(Prompt::Chat(messages.into()))
+        Self::new(Prompt::Chat(Chat::new(messages.into())))
     }
 
     /// Asks for the continuation of `text`.

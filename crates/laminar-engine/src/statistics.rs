@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Counts and times of one answer so far. Times cover passes and sampling, and not the caller's own work.
+/// Counts and times of one answer so far. Times are those of the passes that it had rows in.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Statistics {
@@ -16,8 +16,12 @@ pub struct Statistics {
     pub generated_tokens: usize,
     /// The time that those after the first took.
     pub generate_time: Duration,
-    /// The bytes that their passes moved, by the layout's count at their mean position.
-    pub generate_bytes: f64,
+    /// How many passes that was.
+    pub generate_passes: usize,
+    /// Tokens that were drafted.
+    pub drafted_tokens: usize,
+    /// Those of them that were right.
+    pub accepted_tokens: usize,
 }
 
 impl Statistics {
@@ -29,11 +33,6 @@ impl Statistics {
     /// The speed of the answer, once it has a second token.
     pub fn generate_tokens_per_s(&self) -> Option<f64> {
         rate(self.generated_tokens.saturating_sub(1) as f64, self.generate_time)
-    }
-
-    /// The memory traffic of the answer, once it has a second token.
-    pub fn generate_bytes_per_s(&self) -> Option<f64> {
-        rate(self.generate_bytes, self.generate_time)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use laminar_compile::bundle::Bundle;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, locate, remote_header};
-use laminar_text::{ChatTemplate, Sampling, TextError, Tokenizer};
+use laminar_text::{ChatPrompt, ChatTemplate, Sampling, TextError, Tokenizer};
 
 use crate::{Error, Prompt};
 
@@ -18,20 +18,23 @@ impl Text {
     /// Reads them from a hub id, a folder, a GGUF file or a bundle. No weights are downloaded.
     pub fn open(model: &str, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
         if let Some(checkpoint) = remote_header(model)? {
-            return Ok(Self::of(checkpoint.metadata())?);
+            return Ok(Self::of(checkpoint.metadata(), None)?);
         }
         let mut path = locate(model, Fetch::Text, progress)?;
         if Bundle::is_at(&path) {
             Bundle::open(&path)?;
             path = Metadata::saved_in(&path);
         }
-        Ok(Self::of(Checkpoint::open_headers(path)?.metadata())?)
+        Ok(Self::of(Checkpoint::open_headers(path)?.metadata(), None)?)
     }
 
-    pub(crate) fn of(metadata: &Metadata) -> Result<Self, TextError> {
+    pub(crate) fn of(metadata: &Metadata, template: Option<String>) -> Result<Self, TextError> {
         Ok(Self {
             tokenizer: Tokenizer::of(metadata)?,
-            template: ChatTemplate::of(metadata)?,
+            template: match template {
+                Some(source) => Some(ChatTemplate::with_source(metadata, source)?),
+                None => ChatTemplate::of(metadata)?,
+            },
             sampling: Sampling::of(metadata)?,
         })
     }
@@ -53,10 +56,19 @@ impl Text {
 
     /// The ids that the model is fed for `prompt`.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>, Error> {
+        Ok(self.write(prompt)?.0)
+    }
+
+    /// The same, with what the template made of a chat.
+    pub(crate) fn write(&self, prompt: &Prompt) -> Result<(Vec<u32>, Option<ChatPrompt>), Error> {
         Ok(match prompt {
-            // The template has written any BOS already.
-            Prompt::Chat(messages) => self.tokenizer.encode(&self.template()?.render(messages)?, false)?,
-            Prompt::Raw(text) => self.tokenizer.encode(text, true)?,
+            Prompt::Chat(chat) => {
+                let prompt = self.template()?.prompt(chat)?;
+                // The template has written any BOS already.
+                (self.tokenizer.encode(&prompt.text, false)?, Some(prompt))
+            }
+            Prompt::Raw(text) => (self.tokenizer.encode(text, true)?, None),
+            Prompt::Tokens(tokens) => (tokens.clone(), None),
         })
     }
 }

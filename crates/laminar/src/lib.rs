@@ -13,6 +13,8 @@
 //! # Ok::<(), laminar::Error>(())
 //! ```
 //!
+//! Its [`Scheduler`] runs many answers at once, and a [`Server`] serves those over HTTP.
+//!
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
 //! [`Compiled::planner`] gives the [`ServingCost`] and the [`Plan`] of a [`Serving`] on a [`Card`].
@@ -24,8 +26,8 @@ pub use laminar_cost::{
     Serving, ServingBind, ServingCost, Speed, Terms, Weights,
 };
 pub use laminar_engine::{
-    Compiled, Corpus, Divergence, Error, Finish, Generation, Model, Options, Perplexity, Prompt, Request, Statistics,
-    Text, Trial, Verification, calibrate,
+    Compiled, Corpus, Divergence, Draft, Error, Finish, Generation, Intake, Job, Model, Options, Perplexity, Prompt,
+    Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update, Verification, calibrate,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
@@ -36,7 +38,10 @@ pub use laminar_ir::{
     evaluate,
 };
 pub use laminar_model::{HeadOrder, ModelError, ModelSpec, Pairing, Quant, Rope, Routing, Scaling, Score, Within};
-pub use laminar_text::{ChatTemplate, Message, Sampler, Sampling, TextError, Tokenizer};
+pub use laminar_server::{Server, ServerError, ServerSettings};
+pub use laminar_text::{
+    Chat, ChatPrompt, ChatTemplate, Message, Part, Sampler, Sampling, TextError, Tokenizer, ToolCall, ToolChoice,
+};
 
 /// The parts of a [`SpatialProgram`].
 pub mod spatial {

@@ -29,7 +29,7 @@ pub struct Layout {
     pub ctx: usize,
     /// The address of the first sequence's region.
     pub regions: u64,
-    /// Bytes of one region.
+    /// Bytes of one region, with its snapshots.
     pub region: u64,
     /// How many regions there are.
     pub sequences: usize,
@@ -122,6 +122,14 @@ impl Constant {
     }
 }
 
+fn snapshot_bytes(blocks: &[BlockState], ctx: usize, program: &Program) -> u64 {
+    let states = blocks.iter().flat_map(|block| &block.states);
+    states
+        .filter(|state| !state.kind.keeps_all(ctx, program.max_rows))
+        .map(|state| state.bytes)
+        .fold(0, u64::saturating_add)
+}
+
 impl Layout {
     /// Lays out `program` for `sequences` sequences of up to `ctx` positions. Reads formats, and no weight values.
     pub fn of(
@@ -179,12 +187,19 @@ impl Layout {
             });
             blocks.push(BlockState { states: states.collect() });
         }
+        program.check_limits()?;
+        region.take(snapshot_bytes(&blocks, ctx, program).saturating_mul(program.snapshots as u64), ALIGN);
         let region = region.take(0, ALIGN);
         let regions = memory.take(region.saturating_mul(sequences as u64), PAGE);
         if memory.0 >= LARGEST {
             return Err(EngineError::Memory { bytes: memory.0, cause: "no machine has that much".into() });
         }
         Ok(Self { numerics, tensors, rotary, ctx, regions, region, sequences, blocks, bytes: memory.0 })
+    }
+
+    /// Bytes of each of the snapshots that end a region.
+    pub fn snapshot_bytes(&self, program: &Program) -> u64 {
+        snapshot_bytes(&self.blocks, self.ctx, program)
     }
 
     /// The format that each matrix is held in, by its name. Anything else is f32.

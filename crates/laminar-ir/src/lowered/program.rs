@@ -153,6 +153,9 @@ pub struct Program {
     pub packing: Packing,
     /// The most rows that a pass may hold.
     pub max_rows: usize,
+    /// The snapshots that a region has room for, of its windows and recurrent state.
+    #[serde(default)]
+    pub snapshots: usize,
     /// The width of the residual stream.
     pub width: usize,
     /// How many token ids the embedding takes.
@@ -178,13 +181,33 @@ impl Program {
     /// A program with no cuts yet, for passes to fill.
     pub fn new(target: Target, packing: Packing, max_rows: usize) -> Self {
         let (ends, kinds, cuts, tensors, ropes) = Default::default();
-        Self { target, packing, max_rows, width: 0, vocab: 0, logits: 0, ends, kinds, cuts, tensors, ropes }
+        Self {
+            target,
+            packing,
+            max_rows,
+            snapshots: 0,
+            width: 0,
+            vocab: 0,
+            logits: 0,
+            ends,
+            kinds,
+            cuts,
+            tensors,
+            ropes,
+        }
     }
 
     /// Refuses a number of rows or of sites so far above any use that the sizes of scratch could overflow.
     pub fn check_limits(&self) -> Result<(), EngineError> {
         EngineError::check_count("the number of rows in a pass", self.max_rows, Self::MOST_ROWS)?;
+        EngineError::check_count("one more than the number of snapshots", self.snapshots.saturating_add(1), 65)?;
         EngineError::check_count("the number of threads", self.target.sites(), 1 << 10)
+    }
+
+    /// The same, with room for this many snapshots.
+    #[must_use]
+    pub fn with_snapshots(self, snapshots: usize) -> Self {
+        Self { snapshots, ..self }
     }
 
     /// The kind that `binding` runs.

@@ -36,6 +36,11 @@ impl StateShape {
 }
 
 impl StateKind {
+    /// Whether it holds every position that a sequence can reach, so that a snapshot needs none of it.
+    pub fn keeps_all(self, ctx: usize, max_rows: usize) -> bool {
+        matches!(self, Self::Cache { .. }) && self.shape(EngineNumerics::FAST, ctx, max_rows).slots >= ctx
+    }
+
     /// The state's shape for sequences of up to `ctx` positions, run up to `max_rows` at a time.
     pub fn shape(self, numerics: EngineNumerics, ctx: usize, max_rows: usize) -> StateShape {
         let pad = |width: usize| width.next_multiple_of(HEAD_PAD);

@@ -88,23 +88,18 @@ fn a_seed_fixes_an_answer() {
 }
 
 #[test]
-fn a_turn_reuses_the_cache_only_if_it_extends_it() {
+fn a_turn_reuses_what_it_extends_until_raw_passes_overwrite_it() {
     let opening = Request::chat([Message::user(PROMPT)]).limit(1);
-    let turn = |first| Request::chat([Message::user(first), Message::assistant("yes"), Message::user("so")]).limit(8);
+    let turn = Request::chat([Message::user(PROMPT), Message::assistant("yes"), Message::user("so")]).limit(8);
     for family in FAMILIES {
-        let fresh = || load(&path(family), &exact().max_rows(8));
-        let mut model = fresh();
-        let held = prompt_ids(&model, &opening).len();
-        for (request, cached) in [(turn(PROMPT), held), (turn("the dog"), 0), (opening.clone(), 0)] {
-            answer(&mut model, &opening);
-            let (warm, cold) = (answer(&mut model, &request), answer(&mut fresh(), &request));
-            assert_eq!(warm.tokens, cold.tokens, "{family}");
-            assert_eq!(warm.statistics.cached_tokens, cached, "{family}");
-            assert_eq!(warm.statistics.prompt_tokens, prompt_ids(&model, &request).len() - cached, "{family}");
-        }
-        // Raw passes overwrite what the cache held.
+        let mut model = load(&path(family), &exact().max_rows(8));
+        answer(&mut model, &opening);
+        let (held, warm) = (prompt_ids(&model, &opening).len(), answer(&mut model, &turn));
+        assert_eq!(warm.statistics.cached_tokens, held, "{family}");
+        assert_eq!(warm.statistics.prompt_tokens, prompt_ids(&model, &turn).len() - held, "{family}");
         model.logits(&[5, 6, 7], 3).unwrap();
-        assert_eq!(answer(&mut model, &turn(PROMPT)).tokens, answer(&mut fresh(), &turn(PROMPT)).tokens, "{family}");
+        let cold = answer(&mut model, &turn);
+        assert_eq!((cold.tokens, cold.statistics.cached_tokens), (warm.tokens, 0), "{family}");
     }
 }
 
@@ -112,7 +107,7 @@ fn a_turn_reuses_the_cache_only_if_it_extends_it() {
 fn an_answer_dropped_within_its_prompt_is_taken_up_again() {
     let (options, request) = (exact().max_rows(2), Request::raw(PROMPT).limit(8));
     let mut model = load(&path("llama"), &options);
-    assert_eq!(model.generate(&request).unwrap().step().unwrap().unwrap(), "");
+    assert_eq!(model.generate(&request).unwrap().step().unwrap().unwrap(), []);
     let resumed = answer(&mut model, &request);
     assert_eq!(resumed.statistics.cached_tokens, 2);
     assert_eq!(resumed.tokens, answer(&mut load(&path("llama"), &options), &request).tokens);

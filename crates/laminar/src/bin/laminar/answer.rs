@@ -1,34 +1,48 @@
 //! Streams one answer, for `run` and `chat`.
 
-use std::io::Write;
+use std::io::{Write, stderr};
 
-use laminar::{Finish, Model, Request, Statistics};
+use laminar::{Finish, Generation, Message, Model, Part, Request};
 
 use crate::Failure;
 use crate::terminal::{count, say};
 
-/// Writes the answer to `out` until it ends or is `stopped`, then says what it cost. Gives its text.
+/// Writes the answer to `out` until it ends or is `stopped`, then says what it cost. Reasoning is no result, and goes
+/// to standard error.
 pub fn stream(
     model: &mut Model,
     request: &Request,
     out: &mut dyn Write,
     stopped: &dyn Fn() -> bool,
-) -> Result<String, Failure> {
+) -> Result<Message, Failure> {
     let (threads, ctx) = (model.program().target.sites(), model.layout().ctx);
     let mut generation = model.generate(request)?;
-    let mut text = String::new();
+    let mut message = Message::assistant("");
     while !stopped()
-        && let Some(piece) = generation.step()
+        && let Some(parts) = generation.step()
     {
-        let piece = piece?;
-        out.write_all(piece.as_bytes())?;
-        out.flush()?;
-        text += &piece;
+        for part in parts? {
+            match part {
+                Part::Reasoning(text) => {
+                    _ = write!(stderr(), "{text}");
+                    *message.reasoning.get_or_insert_default() += &text;
+                }
+                Part::Content(text) => {
+                    if message.content.is_empty() && message.reasoning.is_some() {
+                        say("\n");
+                    }
+                    out.write_all(text.as_bytes())?;
+                    out.flush()?;
+                    message.content += &text;
+                }
+                _ => {}
+            }
+        }
     }
     writeln!(out)?;
     out.flush()?;
 
-    let mut parts = vec![speeds(&generation.statistics()), count(threads, "thread")];
+    let mut parts = vec![speeds(&generation), count(threads, "thread")];
     let drawn = request.sampling.as_ref().filter(|sampling| sampling.temperature > 0.0);
     parts.extend(drawn.map(|sampling| format!("seed {}", sampling.seed)));
     parts.extend(match generation.finish() {
@@ -38,10 +52,11 @@ pub fn stream(
         Some(_) => None,
     });
     say(format_args!("[{}]", parts.join("; ")));
-    Ok(text)
+    Ok(message)
 }
 
-fn speeds(statistics: &Statistics) -> String {
+fn speeds(generation: &Generation) -> String {
+    let statistics = generation.statistics();
     let mut line = format!("prompt: {}", count(statistics.prompt_tokens, "token"));
     if statistics.cached_tokens > 0 {
         line += &format!(" after {} cached", statistics.cached_tokens);
@@ -50,8 +65,11 @@ fn speeds(statistics: &Statistics) -> String {
         line += &format!(", {speed:.1} tokens/s");
     }
     line += &format!("; answer: {}", count(statistics.generated_tokens, "token"));
-    if let Some((speed, bytes)) = statistics.generate_tokens_per_s().zip(statistics.generate_bytes_per_s()) {
+    if let Some((speed, bytes)) = statistics.generate_tokens_per_s().zip(generation.bytes_per_s()) {
         line += &format!(", {speed:.1} tokens/s, {:.1} GB/s", bytes / 1e9);
+    }
+    if statistics.drafted_tokens > 0 {
+        line += &format!(", {} of {} right", statistics.accepted_tokens, count(statistics.drafted_tokens, "draft"));
     }
     line
 }

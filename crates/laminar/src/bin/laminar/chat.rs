@@ -3,11 +3,11 @@
 use std::io::{IsTerminal, Write, stdin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use laminar::{Message, Options, Prompt};
+use laminar::{Chat, Message, Options, Prompt};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::flags::{ModelFlags, SamplingFlags};
+use crate::flags::{AnswerFlags, SNAPSHOTS, SamplingFlags};
 use crate::terminal::say;
 use crate::{Failure, answer};
 
@@ -21,11 +21,11 @@ pub struct Args {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
-    model: ModelFlags,
+    model: AnswerFlags,
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut model = args.model.load(Options::default())?;
+    let mut model = args.model.load(Options::default().snapshots(SNAPSHOTS))?;
     // Refuse a base model before the user has typed anything.
     model.text()?.template()?;
     let mut editor = DefaultEditor::new()?;
@@ -51,10 +51,10 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
             }
             _ => messages.push(Message::user(line)),
         }
-        let request = args.sampling.request(Prompt::Chat(messages.clone()), model.text()?);
+        let request = args.sampling.request(Prompt::Chat(Chat::new(messages.clone())), model.text()?);
         INTERRUPTED.store(false, Relaxed);
         match answer::stream(&mut model, &request, out, &|| INTERRUPTED.load(Relaxed)) {
-            Ok(text) => messages.push(Message::assistant(text)),
+            Ok(message) => messages.push(message),
             // A person can try something else; a script must learn that a turn was lost.
             Err(Failure::Refused(error)) if interactive => {
                 say(format_args!("error: {error}\nThat message was dropped. /clear starts over."));

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use laminar::{
-    CacheFormat, Compiled, EngineNumerics, Error, Message, Model, Options, Program, Prompt, Quant, Request, Text,
+    CacheFormat, Chat, Compiled, Draft, EngineNumerics, Error, Message, Model, Options, Program, Progress, Prompt,
+    Quant, Request, Text,
 };
 
 use crate::terminal::{download_bar, say};
@@ -42,6 +43,9 @@ pub struct ProgramFlags {
     /// Threads [default: as many as the affinity mask and the container's quota allow]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// Copies of a sequence's windows and recurrent state, to reuse prefixes from [default: 3 for chat and serve, else 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=64))]
+    snapshots: Option<u8>,
     /// Run this program text, as `inspect --emit program` prints one, in place of the model's own
     #[arg(long, value_name = "FILE")]
     program: Option<PathBuf>,
@@ -55,6 +59,7 @@ impl ProgramFlags {
         options.sequences = options.sequences.max(stored.sequences);
         options.program = self.program.as_ref().map(laminar_formats::read_text).transpose()?;
         options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);
+        options.snapshots = self.snapshots.map_or(options.snapshots, usize::from);
         options.threads = self.threads.map_or(options.threads, usize::from);
         Ok(options)
     }
@@ -71,7 +76,7 @@ pub struct ModelFlags {
     /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; some commands fit their job]
     #[arg(long, value_name = "N")]
     ctx: Option<NonZeroUsize>,
-    /// Sequences to lay out memory for [default: 1, or bench's batch]
+    /// Sequences to lay out memory for [default: 1; bench's batch; 16 for serve, if they fit]
     #[arg(long, value_name = "N")]
     sequences: Option<NonZeroUsize>,
 }
@@ -91,23 +96,64 @@ impl ModelFlags {
         Ok(options)
     }
 
-    /// Loads the model, unless the plan says that it cannot fit. A hub model is sized before its weights are fetched.
-    pub fn load(&self, defaults: Options) -> Result<Model, Error> {
-        let options = self.options(defaults)?;
-        if !Path::new(self.name()).exists() {
-            Compiled::open_headers(self.name(), &options, &mut download_bar())?.check_fits()?;
-        }
-        let compiled = Compiled::open(self.name(), &options, &mut download_bar())?;
-        compiled.check_fits()?;
-        note_long_context(&compiled);
-        Model::new(compiled)
-    }
-
     /// Compiles the model in order to run it.
     pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
         let compiled = Compiled::open(self.name(), &self.options(defaults)?, &mut download_bar())?;
         note_long_context(&compiled);
         Ok(compiled)
+    }
+}
+
+/// The snapshots of `chat` and `serve`: the ends of the first message and of the last two.
+pub const SNAPSHOTS: usize = 3;
+
+/// The flags of a model that writes answers.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+pub struct AnswerFlags {
+    #[command(flatten)]
+    model: ModelFlags,
+    /// Guess tokens ahead, by lookup in the text so far or with a smaller model. The answers are the same
+    #[arg(long, value_name = "ngram|MODEL")]
+    draft: Option<String>,
+    /// Use this Jinja template in place of the checkpoint's
+    #[arg(long, value_name = "FILE")]
+    chat_template: Option<PathBuf>,
+}
+
+impl AnswerFlags {
+    pub fn name(&self) -> &str {
+        self.model.name()
+    }
+
+    /// Loads the model, unless the plan says that it cannot fit. A hub model is sized before its weights are fetched.
+    pub fn load(&self, defaults: Options) -> Result<Model, Error> {
+        let mut options = self.model.options(defaults)?;
+        options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
+        let draft = self.draft.as_deref().filter(|draft| *draft != "ngram");
+        let open = |options: &Options, open: fn(&str, &Options, &mut dyn FnMut(Progress)) -> _| {
+            let main: Compiled = open(self.name(), options, &mut download_bar())?;
+            let own = Options::default().sequences(options.sequences).snapshots(options.snapshots).ctx(main.layout.ctx);
+            let own = own.threads(options.threads).max_rows(options.max_rows);
+            let draft = draft.map(|draft| open(draft, &own, &mut download_bar())).transpose()?;
+            main.check_fits(draft.as_ref()).map(|()| (main, draft))
+        };
+        let is_local = [self.name()].into_iter().chain(draft).all(|model| Path::new(model).exists());
+        let (main, draft) = match open(&options, if is_local { Compiled::open } else { Compiled::open_headers }) {
+            // The number of sequences was only a default, so fewer will do. Half leaves room for other programs.
+            Err(Error::TooLarge(room)) if self.model.sequences.is_none() && room.batch > 0 => {
+                open(&options.sequences(room.batch.div_ceil(2)), Compiled::open)
+            }
+            Ok(_) if !is_local => open(&options, Compiled::open),
+            opened => opened,
+        }?;
+        note_long_context(&main);
+        let model = Model::new(main)?;
+        match draft {
+            Some(draft) => model.with_draft(Draft::Model(Model::new(draft)?.into())),
+            None if self.draft.is_some() => model.with_draft(Draft::Ngram),
+            None => Ok(model),
+        }
     }
 }
 
@@ -140,7 +186,9 @@ impl PromptFlags {
         if self.raw {
             return Prompt::Raw(self.prompt);
         }
-        Prompt::Chat(self.system.map(Message::system).into_iter().chain([Message::user(self.prompt)]).collect())
+        Prompt::Chat(Chat::new(
+            self.system.map(Message::system).into_iter().chain([Message::user(self.prompt)]).collect(),
+        ))
     }
 }
 

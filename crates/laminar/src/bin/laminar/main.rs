@@ -12,6 +12,7 @@ mod perplexity;
 mod plan;
 mod profile;
 mod run;
+mod serve;
 mod terminal;
 mod tokenize;
 mod verify;
@@ -29,6 +30,8 @@ enum Command {
     Run(run::Args),
     /// Hold a conversation in the terminal
     Chat(chat::Args),
+    /// Serve a model over OpenAI's HTTP API
+    Serve(serve::Args),
     /// Print the token ids that `run` would feed
     Tokenize(tokenize::Args),
     /// Print the logits at every position, as JSON
@@ -56,6 +59,8 @@ enum Command {
 enum Failure {
     #[error(transparent)]
     Refused(#[from] laminar::Error),
+    #[error(transparent)]
+    Server(#[from] laminar::ServerError),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
     #[error("cannot write {}: {}", .0.display(), .1)]
@@ -79,6 +84,7 @@ impl Command {
         match self {
             Self::Run(args) => run::execute(args, out),
             Self::Chat(args) => chat::execute(args, out),
+            Self::Serve(args) => serve::execute(args),
             Self::Tokenize(args) => tokenize::execute(args, out),
             Self::Logits(args) => logits::execute(args, out),
             Self::Perplexity(args) => perplexity::execute(args, out),

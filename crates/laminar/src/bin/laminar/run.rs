@@ -4,7 +4,7 @@ use std::io::Write;
 
 use laminar::Options;
 
-use crate::flags::{ModelFlags, PromptFlags, SamplingFlags};
+use crate::flags::{AnswerFlags, PromptFlags, SamplingFlags};
 use crate::{Failure, answer};
 
 #[derive(clap::Args)]
@@ -14,7 +14,7 @@ pub struct Args {
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
-    model: ModelFlags,
+    model: AnswerFlags,
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {

@@ -1,0 +1,150 @@
+//! The fields that chats and completions share.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+
+use laminar_engine::{Prompt, Request, Text};
+use laminar_text::Sampling;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::error::ApiError;
+use crate::fields::{Fields, Taken};
+
+const MOST_CHOICES: usize = 16;
+const MOST_STOPS: usize = 32;
+const LONGEST_STOP: usize = 256;
+/// Bytes of a schema, and of all the tools, as compact JSON.
+const LARGEST_SCHEMA: usize = 64 << 10;
+pub(crate) const LARGEST_TOOLS: usize = 256 << 10;
+pub(crate) const MOST_LOGPROBS: usize = 20;
+
+/// Labels, and hints that cannot change an answer.
+const HARMLESS: &[&str] = &[
+    "model",
+    "user",
+    "metadata",
+    "store",
+    "service_tier",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_retention",
+    "prediction",
+    "request_id",
+];
+
+/// What a request asks for.
+pub(crate) struct Order {
+    /// One for each prompt.
+    pub requests: Vec<Request>,
+    /// Answers to each.
+    pub choices: usize,
+    pub stream: bool,
+    pub stream_usage: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a list of strings")]
+enum Stop {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Order {
+    /// Reads all the fields that are left. `edit` adds what the route has read.
+    pub fn read(mut fields: Fields, prompts: Vec<Prompt>, text: &Text, edit: impl FnOnce(&mut Request)) -> Taken<Self> {
+        let mut request = Request::raw("").sampling(sampling(&mut fields, text)?);
+        let limits = [fields.take("max_completion_tokens")?, fields.take("max_tokens")?];
+        request.limit = limits.into_iter().flatten().min();
+        request.ignore_end = fields.flag("ignore_eos")?;
+        request.stop = match fields.take("stop")? {
+            Some(Stop::One(stop)) => vec![stop],
+            Some(Stop::Many(stops)) => stops,
+            None => Vec::new(),
+        };
+        request.stop.retain(|stop| !stop.is_empty());
+        if request.stop.len() > MOST_STOPS || request.stop.iter().any(|stop| stop.len() > LONGEST_STOP) {
+            return Err(fields.invalid("stop", format_args!("may have {MOST_STOPS} strings of {LONGEST_STOP} bytes")));
+        }
+        request.schema = fields.object("response_format")?.map(schema).transpose()?.flatten();
+        edit(&mut request);
+
+        let choices = fields.count("n", 1..=MOST_CHOICES)?.unwrap_or(1);
+        let (stream, mut stream_usage) = (fields.flag("stream")?, false);
+        if let Some(mut options) = fields.object("stream_options")? {
+            stream_usage = options.flag("include_usage")?;
+            options.only("continuous_usage_stats", false)?;
+            options.finish(&["include_obfuscation"])?;
+        }
+        fields.only("best_of", choices)?;
+        fields.only("cache_prompt", true)?;
+        fields.finish(HARMLESS)?;
+        let with = |prompt| {
+            let mut request = request.clone();
+            request.prompt = prompt;
+            request
+        };
+        Ok(Self { requests: prompts.into_iter().map(with).collect(), choices, stream, stream_usage })
+    }
+}
+
+fn sampling(fields: &mut Fields, text: &Text) -> Taken<Sampling> {
+    let mut sampling = text.sampling();
+    // The API samples by default, even where the checkpoint does not ask for it.
+    if sampling.temperature == 0.0 {
+        sampling.temperature = 1.0;
+    }
+    for (field, value) in [
+        ("temperature", &mut sampling.temperature),
+        ("top_p", &mut sampling.top_p),
+        ("min_p", &mut sampling.min_p),
+        ("presence_penalty", &mut sampling.presence_penalty),
+        ("frequency_penalty", &mut sampling.frequency_penalty),
+    ] {
+        *value = fields.take(field)?.unwrap_or(*value);
+    }
+    for field in ["repeat_penalty", "repetition_penalty"] {
+        sampling.repeat_penalty = match fields.take::<f32>(field)? {
+            Some(penalty) if penalty <= 0.0 => return Err(fields.invalid(field, "must be above 0")),
+            penalty => penalty.unwrap_or(sampling.repeat_penalty),
+        };
+    }
+    sampling.top_k = match fields.take::<i64>("top_k")? {
+        Some(..-1) => return Err(fields.invalid("top_k", "must be a count, or 0 or -1 for all tokens")),
+        Some(count) => count.max(0) as usize,
+        None => sampling.top_k,
+    };
+    sampling.seed = fields.take::<i128>("seed")?.map_or_else(|| RandomState::new().hash_one(()), |seed| seed as u64);
+    for (token, bias) in fields.take::<BTreeMap<String, f32>>("logit_bias")?.unwrap_or_default() {
+        let id = token.parse().ok().filter(|id| (*id as usize) < text.tokenizer().vocab_size());
+        let id =
+            id.ok_or_else(|| fields.invalid("logit_bias", format_args!("has {token:.40?}, which is no token's id")))?;
+        sampling.logit_bias.push((id, bias));
+    }
+    Ok(sampling)
+}
+
+/// Refuses JSON that is longer than `most` bytes.
+pub(crate) fn check_size(name: &str, values: &[Value], most: usize) -> Taken<()> {
+    match values.iter().map(|value| value.to_string().len()).sum::<usize>() {
+        size if size > most => Err(ApiError::invalid(name, format_args!("has {size} bytes, past the limit of {most}"))),
+        _ => Ok(()),
+    }
+}
+
+fn schema(mut format: Fields) -> Taken<Option<Value>> {
+    let schema = match &*format.require::<String>("type")? {
+        "text" => None,
+        "json_object" => Some(format.take("schema")?.unwrap_or(json!({ "type": "object" }))),
+        "json_schema" => {
+            let mut named = Fields::of(format.require("json_schema")?, format.name("json_schema"))?;
+            let schema = named.require("schema")?;
+            // A schema is always enforced, strict or not.
+            named.finish(&["name", "description", "strict"])?;
+            Some(schema)
+        }
+        _ => return Err(format.invalid("type", "must be text, json_object or json_schema")),
+    };
+    check_size("response_format", schema.as_slice(), LARGEST_SCHEMA)?;
+    format.finish(&[]).map(|()| schema)
+}

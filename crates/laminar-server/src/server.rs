@@ -1,0 +1,163 @@
+//! Starts the server, and drains it.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{io, thread};
+
+use axum::Router;
+use axum::serve::ListenerExt;
+use laminar_engine::Model;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::routes::{self, App};
+use crate::worker::{self, Submission};
+
+/// Threads that render, tokenize and compile grammars.
+const PREPARERS: usize = 4;
+/// How long clients have to read the last answers, once those are all written.
+const LAST_READ: Duration = Duration::from_secs(5);
+
+/// How to serve.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ServerSettings {
+    /// The model's name in replies. Requests may name any model.
+    pub name: String,
+    /// The address or name to listen on. `127.0.0.1` by default.
+    pub host: String,
+    /// 8080 by default. 0 takes any free port.
+    pub port: u16,
+    /// The bearer token that every route but `/health` asks for.
+    pub api_key: Option<String>,
+    /// Origins whose web pages may call the server, or `*` for all. None by default.
+    pub cors: Vec<String>,
+    /// How many answers may wait for a sequence. 64 by default.
+    pub queue: usize,
+    /// The time after which a silent stream gets a comment, to keep it open. 5 seconds by default.
+    pub ping: Duration,
+}
+
+impl ServerSettings {
+    /// The defaults, for a model called `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        let (name, host, ping) = (name.into(), "127.0.0.1".into(), Duration::from_secs(5));
+        Self { name, host, port: 8080, api_key: None, cors: Vec::new(), queue: 64, ping }
+    }
+}
+
+/// Why a server could not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum ServerError {
+    #[error(transparent)]
+    Model(#[from] laminar_engine::Error),
+    #[error("cannot listen on {host} port {port}: {error}; choose another --host or --port")]
+    Listen { host: String, port: u16, error: io::Error },
+    #[error("{0:?} is not an origin; give one such as https://example.com, or *")]
+    Origin(String),
+    #[error("the API key must be one or more visible ASCII characters")]
+    Key,
+    #[error("cannot run the server: {0}")]
+    System(#[from] io::Error),
+}
+
+/// A server that has its port. Clients that connect now wait until it [runs](Server::run).
+#[derive(Debug)]
+pub struct Server {
+    settings: ServerSettings,
+    listener: TcpListener,
+}
+
+impl Server {
+    /// Checks `settings` and takes the port, which is best done before a model is loaded.
+    pub fn bind(settings: ServerSettings) -> Result<Self, ServerError> {
+        if settings.api_key.as_ref().is_some_and(|key| key.is_empty() || !key.bytes().all(|it| it.is_ascii_graphic())) {
+            return Err(ServerError::Key);
+        }
+        routes::cors(&settings.cors)?;
+        let ServerSettings { host, port, .. } = &settings;
+        let listener = TcpListener::bind((&**host, *port));
+        let listener = listener.map_err(|error| ServerError::Listen { host: host.clone(), port: *port, error })?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { settings, listener })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> Result<SocketAddr, ServerError> {
+        Ok(self.listener.local_addr()?)
+    }
+
+    /// Serves `model` until SIGTERM or Ctrl-C, and then until the answers under way are whole or a second signal comes.
+    /// `ready` is called once requests and signals are being handled.
+    pub fn run(self, model: &mut Model, ready: impl FnOnce()) -> Result<(), ServerError> {
+        let (submit, submissions) = mpsc::channel::<Submission>();
+        let places = model.layout().sequences.saturating_add(self.settings.queue).min(1 << 24);
+        let app = Arc::new(App::new(self.settings, model, places, submit)?);
+        let (router, metrics, room) = (routes::router(app.clone())?, app.metrics.clone(), app.room.clone());
+        drop(app);
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(PREPARERS).build()?;
+        let signals = runtime.block_on(async { Signals::new() })?;
+        let http = move || speak(runtime, self.listener, router, signals, (room, places));
+        let http = thread::Builder::new().name("laminar-http".into()).spawn(http)?;
+        ready();
+        // It ends when the routes, which hold the sender, are gone.
+        worker::run(model.scheduler()?, &submissions, &metrics);
+        Ok(http.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
+    }
+}
+
+fn speak(
+    runtime: Runtime,
+    listener: TcpListener,
+    router: Router,
+    mut signals: Signals,
+    (room, places): (Arc<Semaphore>, usize),
+) -> io::Result<()> {
+    runtime.block_on(async {
+        // A token is a small write, which must not wait for the next.
+        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        let (stop, stopped) = oneshot::channel::<()>();
+        let serving = axum::serve(listener, router).with_graceful_shutdown(async { _ = stopped.await });
+        let drained = async {
+            signals.next().await;
+            drop(stop);
+            let written = async {
+                _ = room.acquire_many(places as u32).await;
+                tokio::time::sleep(LAST_READ).await;
+            };
+            tokio::select! { () = written => {}, () = signals.next() => {} }
+        };
+        tokio::select! { result = serving => result, () = drained => Ok(()) }
+    })
+}
+
+/// SIGTERM and Ctrl-C.
+struct Signals {
+    #[cfg(unix)]
+    both: [tokio::signal::unix::Signal; 2],
+}
+
+impl Signals {
+    #[cfg(unix)]
+    fn new() -> io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self { both: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?] })
+    }
+
+    #[cfg(not(unix))]
+    fn new() -> io::Result<Self> {
+        Ok(Self {})
+    }
+
+    async fn next(&mut self) {
+        #[cfg(unix)]
+        let [terminate, interrupt] = &mut self.both;
+        #[cfg(unix)]
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        #[cfg(not(unix))]
+        let _ = tokio::signal::ctrl_c().await;
+    }
+}

@@ -1,0 +1,87 @@
+//! Going on from a reused prefix gives the same bits as computing it.
+
+use laminar::{Chat, Message, Model, Options, Prompt, Request, Row};
+
+use crate::backends::Device;
+use crate::fixtures::{FAMILIES, compile, load, path, same_bits, tokens};
+
+/// Three sequences grow, take snapshots, and take up each other's prefixes at random, past the windows' rings.
+#[test]
+fn any_prefix_that_a_back_end_offers_gives_the_same_logits() {
+    let options = Options::default().sequences(3).snapshots(3).max_rows(20).ctx(400).threads(2);
+    for family in FAMILIES {
+        let (model, device) = (path(family), Device::all()[0]);
+        let vocab = compile(&model, &options).program.vocab;
+        let (mut backend, mut plain) = (device.load(&model, &options), device.load(&model, &options));
+        let (mut held, mut dice) = ([const { Vec::new() }; 3], tokens(5, 2000, 1 << 20).into_iter());
+        let mut roll = |sides: usize| dice.next().unwrap() as usize % sides;
+        let (mut reused, mut refused) = (0, 0);
+        for round in 0..120 {
+            let sequence = roll(3);
+            if roll(4) == 0 || held[sequence].len() > 370 {
+                let source = roll(3);
+                let most = held[source].len().min(370).saturating_sub([0, 3, 40, 100][roll(4)]);
+                let position = backend.resume(sequence, source, most).unwrap();
+                (reused, refused) = (reused + position, refused + most - position);
+                held[sequence] = held[source][..position].to_vec();
+            }
+            // The last rows are drafts, of which the very last is taken back.
+            let (start, new) = (held[sequence].len(), tokens(round, 4 + roll(17), vocab));
+            let row = |(i, token): (usize, &u32)| {
+                Row::new(sequence, start + i, *token).logits(i == 0).tentative(i + 3 >= new.len())
+            };
+            backend.pass(&new.iter().enumerate().map(row).collect::<Vec<_>>()).unwrap();
+            held[sequence].extend(&new[..new.len() - 1]);
+            if roll(2) == 0 {
+                backend.snapshot(sequence).unwrap();
+            }
+            let cold = laminar_engine::logits(&mut *plain, &held[sequence][..=start], 20).unwrap();
+            assert!(same_bits(backend.logits(0).unwrap(), &cold[start]), "{family}, round {round}");
+        }
+        let forgets = backend.layout().snapshot_bytes(backend.program()) > 0;
+        assert!(reused > 100 && (refused > 0) == forgets, "{family}: {reused} reused, {refused} refused");
+    }
+}
+
+#[test]
+fn snapshots_are_in_the_layout_only_where_state_is_overwritten() {
+    let region = |family, snapshots| compile(&path(family), &Options::default().snapshots(snapshots)).layout.region;
+    assert_eq!(region("llama", 3), region("llama", 0));
+    // Both of its layers have windows, so a snapshot is a whole region.
+    assert_eq!(region("mistral", 3), 4 * region("mistral", 0));
+}
+
+/// The tokens of an answer to `messages`, and how many of its prompt's were computed.
+fn turn(model: &mut Model, messages: &[Message]) -> (Vec<u32>, usize) {
+    let mut generation = model.generate(&Request::chat(messages).limit(6)).unwrap();
+    generation.by_ref().for_each(|piece| drop(piece.unwrap()));
+    (generation.tokens().into(), generation.statistics().prompt_tokens)
+}
+
+#[test]
+fn the_third_turn_of_a_chat_computes_only_its_tail() {
+    let long = |words: &str| words.repeat(12);
+    let chat = |answer: &str, last: &str| {
+        let [first, second] = ["the cat sat ", "on the mat "].map(|words| Message::user(long(words)));
+        vec![first, Message::assistant(long("yes and ")), second, Message::assistant(answer), Message::user(last)]
+    };
+    for family in ["qwen3_5", "qwen3_next", "gemma3", "llama"] {
+        let options = Options::default().ctx(2048).max_rows(16).snapshots(3);
+        let mut model = load(&path(family), &options);
+        let count = |model: &Model, messages: &[Message]| {
+            model.text().unwrap().encode(&Prompt::Chat(Chat::new(messages.into()))).unwrap().len()
+        };
+        // The answers sent back are not those given, as when their reasoning is removed.
+        let third = chat("so it did", &long("and then "));
+        turn(&mut model, &third[..1]);
+        turn(&mut model, &third[..3]);
+        // Counts of two messages hold the assistant's opening, which a snapshot at the message's end comes before.
+        let opening = count(&model, &[Message::user("")]);
+        for (messages, known) in [(&third, 3), (&third, 5), (&chat("so it did", "no, the dog"), 4)] {
+            let (warm, computed) = turn(&mut model, messages);
+            let tail = count(&model, messages) - count(&model, &messages[..known]) + opening;
+            assert!(computed <= tail, "{family}: {computed} of {} tokens, past {tail}", count(&model, messages));
+            assert_eq!(warm, turn(&mut load(&path(family), &options), messages).0, "{family}");
+        }
+    }
+}

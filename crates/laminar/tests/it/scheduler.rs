@@ -1,0 +1,183 @@
+//! Many answers in shared passes: each is what it would be alone.
+
+use std::collections::BTreeMap;
+
+use laminar::{Draft, Finish, Model, Options, Prompt, Quant, Request, Sampling, Statistics, Ticket, TokenScore};
+use serde_json::json;
+
+use crate::fixtures::{load, path, tokens};
+use crate::scratch::{Scratch, tensors};
+
+/// Requests that share two prefixes, and differ in length, sampling, penalties and grammar.
+fn request(i: usize) -> Request {
+    let mut prompt = tokens(i as u64 % 2, 30 + i % 3 * 45, 300);
+    // A short cycle gives lookups something to find.
+    prompt.extend(tokens(i as u64 / 4, 3, 300).iter().cycle().take(i % 5 * 6));
+    let mut request = Request::new(Prompt::Tokens(prompt)).limit(10 + i % 7 * 8);
+    let mut sampling = Sampling::greedy();
+    (sampling.seed, sampling.temperature) = (i as u64, [0.0, 0.2, 1.0, 0.0][i % 4]);
+    (sampling.top_k, sampling.frequency_penalty) = (i % 3 * 2, if i % 5 == 1 { 0.1 } else { 0.0 });
+    sampling.logit_bias.extend(i.is_multiple_of(3).then_some((70, 3.0)));
+    request.schema =
+        (i % 8 == 2).then(|| json!({ "type": "array", "items": { "enum": ["on the mat"] }, "minItems": 4 }));
+    (request.logprobs, request.score_prompt) = (Some(1), i % 11 == 3);
+    request.sampling(sampling)
+}
+
+fn alone(model: &mut Model, request: &Request) -> Vec<TokenScore> {
+    // This forgets every prefix.
+    model.backend();
+    let mut generation = model.generate(request).unwrap();
+    generation.by_ref().for_each(|piece| drop(piece.unwrap()));
+    generation.scores().into()
+}
+
+fn check(family: &str) {
+    let (model, options) =
+        (path(family), Options::default().ctx(256).max_rows(40).sequences(6).snapshots(2).threads(2));
+    let mut solo = load(&model, &Options::default().threads(1));
+    let expected: Vec<_> = (0..32).map(|i| alone(&mut solo, &request(i))).collect();
+    let rough = || Draft::Model(load(&model, &options.clone().quant(Quant::Q8_0)).into());
+    for draft in [None, Some(Draft::Ngram), Some(rough())] {
+        let (what, is_drafted) = (format!("{family}, {draft:?}"), draft.is_some());
+        let mut model = draft.into_iter().fold(load(&model, &options), |model, draft| model.with_draft(draft).unwrap());
+        let intake = model.intake().unwrap().clone();
+        let mut scheduler = model.scheduler().unwrap();
+        let mut answers = BTreeMap::<Ticket, (usize, Vec<TokenScore>, Statistics, bool)>::new();
+        let mut arrivals = 0..32;
+        for step in 0.. {
+            // Most arrive at once, and the rest while those run.
+            for i in arrivals.by_ref().take(if step == 0 { 20 } else { usize::from(step % 9 == 0) }) {
+                let ticket = scheduler.submit(intake.prepare(&request(i), 1).unwrap().remove(0));
+                answers.insert(ticket, (i, Vec::new(), Statistics::default(), false));
+            }
+            for update in scheduler.step() {
+                let (_, scores, statistics, ended) = answers.get_mut(&update.ticket).unwrap();
+                scores.extend(update.prompt_scores.into_iter().chain(update.scores));
+                (*statistics, *ended) = (update.statistics, update.end.transpose().unwrap().is_some());
+            }
+            // One leaves while it waits, one within its prompt, and the others within their answers.
+            for (ticket, (i, _, statistics, _)) in &answers {
+                if *i == 17
+                    || (*i == 8 && statistics.prompt_tokens > 0)
+                    || (i % 7 == 6 && statistics.generated_tokens > 4)
+                {
+                    scheduler.cancel(*ticket);
+                }
+            }
+            if arrivals.is_empty() && scheduler.running() + scheduler.waiting() == 0 {
+                break;
+            }
+        }
+        for (i, scores, _, ended) in answers.values() {
+            assert!(*ended || [8, 17].contains(i) || i % 7 == 6, "{what}: request {i} never ended");
+            assert_eq!(
+                scores[..],
+                expected[*i][..if *ended { expected[*i].len() } else { scores.len() }],
+                "{what}: request {i}"
+            );
+        }
+        let sum = |count: fn(&Statistics) -> usize| answers.values().map(|answer| count(&answer.2)).sum::<usize>();
+        let (drafted, accepted) = (sum(|it| it.drafted_tokens), sum(|it| it.accepted_tokens));
+        assert!(sum(|it| it.cached_tokens) > 100, "{what}: nothing was shared");
+        assert_eq!(0 < accepted && accepted < drafted, is_drafted, "{what}: {accepted} of {drafted} drafts");
+    }
+}
+
+#[test]
+fn with_windows() {
+    check("gemma3");
+}
+
+#[test]
+fn with_gated_deltanet() {
+    check("qwen3_5");
+}
+
+#[test]
+fn with_latent_attention() {
+    check("deepseek_v3");
+}
+
+#[test]
+fn with_experts() {
+    check("qwen3_moe");
+}
+
+fn endless(prompt: Vec<u32>) -> Request {
+    let mut request = Request::new(Prompt::Tokens(prompt));
+    request.ignore_end = true;
+    request
+}
+
+#[test]
+fn a_long_prompt_stalls_neither_answers_nor_short_prompts() {
+    let mut model = load(&path("llama"), &Options::default().ctx(2048).sequences(3));
+    let intake = model.intake().unwrap().clone();
+    let mut scheduler = model.scheduler().unwrap();
+    let job = |seed, len| intake.prepare(&endless(tokens(seed, len, 300)), 1).unwrap().remove(0);
+    let writer = scheduler.submit(job(1, 5));
+    scheduler.step();
+    let (long, short) = (scheduler.submit(job(2, 2000)), scheduler.submit(job(3, 20)));
+    for pass in 1..=10 {
+        let counts: Vec<_> =
+            scheduler.step().iter().map(|it| (it.ticket, it.tokens.len(), it.statistics.prompt_tokens)).collect();
+        assert_eq!(counts, [(writer, 1, 5), (long, 0, 64 * pass - 20), (short, 1, 20)]);
+    }
+}
+
+#[test]
+fn choices_compute_their_prompt_once() {
+    for family in ["llama", "qwen3_5"] {
+        let mut model = load(&path(family), &Options::default().sequences(4).snapshots(1));
+        let jobs = model.intake().unwrap().prepare(&endless((10..310).collect()).limit(3), 4).unwrap();
+        let mut scheduler = model.scheduler().unwrap();
+        jobs.into_iter().for_each(|job| _ = scheduler.submit(job));
+        let ends = (0..20).flat_map(|_| scheduler.step()).filter(|update| update.end.is_some());
+        assert_eq!(Vec::from_iter(ends.map(|update| update.statistics.prompt_tokens)), [300, 1, 1, 1], "{family}");
+    }
+}
+
+#[test]
+fn drafts_that_do_not_pay_are_seldom_made() {
+    // Another model's weights know nothing of this one's.
+    let drafts = || [Draft::Ngram, Draft::Model(load(&path("qwen2"), &Options::default().quant(Quant::Q4_0)).into())];
+    for draft in drafts() {
+        let mut sampling = Sampling::greedy();
+        sampling.temperature = 2.0;
+        let mut model = load(&path("gemma3"), &Options::default()).with_draft(draft).unwrap();
+        let mut generation = model.generate(&endless(tokens(1, 50, 300)).sampling(sampling).limit(400)).unwrap();
+        generation.by_ref().for_each(drop);
+        assert!(generation.statistics().drafted_tokens < 60, "{:?}", generation.statistics());
+    }
+}
+
+#[test]
+fn a_draft_model_must_have_room_for_the_sequences() {
+    let draft = Draft::Model(load(&path("llama"), &Options::default()).into());
+    let error = load(&path("llama"), &Options::default().sequences(2)).with_draft(draft).unwrap_err();
+    assert!(error.to_string().contains("2 sequences"), "{error}");
+}
+
+#[test]
+fn an_answer_that_fails_harms_no_other() {
+    let mut tensors = tensors("llama");
+    let table = tensors.iter_mut().find(|tensor| tensor.name.contains("embed_tokens")).unwrap();
+    table.values[299 * 64] = f32::NAN;
+    let copy = Scratch::of("llama");
+    let mut model = load(&copy.write("model.safetensors", "F32", &tensors).path(), &Options::default().sequences(2));
+    let mut good = endless(vec![5, 6, 7]).limit(4);
+    good.logprobs = Some(0);
+    let expected = alone(&mut model, &good);
+    let intake = model.intake().unwrap().clone();
+    let mut scheduler = model.scheduler().unwrap();
+    let [bad, rest @ ..] = [&endless(vec![5, 6, 299, 8]), &good, &good]
+        .map(|it| scheduler.submit(intake.prepare(it, 1).unwrap().remove(0)));
+    let updates: Vec<_> = (0..10).flat_map(|_| scheduler.step()).collect();
+    let of = |ticket| updates.iter().filter(move |update| update.ticket == ticket);
+    assert!(matches!(&of(bad).next().unwrap().end, Some(Err(error)) if error.to_string().contains("NaN")));
+    for ticket in rest {
+        assert_eq!(Vec::from_iter(of(ticket).flat_map(|update| update.scores.clone())), expected);
+        assert!(matches!(of(ticket).next_back().unwrap().end, Some(Ok(Finish::Limit))));
+    }
+}

@@ -1,0 +1,145 @@
+//! Runs `laminar serve` on loopback, and talks to it.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, ChildStderr, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::http::{HeaderMap, Request};
+
+use crate::command::command;
+use crate::fixtures::path;
+
+pub const CHAT: &str = "/v1/chat/completions";
+pub const TEXT: &str = "/v1/completions";
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Served {
+    pub child: Child,
+    log: BufReader<ChildStderr>,
+    address: String,
+    agent: Agent,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+}
+
+impl Served {
+    pub fn start(family: &str, flags: &[&str]) -> Self {
+        let mut child = command(&["serve", &path(family), "--port", "0", "--threads", "1", "--name", family]);
+        // With a heap for each thread, glibc's memory would grow whenever a thread first met a large request.
+        let mut child = child.env("MALLOC_ARENA_MAX", "1").args(flags).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(child.stderr.take().unwrap());
+        let find = |line: String| Some(line.strip_prefix("listening on http://")?.strip_suffix("/v1")?.to_owned());
+        let address = log.by_ref().lines().find_map(|line| find(line.unwrap())).expect("the server did not start");
+        let config = Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
+        Self { child, log, address, agent: config.build().into() }
+    }
+
+    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
+        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let (head, mut body) = self.agent.run(request.body(body).unwrap()).unwrap().into_parts();
+        Reply { status: head.status.as_u16(), headers: head.headers, text: body.read_to_string().unwrap() }
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Reply {
+        self.send("POST", path, &[], &body.to_string())
+    }
+
+    /// Sends a request and reads nothing. Dropping the stream hangs up.
+    pub fn open(&self, path: &str, body: &Value) -> TcpStream {
+        let (mut stream, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n", body.len());
+        stream.write_all((head + &body).as_bytes()).unwrap();
+        stream
+    }
+
+    pub fn is_listening(&self) -> bool {
+        TcpStream::connect(&self.address).is_ok()
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = self.send("GET", "/metrics", &[], "").text;
+        let value = text.lines().find_map(|line| line.strip_prefix(&format!("laminar_{name} ")));
+        value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+    }
+
+    /// Waits until this many answers run and this many wait.
+    #[track_caller]
+    pub fn reach(&self, running: usize, waiting: usize) {
+        until(|| [self.metric("running_sequences"), self.metric("queue_depth")] == [running as f64, waiting as f64]);
+    }
+
+    /// Stops the server, and gives what it wrote after it started to listen.
+    pub fn stop(&mut self) -> String {
+        let mut log = String::new();
+        self.child.kill().unwrap();
+        self.log.read_to_string(&mut log).unwrap();
+        log
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+pub fn until(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "it never happened");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        assert_eq!(self.status, 200, "{}", self.text);
+        serde_json::from_str(&self.text).unwrap()
+    }
+
+    /// The chunks of a stream that has ended as it should.
+    #[track_caller]
+    pub fn chunks(&self) -> Vec<Value> {
+        let data: Vec<_> = self.text.lines().filter_map(|line| line.strip_prefix("data: ")).collect();
+        assert_eq!((self.status, data.last()), (200, Some(&"[DONE]")), "{}", self.text);
+        data[..data.len() - 1].iter().map(|data| serde_json::from_str(data).unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn refused(&self, status: u16, words: &[&str]) {
+        let error = &serde_json::from_str::<Value>(&self.text).unwrap_or_else(|_| panic!("{}", self.text))["error"];
+        assert!(self.status == status && error["type"].is_string(), "{} {}", self.status, self.text);
+        assert!(words.iter().all(|word| error["message"].as_str().unwrap().contains(word)), "{words:?}: {error}");
+    }
+}
+
+/// `base`, with the fields of `more` added or replaced.
+pub fn with(base: &Value, more: Value) -> Value {
+    let mut all = base.clone();
+    all.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    all
+}
+
+/// A short seeded chat.
+pub fn chat(more: Value) -> Value {
+    let messages = json!([{ "role": "user", "content": "the cat sat on the mat" }]);
+    with(&json!({ "model": "any", "messages": messages, "max_tokens": 12, "seed": 7, "ignore_eos": true }), more)
+}
+
+/// The text at `pointer` in each chunk's choice, joined.
+pub fn joined(chunks: &[Value], pointer: &str) -> String {
+    chunks.iter().filter_map(|chunk| chunk["choices"][0].pointer(pointer)?.as_str()).collect()
+}

@@ -1,0 +1,111 @@
+"""Measure `laminar serve`: many clients against `bench --batch`, and what n-gram drafts gain and cost.
+
+    cargo build --release && python scripts/bench_server.py MODEL
+
+Every figure is the median ratio of alternating pairs, with the lowest and the highest. Times are the clients' own, from
+sending a request to the end of its stream.
+"""
+
+import argparse
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from http.client import HTTPConnection
+from pathlib import Path
+from statistics import median
+
+ROOT = Path(__file__).resolve().parent.parent
+CLIENTS, TOKENS = 16, 128
+CODE = '''def summarise(orders, customers):
+    """Gives the total and the largest order of each customer."""
+    totals = {}
+    largest = {}
+    for order in orders:
+        customer = customers[order.customer_id]
+        price = order.quantity * order.unit_price
+        if order.discount is not None:
+            price = price * (1 - order.discount)
+        totals[customer.name] = totals.get(customer.name, 0) + price
+        if price > largest.get(customer.name, 0):
+            largest[customer.name] = price
+    return [(name, totals[name], largest[name]) for name in sorted(totals)]
+'''
+TASKS = {
+    "Copy and edit": f"Rewrite this function, renaming `totals` to `sums`. Change nothing else.\n\n```python\n{CODE}```",
+    "Free text": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
+}
+
+
+@contextmanager
+def server(*command: object) -> Iterator[int]:
+    with subprocess.Popen([*map(str, command), "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            lines = process.stderr or []
+            yield next(int(line.split(":")[-1].split("/")[0]) for line in lines if line.startswith("listening on"))
+        finally:
+            process.terminate()
+
+
+def stream(port: int, route: str, **fields: object) -> tuple[int, str]:
+    """The tokens and the text of one streamed answer."""
+    connection = HTTPConnection("127.0.0.1", port)
+    connection.request("POST", route, json.dumps({"stream": True, "stream_options": {"include_usage": True}, **fields}))
+    *chunks, last = [json.loads(line[6:]) for line in connection.getresponse() if line.startswith(b"data: {")]
+    text = "".join(chunk["choices"][0].get("delta", {}).get("content", "") for chunk in chunks)
+    return last["usage"]["completion_tokens"], text
+
+
+def crowd(port: int) -> float:
+    def ask(client: int) -> int:
+        return stream(port, "/v1/completions", prompt=[100 + client], max_tokens=TOKENS, ignore_eos=True, seed=client)[0]
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        return sum(pool.map(ask, range(CLIENTS))) / (time.perf_counter() - began)
+
+
+def answer(port: int, prompt: str, texts: set[str]) -> float:
+    began = time.perf_counter()
+    tokens, text = stream(port, "/v1/chat/completions", messages=[{"role": "user", "content": prompt}], temperature=0,
+                          max_tokens=192)
+    texts.add(text)
+    return tokens / (time.perf_counter() - began)
+
+
+def report(name: str, pairs: int, ours: Callable[[], float], base: Callable[[], float]) -> None:
+    # The first pair touches the memory, and leaves the prompt in the cache.
+    speeds = [(ours(), base()) for _ in range(1 + pairs)][1:]
+    ratios, (first, second) = [a / b for a, b in speeds], map(median, zip(*speeds, strict=True))
+    print(f"| {name} | {first:.0f} / {second:.0f} | **{median(ratios):.2f}** ({min(ratios):.2f}-{max(ratios):.2f}) |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("--laminar", type=Path, default=ROOT / "target/release/laminar")
+    parser.add_argument("--pairs", type=int, default=7)
+    args = parser.parse_args()
+
+    def bench() -> float:
+        flags = f"--json --prompt 0 --generate {TOKENS} --batch {CLIENTS} --repeat 1".split()
+        out = subprocess.run([args.laminar, "bench", args.model, *flags], check=True, capture_output=True).stdout
+        return float(json.loads(out)["generate_tokens_per_s"])
+
+    serve = (args.laminar, "serve", args.model)
+    with server(*serve) as plain, server(*serve, "--draft", "ngram") as drafted:
+        print("| Work | Tokens/s | Ratio |\n|---|---|---|")
+        report(f"{CLIENTS} streaming clients / `bench --batch {CLIENTS}`", args.pairs, partial(crowd, plain), bench)
+        for name, prompt in TASKS.items():
+            texts: set[str] = set()
+            report(f"{name}: `--draft ngram` / no drafts", args.pairs, partial(answer, drafted, prompt, texts),
+                   partial(answer, plain, prompt, texts))
+            if len(texts) > 1:
+                raise SystemExit("drafts changed the answer")
+
+
+if __name__ == "__main__":
+    main()
