@@ -262,7 +262,8 @@ impl Parser {
             {
                 return Ok(Some(self.enter(State::Reasoning, len)));
             }
-            for frame in thinking.content.iter().chain([&thinking.next, &thinking.close]).filter(|_| has_messages) {
+            let seams = [&thinking.next, &thinking.close].into_iter().filter(|_| has_messages);
+            for frame in thinking.content.iter().chain(seams) {
                 if let Some((len, _)) = starts(frame, text, last)? {
                     return Ok(Some(self.enter(State::Content, len)));
                 }

@@ -22,7 +22,7 @@ pub(crate) struct Thinking {
     pub close: &'static str,
     /// Where an answer is a series of messages, what starts each but the first.
     pub next: &'static str,
-    /// What starts a message of content.
+    /// What frames content. The first starts it.
     pub content: &'static [&'static str],
 }
 
@@ -36,6 +36,11 @@ pub(crate) static THINKING: [Thinking; 3] = [
     Thinking { open: "<think>", close: "</think>", next: "", content: &[] },
     Thinking { open: "[THINK]", close: "[/THINK]", next: "", content: &[] },
 ];
+
+/// Granite 3.3 also wraps its content, when its prompt asks for [`WRAPPED_CUE`].
+pub(crate) static WRAPPED: Thinking =
+    Thinking { open: "<think>", close: "</think>", next: "", content: &["<response>", "</response>"] };
+pub(crate) const WRAPPED_CUE: &str = "<response></response>";
 
 /// Calls are written as `open head arguments tail`, then `between head arguments tail` for each other, then `close`.
 #[derive(Debug)]
@@ -94,7 +99,7 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
     HERMES,
     CallFormat { name: "Qwen XML", heads: &[("<function=@>\n", Arguments::Xml)], tails: &["~</function>"], ..HERMES },
     CallFormat { name: "Granite 3", open: "<|tool_call|>~[~", between: Some("~, "), close: "~]", ..HERMES },
-    CallFormat { name: "Mistral list", open: "[TOOL_CALLS]~[~", between: Some("~, "), close: "~]", ..HERMES },
+    CallFormat { name: "Mistral list", open: "[TOOL_CALLS]( )[~", between: Some("~, "), close: "~]", ..HERMES },
     CallFormat {
         name: "Mistral",
         open: "[TOOL_CALLS]~",
@@ -143,7 +148,7 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
 impl CallFormat {
     /// The one marker that tells content from the calls after it, if there is such a marker.
     pub fn trigger(&self) -> Option<&'static str> {
-        self.open.split(['~', '\n']).next().filter(|trigger| !trigger.is_empty() && !self.leads)
+        self.open.split(['~', '\n', '(']).next().filter(|trigger| !trigger.is_empty() && !self.leads)
     }
 
     /// Calls, given as names and JSON arguments, as the model would write them.

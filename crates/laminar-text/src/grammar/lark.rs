@@ -14,6 +14,13 @@ const ANY: &str = "(?s:.*)";
 /// Room to indent, but not to loop.
 const SPACE: &str = r"( |(\n{1,2}[ \t]{0,24}))";
 
+/// Compiling takes time as the square of this, and parsing fails not far above it.
+const MOST_PROPERTIES: usize = 400;
+/// The most JSON values in all of a grammar's schemas.
+const MOST_VALUES: usize = 20_000;
+/// The stack for compiling that many. `llguidance` recurses along properties and references with no limit.
+pub(super) const STACK: usize = 512 << 20;
+
 /// `markers` are the special tokens that markup may hold, with their ids.
 pub(super) fn write(
     markers: &[(String, u32)],
@@ -21,10 +28,14 @@ pub(super) fn write(
     prompt: Option<&ChatPrompt>,
     schema: Option<&Value>,
 ) -> Result<String, TextError> {
-    let mut writer = Writer { markers, rules: Vec::new() };
+    let mut writer = Writer { markers, rules: Vec::new(), values: 0 };
     let dialect = prompt.map(|prompt| prompt.dialect).unwrap_or_default();
     // The tokenizer takes this space away again.
-    let space = if leading_space && schema.is_some() { r#"" "?"# } else { "" };
+    let space = if leading_space && (schema.is_some() || prompt.is_some_and(|prompt| prompt.must_call)) {
+        r#"" "?"#
+    } else {
+        ""
+    };
     let reasoning = writer.reasoning(dialect);
     let answer = writer.answer(prompt, dialect, schema)?;
     Ok(format!("start: {space} {reasoning} ({answer})\n{}", writer.rules.join("\n")))
@@ -34,7 +45,9 @@ pub(super) fn write(
 pub(super) fn cause(message: &str) -> String {
     let quotes =
         |line: &str| line.trim_start_matches([' ', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9']).starts_with('|');
-    let lines = message.lines().take_while(|line| !quotes(line) && !line.starts_with("<non-verbose"));
+    let lines = message
+        .lines()
+        .take_while(|line| !quotes(line) && !line.starts_with("<non-verbose") && !line.starts_with("<backtrace"));
     let message = lines.map(str::trim).collect::<Vec<_>>().join(" ");
     let located = message.strip_prefix("at ").and_then(|rest| rest.split_once("): "));
     located.map_or(message.as_str(), |(_, cause)| cause).trim().chars().take(500).collect()
@@ -43,6 +56,8 @@ pub(super) fn cause(message: &str) -> String {
 struct Writer<'a> {
     markers: &'a [(String, u32)],
     rules: Vec<String>,
+    /// The size of the schemas so far.
+    values: usize,
 }
 
 impl Writer<'_> {
@@ -74,6 +89,7 @@ impl Writer<'_> {
                     choices.push(format!("{content} {}", self.calls(prompt, format, &format.open[trigger.len()..])?));
                     banned.push(format!("{ANY}{}{ANY}", escape(trigger)));
                 }
+                None if format.leads && schema.is_some() && !prompt.must_call => choices.push(self.json_calls(prompt)?),
                 None => {
                     choices.push(self.calls(prompt, format, format.open)?);
                     let names: Vec<&str> = prompt.tools.iter().map(|tool| tool.name.as_str()).collect();
@@ -122,6 +138,22 @@ impl Writer<'_> {
         Ok(format!("{} {call} {more} {}", self.markup(open, ""), self.markup(format.close, "")))
     }
 
+    /// Llama's calls beside JSON content. Both start with `{`, so the lexer must read both as JSON.
+    fn json_calls(&mut self, prompt: &ChatPrompt) -> Result<String, TextError> {
+        let calls = prompt.tools.iter().map(|tool| {
+            let mut parameters = if tool.strict { tool.parameters.clone() } else { json!({"type": "object"}) };
+            // Its references start from itself, not from the call around it.
+            parameters["$id"] = "json-schema:///parameters".into();
+            let properties = json!({"name": {"const": tool.name}, "parameters": parameters});
+            let required = ["name", "parameters"];
+            let call = json!({
+                "type": "object", "properties": properties, "required": required, "additionalProperties": false,
+            });
+            self.json(call)
+        });
+        Ok(calls.collect::<Result<Vec<_>, _>>()?.join(" | "))
+    }
+
     /// A tool's XML parameters, in the order of its schema.
     fn parameters(&mut self, tool: &Tool) -> Result<String, TextError> {
         let schema = &tool.parameters;
@@ -146,7 +178,8 @@ impl Writer<'_> {
             let words = property["enum"].as_array().filter(|_| other_keyword(property, &["type", "enum"]).is_none());
             let words = words.filter(|words| !words.is_empty()).and_then(|words| {
                 let bare = |word: &Value| {
-                    let text = word.as_str().filter(|text| parameter.json(text) == word.to_string())?;
+                    let json = word.to_string();
+                    let text = word.as_str().filter(|text| parameter.json(text) == json)?;
                     Some(self.literal(&format!("{text}{close}")))
                 };
                 words.iter().map(bare).collect::<Option<Vec<_>>>()
@@ -179,6 +212,12 @@ impl Writer<'_> {
             Value::Object(_) => schema,
             _ => return Err(TextError::Schema("it must be a JSON object".into())),
         };
+        self.values += size(&schema)?;
+        if self.values > MOST_VALUES {
+            return Err(TextError::Schema(format!(
+                "it has more than {MOST_VALUES} values, counting any tools' schemas"
+            )));
+        }
         // This also replaces any options of the sender's, which could loosen the schema.
         schema["x-guidance"] = json!({"whitespace_pattern": SPACE});
         Ok(self.rule("", &format!("%json {schema}")))
@@ -226,6 +265,16 @@ impl Writer<'_> {
             None => Value::from(text).to_string(),
         }
     }
+}
+
+/// The number of JSON values in a schema.
+fn size(value: &Value) -> Result<usize, TextError> {
+    let count = |key| value[key].as_object().map(|all| all.len()).or(value[key].as_array().map(Vec::len));
+    if count("properties").max(count("required")) > Some(MOST_PROPERTIES) {
+        return Err(TextError::Schema(format!("an object in it has more than {MOST_PROPERTIES} properties")));
+    }
+    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
+    fields.chain(value.as_array().into_iter().flatten()).try_fold(1, |sum, value| Ok(sum + size(value)?))
 }
 
 /// A keyword of `schema` that limits values and is not among the `known`.

@@ -4,6 +4,7 @@ mod lark;
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
+use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
@@ -53,6 +54,14 @@ impl Grammars {
     /// Reasoning is free. Where the prompt leaves the choice, the answer is either calls or content. A schema that
     /// cannot be enforced in full is an error.
     pub fn compile(&self, prompt: Option<&ChatPrompt>, schema: Option<&Value>) -> Result<Grammar, TextError> {
+        thread::scope(|scope| {
+            let compiler =
+                thread::Builder::new().stack_size(lark::STACK).spawn_scoped(scope, || self.build(prompt, schema));
+            compiler.map_err(failure)?.join().map_err(|_| TextError::Schema("its compiler failed".into()))?
+        })
+    }
+
+    fn build(&self, prompt: Option<&ChatPrompt>, schema: Option<&Value>) -> Result<Grammar, TextError> {
         let refuse = |error: &dyn Display| TextError::Schema(lark::cause(&error.to_string()));
         let source = lark::write(&self.markers, self.leading_space, prompt, schema)?;
         let mut parser =

@@ -168,7 +168,8 @@ fn place_instructions(mut messages: Vec<Message>, habits: &Habits) -> Vec<Messag
     let ends_with_user =
         messages.iter().rfind(|message| !is_instruction(message)).is_none_or(|last| last.role == "user");
     let keeps_system = habits.system && (habits.lasting_system || ends_with_user);
-    if !(keeps_system && habits.no_user) && !messages.iter().any(|message| message.role == "user") {
+    let needs_user = !(keeps_system && habits.no_user);
+    if needs_user && !messages.iter().any(|message| message.role == "user") {
         messages.insert(messages.iter().take_while(|message| is_instruction(message)).count(), Message::user(""));
     }
     if keeps_system && habits.late_system {

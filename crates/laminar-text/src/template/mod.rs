@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::chat::Tool;
-use crate::dialect::{Dialect, FORMATS};
+use crate::dialect::{Dialect, FORMATS, WRAPPED, WRAPPED_CUE};
 use crate::settings::{JsonFile, gguf_token, gguf_value, is_present, named_tokens};
 use crate::{Chat, ChatPrompt, Message, TextError, ToolChoice};
 use habits::Habits;
@@ -87,7 +87,9 @@ impl ChatTemplate {
             return Err(TextError::NoTools(format!("has an unknown format for calls of `tools` (known: {known})")));
         }
         let ends_with = |marker| text.trim_end().ends_with(marker);
-        let thinking = habits.thinking.filter(|thinking| !ends_with(thinking.close));
+        let wraps = self.source.contains(WRAPPED_CUE) && text.contains(WRAPPED_CUE);
+        let thinking =
+            if wraps { Some(&WRAPPED) } else { habits.thinking }.filter(|thinking| !ends_with(thinking.close));
         let opened = thinking.is_some_and(|thinking| ends_with(thinking.open));
         let is_named = matches!(chat.tool_choice, ToolChoice::Named(_));
         Ok(ChatPrompt {
@@ -99,7 +101,8 @@ impl ChatTemplate {
         })
     }
 
-    /// The prompt for the assistant's next turn, with the messages as they are, as transformers' `apply_chat_template` writes it.
+    /// The prompt for the assistant's next turn, with the messages as they are, as transformers'
+    /// `apply_chat_template` writes it.
     ///
     /// It holds any BOS already, so encode it without adding special tokens. The template's steps and output are
     /// limited, in proportion to the conversation.

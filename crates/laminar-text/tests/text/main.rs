@@ -1,6 +1,10 @@
 //! The crate's public behaviour, on the fixtures and on checkpoints made here.
 
+mod chat;
+mod decoder;
+mod dialects;
 mod families;
+mod grammar;
 mod pieces;
 mod sampling;
 mod stream;

@@ -139,3 +139,16 @@ fn a_ggufs_defaults_come_from_its_sampling_keys() {
     let metadata = gguf_with(json!({"general.sampling.temp": 0.6, "general.sampling.top_k": 20}));
     assert_eq!(Sampling::of(&metadata).unwrap(), settings(|s| (s.temperature, s.top_k) = (0.6, 20)));
 }
+
+#[test]
+fn a_bias_is_checked_and_added_before_the_penalties() {
+    let sampler = |bias, repeat_penalty| {
+        let mut sampling = Sampling::greedy();
+        (sampling.logit_bias, sampling.repeat_penalty) = (vec![bias], repeat_penalty);
+        Sampler::new(sampling, &[1], 2)
+    };
+    assert_eq!([1.0, 2.0].map(|penalty| sampler((1, 4.0), penalty).unwrap().pick(&[3.0, 1.0], 0).unwrap()), [1, 0]);
+    assert_refused(sampler((2, 1.0), 1.0), "token id 2");
+    assert_refused(sampler((0, 101.0), 1.0), "logit_bias is 101");
+    assert_refused(sampler((0, f32::NAN), 1.0), "logit_bias is NaN");
+}

@@ -69,6 +69,10 @@ fn the_dialect_is_that_of_transformers() {
         ("{{ ' a,b '.strip().split(',')[-1].upper() }} {{ messages[0].get('name', 'none') }}", "B none"),
         ("{{ none }} {{ true }} {{ 1.0 }} {{ 'x' ~ false }}", "None True 1.0 xFalse"),
         ("{{ tools is none }} {{ tools is iterable }} {{ 'a' is iterable }}", "True False True"),
+        (
+            r#"{{ ["a", none, true, {"it's": 1e-5}] }} {{ ["\n"] | string }}"#,
+            r#"['a', None, True, {"it's": 1e-05}] ['\n']"#,
+        ),
     ] {
         assert_eq!(render(source).unwrap(), expected, "from {source}");
     }
