@@ -107,6 +107,8 @@ impl Answer {
         update.end = self.read(logits, tokenizer, ctx, &mut update).transpose();
         if update.end.is_some() {
             self.job.decoder.finish(&mut update.parts);
+            // Text that was held back can complete a stop string.
+            update.end.iter_mut().flatten().filter(|_| self.job.decoder.stopped()).for_each(|it| *it = Finish::Stop);
         }
         update.statistics = self.statistics;
         update

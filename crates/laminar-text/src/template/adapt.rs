@@ -6,7 +6,7 @@ use std::mem::take;
 use serde_json::{Value, json};
 
 use super::habits::Habits;
-use crate::dialect::{Arguments, HERMES};
+use crate::dialect::{Arguments, CallFormat, HERMES};
 use crate::{Message, TextError, ToolCall};
 
 /// How a template wants a message's fields.
@@ -49,6 +49,17 @@ pub(super) fn tools(tools: &[Value], habits: &Habits) -> Vec<Value> {
         }
     }
     tools
+}
+
+/// Lists `tools` in the instructions, for a template that writes calls but leaves the list to its user, as DeepSeek's do.
+pub(super) fn introduce(tools: &[Value], format: &CallFormat, messages: &mut Vec<Message>) {
+    if !matches!(&*messages[0].role, "system" | "developer") {
+        messages.insert(0, Message::system(""));
+    }
+    let list = tools.iter().map(|tool| tool["function"].to_string()).collect::<Vec<_>>().join("\n");
+    let example = format.write([("NAME", "ARGUMENTS")].into_iter());
+    let how = format!("To call one, write exactly this, with its arguments as a JSON object:\n{example}");
+    join(&mut messages[0].content, &format!("You can call these tools:\n{list}\n\n{how}"));
 }
 
 /// A message as transformers' templates read it. They test for keys, so an empty field is left out.

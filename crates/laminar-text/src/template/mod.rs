@@ -66,7 +66,7 @@ impl ChatTemplate {
     /// The prompt for the assistant's next turn in a chat, with its tools.
     ///
     /// Messages that the template would refuse or drop are reshaped so that it takes them. Malformed tools are an
-    /// error, and so are tools that the template does not show or whose calls Laminar could not read.
+    /// error, and so are tools whose calls Laminar could not read.
     pub fn prompt(&self, chat: &Chat) -> Result<ChatPrompt, TextError> {
         let tools = Tool::callable(chat)?;
         let mut reserved = ["messages", "tools", "add_generation_prompt"].into_iter();
@@ -78,14 +78,19 @@ impl ChatTemplate {
         }
         let habits = self.habits.get_or_init(|| Habits::of(self));
         let shown = adapt::tools(if tools.is_empty() { &[] } else { &chat.tools }, habits);
-        let text = self.run(adapt::messages(&chat.messages, habits)?, &shown, &chat.variables)?;
-        if !tools.is_empty() && !habits.tools {
-            return Err(TextError::NoTools("does not show the model its `tools`".into()));
+        let mut messages = chat.messages.clone();
+        match (tools.is_empty(), habits.format) {
+            (false, None) if !habits.tools => {
+                return Err(TextError::NoTools("does not show the model its `tools`".into()));
+            }
+            (false, None) => {
+                let known = FORMATS.each_ref().map(|format| format.name).join(", ");
+                return Err(TextError::NoTools(format!("has an unknown format for calls of `tools` (known: {known})")));
+            }
+            (false, Some(format)) if !habits.tools => adapt::introduce(&shown, format, &mut messages),
+            _ => {}
         }
-        if !tools.is_empty() && habits.format.is_none() {
-            let known = FORMATS.each_ref().map(|format| format.name).join(", ");
-            return Err(TextError::NoTools(format!("has an unknown format for calls of `tools` (known: {known})")));
-        }
+        let text = self.run(adapt::messages(&messages, habits)?, &shown, &chat.variables)?;
         let ends_with = |marker| text.trim_end().ends_with(marker);
         let wraps = self.source.contains(WRAPPED_CUE) && text.contains(WRAPPED_CUE);
         let thinking =

@@ -77,6 +77,20 @@ fn calls_that_the_template_does_not_write_are_written_for_it() {
 }
 
 #[test]
+fn tools_that_the_template_does_not_list_are_listed_for_it() {
+    let call =
+        "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>NAME<｜tool▁sep｜>ARGUMENTS<｜tool▁call▁end｜><｜tool▁calls▁end｜>";
+    let written = call.replace("NAME", "{{ c.function.name }}").replace("ARGUMENTS", "{{ c.function.arguments }}");
+    let source =
+        format!("{{% for m in messages %}}{TURN}{{% for c in m.tool_calls %}}{written}{{% endfor %}}{{% endfor %}}");
+    let text = template(&source).prompt(&tool_chat()).unwrap().text;
+    assert!(
+        text.starts_with("(system:You can call") && text.contains(r#""name":"find""#) && text.contains(call),
+        "{text}"
+    );
+}
+
+#[test]
 fn reasoning_variables_and_tokens_reach_the_template() {
     let mut chat = Chat::new(turns("user assistant"));
     chat.messages[1].reasoning = Some("r".into());
