@@ -18,6 +18,8 @@ pub struct Row {
     pub token: u32,
     /// Whether the pass gives this row's logits.
     pub logits: bool,
+    /// Whether the likeliest token will do in place of them, as for greedy sampling. See [`Backend::best`].
+    pub greedy: bool,
     /// Whether the row is a draft. A later pass takes drafts back by starting at or before them, and commits them with
     /// a row after them that is no draft.
     pub tentative: bool,
@@ -26,12 +28,17 @@ pub struct Row {
 impl Row {
     /// A committed row that needs no logits.
     pub fn new(sequence: usize, position: usize, token: u32) -> Self {
-        Self { sequence, position, token, logits: false, tentative: false }
+        Self { sequence, position, token, logits: false, greedy: false, tentative: false }
     }
 
     /// This row, giving logits or not.
     pub fn logits(self, logits: bool) -> Self {
         Self { logits, ..self }
+    }
+
+    /// This row, content with the likeliest token or not.
+    pub fn greedy(self, greedy: bool) -> Self {
+        Self { greedy, ..self }
     }
 
     /// This row, as a draft or not.
@@ -61,6 +68,17 @@ pub trait Backend: Send {
 
     /// The logits of the `n`th row of the last pass that asked for them.
     fn logits(&self, n: usize) -> Option<&[f32]>;
+
+    /// The likeliest token of that row, if the row is `greedy`, its logits are finite, and the device has kept them to
+    /// itself. Otherwise there are [`logits`](Self::logits).
+    fn best(&self, _n: usize) -> Option<u32> {
+        None
+    }
+
+    /// Whether a sequence's logits are the same bits whatever else is in its passes.
+    fn is_invariant(&self) -> bool {
+        true
+    }
 
     /// The latest position, up to `most`, that [`resume`](Self::resume) can go on from with `source`'s state.
     ///

@@ -11,6 +11,7 @@ use memmap2::Mmap;
 use crate::arena::reserve;
 use crate::kernels::strip_weights;
 use crate::load::pack_weights;
+use crate::random::fill_at_random;
 use crate::simd::{Isa, with_simd};
 
 /// A program's constants, packed as its layout places them. Every CPU reads the same packing. Clones share the memory.
@@ -20,12 +21,26 @@ pub struct Image(Arc<Mmap>);
 impl Image {
     /// Packs the weights of `source`, giving its pages back as it goes.
     pub fn pack(certified: &Certified, source: &dyn WeightSource) -> Result<Self, EngineError> {
+        Self::filled(certified, |image| {
+            pack_weights(Isa::best(), certified.program(), certified.layout(), source, image)
+        })
+    }
+
+    /// Weights that look random and keep activations finite, for timing and for comparing back ends.
+    pub fn random(certified: &Certified) -> Result<Self, EngineError> {
+        Self::filled(certified, |image| fill_at_random(certified.program(), certified.layout(), image))
+    }
+
+    fn filled(
+        certified: &Certified,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), EngineError>,
+    ) -> Result<Self, EngineError> {
         let bytes = certified.layout().weight_bytes();
         let mut image = reserve(bytes)?;
         // Advice only. Weights are all touched, so huge pages cost nothing, and save faults and TLB misses.
         #[cfg(target_os = "linux")]
         let _ = image.advise(memmap2::Advice::HugePage);
-        pack_weights(Isa::best(), certified.program(), certified.layout(), source, &mut image)?;
+        fill(&mut image)?;
         let image = image.make_read_only().map_err(|error| EngineError::Memory { bytes, cause: error.to_string() })?;
         Ok(Self(Arc::new(image)))
     }
@@ -47,8 +62,11 @@ impl Image {
         &self.0
     }
 
-    /// Refuses a layout whose weights are another size.
-    pub(crate) fn check_size(&self, certified: &Certified) -> Result<(), EngineError> {
+    /// Refuses a layout whose weights are another size, or in a format that no kernel reads.
+    pub fn check(&self, certified: &Certified) -> Result<(), EngineError> {
+        if let Some(tensor) = certified.layout().tensors.iter().find(|tensor| !tensor.format.is_supported()) {
+            return Err(FormatError::UnsupportedFormat { name: tensor.name.clone(), format: tensor.format }.into());
+        }
         let (found, expected) = (self.0.len() as u64, certified.layout().weight_bytes());
         if found == expected {
             return Ok(());
@@ -62,7 +80,7 @@ impl Image {
 
     /// The values that the image stands for.
     pub fn unpacked<'a>(&'a self, certified: &'a Certified) -> Result<UnpackedImage<'a>, EngineError> {
-        self.check_size(certified)?;
+        self.check(certified)?;
         let tensor = |(constant, placed): (&'a Constant, &'a Placed)| {
             let info = TensorInfo { format: Format::F32, shape: vec![constant.shape.rows, constant.shape.cols] };
             Tensor { constant, placed, info, values: OnceLock::new() }

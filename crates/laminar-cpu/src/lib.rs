@@ -2,11 +2,12 @@
 
 mod arena;
 mod backend;
-mod bind;
+mod executor;
 mod image;
 mod kernels;
 mod load;
 mod pool;
+mod random;
 mod schedule;
 mod simd;
 mod strips;
@@ -14,5 +15,6 @@ mod tally;
 mod tile;
 
 pub use backend::{CpuBackend, default_threads};
+pub use executor::Executor;
 pub use image::{Image, UnpackedImage};
 pub use simd::Isa;

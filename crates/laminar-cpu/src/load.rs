@@ -1,11 +1,10 @@
-//! Fills the constant part of memory: packs the weights, and computes the rotary tables.
+//! Packs the weights.
 
 use std::ops::Range;
 use std::sync::Mutex;
 
 use laminar_formats::{Format, Matrix, WeightSource};
 use laminar_ir::{Constant, EngineError, Form, GraphError, Layout, Program, STRIP};
-use laminar_model::Rope;
 
 use crate::simd::{Isa, with_simd};
 use crate::strips::pack;
@@ -105,32 +104,5 @@ impl<'a> Converter<'a> {
             self.format.encode(&self.floats, encoded);
         }
         self.encoded.chunks_exact(row_bytes).collect()
-    }
-}
-
-/// Fills a rotary table as sequences reach its positions, so that a long context costs nothing until it is used.
-pub(crate) struct Angles {
-    frequencies: Vec<f64>,
-    magnitude: f64,
-    /// Positions filled so far.
-    filled: usize,
-}
-
-impl Angles {
-    pub fn new(rope: &Rope) -> Self {
-        Self { frequencies: rope.frequencies(), magnitude: rope.magnitude(), filled: 0 }
-    }
-
-    /// Makes sure that `table` holds the first `positions`.
-    pub fn reach(&mut self, positions: usize, table: &mut [f32]) {
-        let angles = self.frequencies.len();
-        for position in self.filled..positions {
-            let (cosines, sines) = table[2 * angles * position..][..2 * angles].split_at_mut(angles);
-            for ((frequency, cosine), sine) in self.frequencies.iter().zip(cosines).zip(sines) {
-                let (sin, cos) = (position as f64 * frequency).sin_cos();
-                (*cosine, *sine) = ((cos * self.magnitude) as f32, (sin * self.magnitude) as f32);
-            }
-        }
-        self.filled = self.filled.max(positions);
     }
 }

@@ -14,13 +14,13 @@ use std::time::Instant;
 use laminar_check::Activity;
 use laminar_ir::{Cut, Form, STRIP, Work};
 
-use crate::bind::BoundStage;
 use crate::kernels;
 use crate::pool::Backoff;
 use crate::simd::Simd;
 use crate::strips::VECTOR;
 use crate::tally::tally;
 use crate::tile::{Pass, Tile};
+use laminar_ir::BoundStage;
 
 /// Bytes of weights that a waiting site fetches: a small part of its second-level cache.
 const FETCH_WHILE_WAITING: usize = 128 << 10;
@@ -65,17 +65,21 @@ impl Schedule {
         self.activity.iter_mut().filter_map(|log| log.0.get_mut().ok()).flat_map(std::mem::take).collect()
     }
 
-    /// Readies it for a pass through the stages of `cut`.
-    pub fn rewind(&mut self, cut: Cut) {
+    /// The stages of `cut`.
+    pub fn stages_of(&self, cut: Cut) -> Range<usize> {
         let own = |stage: &BoundStage| cut == Cut::Step || stage.cut == cut;
-        self.range =
-            self.stages.iter().position(own).unwrap_or(0)..self.stages.iter().rposition(own).map_or(0, |last| last + 1);
+        self.stages.iter().position(own).unwrap_or(0)..self.stages.iter().rposition(own).map_or(0, |last| last + 1)
+    }
+
+    /// Readies it to run `stages`, of which the last must follow all the others.
+    pub fn rewind(&mut self, stages: Range<usize>) {
+        self.range = stages;
         self.done.fill_with(Alone::default);
         self.taken.fill_with(Alone::default);
     }
 
     fn is_done(&self, pass: &Pass, stage: usize) -> bool {
-        self.done[stage].0.load(Acquire) == self.stages[stage].bands(pass) * self.stages[stage].parts
+        self.done[stage].0.load(Acquire) == pass.bands(&self.stages[stage]) * self.stages[stage].parts
     }
 
     /// Waits for `stage`, and meanwhile fetches the weights `soon`, so that memory does not idle too.
@@ -134,7 +138,7 @@ impl Schedule {
     }
 
     fn run_tiles(&self, pass: &Pass, index: usize, site: usize, mut run_tile: impl FnMut(&Tile)) {
-        let (stage, bands) = (&self.stages[index], self.stages[index].bands(pass));
+        let (stage, bands) = (&self.stages[index], pass.bands(&self.stages[index]));
         let tiles = bands * stage.parts;
         for owner in (site..self.taken.len()).chain(0..site) {
             let (run, mut finished) = (self.run_of(owner, tiles), 0);

@@ -2,8 +2,8 @@
 
 use laminar_ir::{Form, OpKind, RowSet, STRIP, StateKind, Task, Work};
 
-use crate::bind::{BoundStep, Operand};
 use crate::tile::Tile;
+use laminar_ir::{BoundStep, Operand};
 
 /// The work of one step of `tile`. What several tiles of a stage read counts for one of them.
 pub(crate) fn tally(tile: &Tile, step: &BoundStep) -> Work {

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use laminar_check::{Row, Run};
-use laminar_ir::{Cut, EngineNumerics, RowSet, STRIP};
+use laminar_ir::{EngineNumerics, RowSet, STRIP};
 
 use crate::arena::Arena;
-use crate::bind::{BoundStage, Operand};
+use laminar_ir::{BoundStage, Operand};
 
 /// What all the tiles of a pass share.
 pub(crate) struct Pass {
@@ -27,6 +27,12 @@ pub(crate) struct Pass {
     pub runs: Vec<Run>,
     /// The indices of the rows that need logits.
     pub wanted: Vec<u32>,
+}
+
+impl Pass {
+    pub fn bands(&self, stage: &BoundStage) -> usize {
+        stage.bands(self.rows.len(), self.wanted.len())
+    }
 }
 
 /// One band of rows and one part of the columns.
@@ -101,20 +107,6 @@ fn table_lengths(routing: &Operand, rows: usize) -> [usize; 5] {
     [experts, experts, slots, slots, slots]
 }
 
-impl BoundStage {
-    /// How many bands the stage has in `pass`. Bands past the number of experts that were chosen are empty.
-    pub fn bands(&self, pass: &Pass) -> usize {
-        match self.routing {
-            Some(routing) => routing.shape.cols.min(pass.rows.len() * routing.shape.rows),
-            None => self.rows(pass).div_ceil(self.band),
-        }
-    }
-
-    fn rows(&self, pass: &Pass) -> usize {
-        if self.cut == Cut::Head { pass.wanted.len() } else { pass.rows.len() }
-    }
-}
-
 impl<'a> Tile<'a> {
     /// Tile `index` of a stage with `bands` bands, unless it is empty.
     ///
@@ -127,7 +119,7 @@ impl<'a> Tile<'a> {
         // Neighbouring tiles read neighbouring weights, or the same ones.
         let Some(routing) = &stage.routing else {
             let (part, band) = if bands == 1 { (index, 0) } else { (index / bands, index % bands) };
-            let band = band * stage.band..stage.rows(pass).min((band + 1) * stage.band);
+            let band = band * stage.band..stage.rows(pass.rows.len(), pass.wanted.len()).min((band + 1) * stage.band);
             return Some(Self { pass, band, part, expert: 0, slot_rows: &[], site });
         };
         let tile = Self { pass, band: 0..0, part: index % stage.parts, expert: 0, slot_rows: &[], site };

@@ -36,6 +36,8 @@ pub enum EngineError {
     Setting { name: &'static str, found: String, expected: String },
     #[error("cannot reserve {bytes} bytes of memory ({cause}); lower --ctx or --sequences, or use a smaller format")]
     Memory { bytes: u64, cause: String },
+    #[error("the GPU cannot run the model: {0}")]
+    Device(String),
     #[error("cannot start a thread ({0}); lower --threads")]
     Thread(std::io::Error),
     #[error("the token id {token} is past the vocabulary, whose ids end at {}", vocab - 1)]

@@ -11,9 +11,9 @@ use laminar_ir::{CACHE_BLOCK, CacheFormat, HEAD_PAD, QUERY_BATCH};
 use super::cache::{Chunk, hadamard, head_width, with_chunk};
 use super::in_groups;
 use super::rowwise::each_vector;
-use crate::bind::BoundStep;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::Tile;
+use laminar_ir::BoundStep;
 
 /// 32 values of a query or of its sum.
 type Pair = [[f32; LANES]; 2];

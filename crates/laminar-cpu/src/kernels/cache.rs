@@ -3,9 +3,9 @@
 use laminar_ir::{CacheFormat, Form, HEAD_PAD, StateKind};
 
 use super::quantise::encode;
-use crate::bind::{BoundStep, Operand};
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::Tile;
+use laminar_ir::{BoundStep, Operand};
 
 /// How a chunk of 32 values of state is held.
 pub(super) trait Chunk {

@@ -6,9 +6,9 @@ use laminar_model::HeadOrder;
 
 use super::cache::{Chunk, F16, F32, load_chunk};
 use super::rowwise::each_vector;
-use crate::bind::BoundStep;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::Tile;
+use laminar_ir::BoundStep;
 
 pub(super) fn conv<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
     let (x, taps, ring) = (tile.read(&step.operands[0]), tile.constant(&step.operands[1]), &step.operands[2]);

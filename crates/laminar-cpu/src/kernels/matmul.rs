@@ -9,10 +9,10 @@ use laminar_ir::{BLOCK, Form, STRIP};
 use super::in_groups;
 use super::products::{Ahead, BF16, F16, F32, Floats, Product};
 use super::rowwise::each_vector;
-use crate::bind::{BoundStep, Operand};
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::strips::{expand, with_packed};
 use crate::tile::{Tile, View, ViewMut};
+use laminar_ir::{BoundStep, Operand};
 
 /// Inputs that are expanded to f32 at a time: whole blocks of every format.
 const EXPANDED: usize = 256;

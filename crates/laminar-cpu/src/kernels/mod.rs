@@ -18,9 +18,9 @@ mod tests;
 use laminar_ir::{OpKind, Task};
 pub(crate) use matmul::strip_weights;
 
-use crate::bind::BoundStep;
 use crate::simd::Simd;
 use crate::tile::Tile;
+use laminar_ir::BoundStep;
 
 /// Runs a stage's steps over one tile.
 pub(crate) fn run<S: Simd>(s: S, tile: &Tile, steps: &[BoundStep]) {

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use laminar_ir::{BLOCK, BLOCK_BYTES};
 
-use crate::bind::BoundStep;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::Tile;
+use laminar_ir::BoundStep;
 
 /// 32 activations, with the sums that take a weight format's zero and mins out of a product.
 #[derive(Clone, Copy, Pod, Zeroable)]

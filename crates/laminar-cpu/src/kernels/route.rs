@@ -3,9 +3,9 @@
 use laminar_model::{Routing, Score, Within};
 
 use super::rowwise::each_vector;
-use crate::bind::BoundStep;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::{Tables, Tile};
+use laminar_ir::BoundStep;
 
 /// Marks a rank that is out of the running. Every other rank is above it, so no expert is chosen twice.
 const OUT: f32 = f32::NEG_INFINITY;

@@ -3,9 +3,9 @@
 use laminar_ir::{Form, OpKind};
 use laminar_model::Pairing;
 
-use crate::bind::BoundStep;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::tile::Tile;
+use laminar_ir::BoundStep;
 
 /// Sets each vector of `$out` to `$body`, with each `$name` the matching vector of its slice and `$old` what was there.
 macro_rules! each_vector {

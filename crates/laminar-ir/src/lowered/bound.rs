@@ -1,15 +1,18 @@
 //! Resolves every cut's accesses to addresses, once, so that a tile only has to multiply and add.
+#![allow(missing_docs, reason = "the other fields are those of `Stage`, `Step`, `Access` and `Buffer`")]
 
 use std::ops::Range;
 
 use laminar_formats::Format;
-use laminar_ir::{
+
+use crate::{
     Access, Bands, Binding, Cut, Form, Home, Layout, Program, RowSet, ScratchMap, Shape, Span, Stage, StateShape, Step,
     Task, Wait,
 };
 
 /// A stage of one cut.
-pub(crate) struct BoundStage {
+#[derive(Clone, Debug)]
+pub struct BoundStage {
     pub steps: Vec<BoundStep>,
     pub parts: usize,
     /// Rows in a band, unless `routing` gives the bands.
@@ -21,7 +24,9 @@ pub(crate) struct BoundStage {
     pub waits: Vec<usize>,
 }
 
-pub(crate) struct BoundStep {
+/// A step of one cut.
+#[derive(Clone, Debug)]
+pub struct BoundStep {
     pub task: Task,
     pub operands: Vec<Operand>,
     pub result: Option<Operand>,
@@ -39,9 +44,27 @@ impl BoundStep {
     }
 }
 
+impl BoundStage {
+    /// How many bands it has in a pass of `rows` rows, `wanted` of which need logits. Those past the number of experts
+    /// that were chosen are empty.
+    #[inline]
+    pub fn bands(&self, rows: usize, wanted: usize) -> usize {
+        match self.routing {
+            Some(routing) => routing.shape.cols.min(rows * routing.shape.rows),
+            None => self.rows(rows, wanted).div_ceil(self.band),
+        }
+    }
+
+    /// How many of those rows are its own.
+    #[inline]
+    pub fn rows(&self, rows: usize, wanted: usize) -> usize {
+        if self.cut == Cut::Head { wanted } else { rows }
+    }
+}
+
 /// An access, with its buffer's address.
-#[derive(Clone, Copy)]
-pub(crate) struct Operand {
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
     /// Within a site's scratch if `in_site`, within a region for state, and else within the layout.
     pub address: usize,
     pub in_site: bool,
@@ -57,7 +80,7 @@ pub(crate) struct Operand {
 }
 
 /// The stages of a whole pass, in order.
-pub(crate) fn bind(program: &Program, layout: &Layout) -> Vec<BoundStage> {
+pub fn bind(program: &Program, layout: &Layout) -> Vec<BoundStage> {
     let (mut stages, scratch) = (Vec::new(), layout.scratch(program));
     for binding in &program.cuts {
         let binder = Binder { program, layout, binding, scratch, first: stages.len() };
@@ -139,7 +162,7 @@ impl Binder<'_> {
             (Home::Constant(slot), _) => {
                 let placed = &layout.tensors[binding.constants[slot]];
                 format = placed.format;
-                stride = laminar_ir::STRIP * format.bytes(shape.cols.next_multiple_of(2) as u64) as usize;
+                stride = crate::STRIP * format.bytes(shape.cols.next_multiple_of(2) as u64) as usize;
                 placed.address
             }
             (Home::State(slot), Cut::Layer(layer)) => {

@@ -1,5 +1,7 @@
 //! What passes produce and back ends consume.
 
+mod angles;
+mod bound;
 mod layout;
 mod listing;
 mod numerics;
@@ -8,6 +10,8 @@ mod spatial;
 mod state;
 mod work;
 
+pub use angles::Angles;
+pub use bound::*;
 pub use layout::*;
 pub use numerics::*;
 pub use program::*;

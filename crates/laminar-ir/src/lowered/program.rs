@@ -56,13 +56,15 @@ pub struct Shard {
 pub enum Target {
     /// A CPU, whose sites are this many threads.
     Cpu(usize),
+    /// An NVIDIA GPU, whose sites are this many multiprocessors.
+    Cuda(usize),
 }
 
 impl Target {
     /// How many sites run tiles at once.
     pub fn sites(self) -> usize {
-        let Self::Cpu(threads) = self;
-        threads
+        let (Self::Cpu(sites) | Self::Cuda(sites)) = self;
+        sites
     }
 }
 

@@ -1,0 +1,7 @@
+//! The CUDA back end. It needs no CUDA to build: the driver, NVRTC and cuBLAS are loaded when it is used.
+//!
+//! Everything goes through the narrow [`Gpu`] trait, so that tests can run the same kernels on an emulated device.
+
+mod gpu;
+
+pub use gpu::{Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
