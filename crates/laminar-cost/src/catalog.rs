@@ -18,10 +18,29 @@ const BUILT_IN: &[(&str, &str)] = &built_in![
     "wormhole-n150" "blackhole-p150" "alveo-u280" "alveo-v80"
 ];
 
+/// The folder of the user's settings.
+pub(crate) fn settings() -> Option<PathBuf> {
+    let config = env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+    Some(config.or_else(|| Some(env::home_dir()?.join(".config")))?.join("laminar"))
+}
+
 /// The folder of the user's own cards.
 fn folder() -> Option<PathBuf> {
-    let config = env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    Some(config.or_else(|| Some(env::home_dir()?.join(".config")))?.join("laminar/cards"))
+    Some(settings()?.join("cards"))
+}
+
+/// Replaces the file `name` in `folder`, wholly or not at all. Gives its path.
+pub(crate) fn write_whole(folder: &Path, name: &str, text: &str) -> Result<PathBuf, PlanError> {
+    let path = folder.join(name);
+    let write = || {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        file.persist(&path)?;
+        Ok(())
+    };
+    write().map_err(|error| PlanError::Unwritable { path: path.clone(), error })?;
+    Ok(path)
 }
 
 impl Card {
@@ -56,16 +75,7 @@ impl Card {
     /// Saves it among the user's own cards, in place of any of its name. Gives the file's path.
     pub fn save(&self) -> Result<PathBuf, PlanError> {
         self.check()?;
-        let folder = folder().ok_or(PlanError::NoHome)?;
-        let path = folder.join(format!("{}.toml", self.name.replace(std::path::is_separator, "-")));
-        let write = || {
-            fs::create_dir_all(&folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            write!(file, "{self}")?;
-            file.persist(&path)?;
-            Ok(())
-        };
-        write().map_err(|error| PlanError::Unwritable { path: path.clone(), error })?;
-        Ok(path)
+        let name = format!("{}.toml", self.name.replace(std::path::is_separator, "-"));
+        write_whole(&folder().ok_or(PlanError::NoHome)?, &name, &self.to_string())
     }
 }

@@ -22,6 +22,10 @@ pub enum PlanError {
     NotCalibrated,
     #[error("the card {origin} is not valid: {problem}")]
     BadCard { origin: String, problem: String },
+    #[error("the costs in {} are not valid; mend them, or run `laminar calibrate` again: {problem}", path.display())]
+    BadCosts { path: PathBuf, problem: String },
+    #[error("{shape:?} is not valid: {problem}")]
+    BadConvolution { shape: Box<crate::ConvShape>, problem: &'static str },
     #[error("there is no folder for cards; set HOME or XDG_CONFIG_HOME")]
     NoHome,
     #[error("cannot write {}: {error}", path.display())]

@@ -6,7 +6,9 @@
 mod card;
 mod catalog;
 mod charts;
+mod conv;
 mod cost;
+mod costs;
 mod engine;
 mod error;
 mod load;
@@ -21,7 +23,9 @@ mod units;
 mod weights;
 
 pub use card::{Card, Fact, MatrixFormat, Provenance};
+pub use conv::ConvShape;
 pub use cost::{ServingBind, ServingCost};
+pub use costs::{Costs, StageWork};
 pub use engine::{Engine, Terms};
 pub use error::PlanError;
 pub use memory::{Memory, Room};
