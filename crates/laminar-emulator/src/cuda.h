@@ -1,0 +1,202 @@
+// As much of CUDA C++ as the kernels use, for a host compiler. It includes nothing, so that it compiles quickly.
+#define EMULATED
+#define __global__ __attribute__((visibility("default")))
+#define __device__
+#define __host__
+#define __constant__
+#define __forceinline__ inline
+#define __noinline__ __attribute__((noinline))
+#define __launch_bounds__(...)
+#define __align__(n) __attribute__((aligned(n)))
+// Other fibers write through the same pointers, so the promise would not hold across a barrier.
+#define __restrict__
+// An OS thread runs one block at a time.
+#define __shared__ thread_local
+#define EMULATOR_INLINE static inline __attribute__((always_inline))
+
+namespace emulator {
+// `State` and `Fiber` mirror those of block.rs, which schedules the fibers.
+enum State : unsigned { READY, DONE, BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ASLEEP, MISALIGNED };
+struct Index { unsigned x; };
+struct Words { unsigned long long words[8]; };
+struct Job { void (*kernel)(Words); Words args; Index block, grid; };
+struct Fiber {
+    void *stack, *frame, *resume;
+    Fiber *next;
+    const Job *job;
+    Index thread;
+    State state;
+    unsigned line, lane, sent, received;
+};
+
+static thread_local Fiber *current;
+
+// Every register is declared lost, so the compiler saves just those that are live.
+EMULATOR_INLINE void jump(Fiber *from, Fiber *to) {
+    current = to;
+#if defined(__x86_64__)
+    asm volatile("lea 1f(%%rip), %%rax; mov %%rsp, (%0); mov %%rbp, 8(%0); mov %%rax, 16(%0);"
+                 "mov (%1), %%rsp; mov 8(%1), %%rbp; jmp *16(%1); 1:"
+                 : "+D"(from), "+S"(to)
+                 :
+                 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0", "xmm1",
+                   "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13",
+                   "xmm14", "xmm15", "cc", "memory");
+#elif defined(__aarch64__)
+    register Fiber *x0 asm("x0") = from;
+    register Fiber *x1 asm("x1") = to;
+    asm volatile("adr x16, 1f\n mov x2, sp\n stp x2, x29, [x0]\n str x16, [x0, 16]\n"
+                 "ldp x2, x29, [x1]\n ldr x16, [x1, 16]\n mov sp, x2\n br x16\n 1: hint 36"
+                 : "+r"(x0), "+r"(x1)
+                 :
+                 : "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14", "x15", "x16", "x17",
+#ifndef __APPLE__
+                   "x18",
+#endif
+                   "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "x30", "v0", "v1", "v2", "v3",
+                   "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v12", "v13", "v14", "v15", "v16", "v17", "v18",
+                   "v19", "v20", "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31", "cc",
+                   "memory");
+#else
+#error "the emulator needs an x86-64 or aarch64 host"
+#endif
+}
+
+// Hands over to the next lane of the warp, or to the scheduler after the last.
+EMULATOR_INLINE void stop(State state, unsigned line) {
+    Fiber *self = current;
+    self->state = state;
+    self->line = line;
+    jump(self, self->next);
+}
+
+template <class T> EMULATOR_INLINE T shuffle(T value, unsigned lane, unsigned line) {
+    Fiber *self = current;
+    self->sent = __builtin_bit_cast(unsigned, value);
+    self->lane = lane % 32;
+    stop(SHUFFLE, line);
+    return __builtin_bit_cast(T, self->received);
+}
+
+[[noreturn]] __attribute__((noinline, cold)) static void misaligned(unsigned line) {
+    stop(MISALIGNED, line);
+    __builtin_trap();
+}
+
+template <class T> EMULATOR_INLINE T load(const T *from, unsigned line) {
+    if ((unsigned long long)from % alignof(T)) misaligned(line);
+    return *from;
+}
+
+template <class T> struct Same { typedef T Type; };
+} // namespace emulator
+
+extern "C" __global__ void emulator_jump(emulator::Fiber *from, emulator::Fiber *to) { emulator::jump(from, to); }
+
+extern "C" __global__ void emulator_start() {
+    const emulator::Job *job = emulator::current->job;
+    job->kernel(job->args);
+    emulator::stop(emulator::DONE, 0);
+    __builtin_trap();
+}
+
+#define threadIdx (emulator::current->thread)
+#define blockIdx (emulator::current->job->block)
+#define gridDim (emulator::current->job->grid)
+static constexpr emulator::Index blockDim = {THREADS};
+
+#define EMULATOR_LINE unsigned line = __builtin_LINE()
+EMULATOR_INLINE void __syncthreads(EMULATOR_LINE) { emulator::stop(emulator::BLOCK_BARRIER, line); }
+EMULATOR_INLINE void __syncwarp(unsigned = ~0u, EMULATOR_LINE) { emulator::stop(emulator::WARP_BARRIER, line); }
+EMULATOR_INLINE void __nanosleep(unsigned, EMULATOR_LINE) { emulator::stop(emulator::ASLEEP, line); }
+EMULATOR_INLINE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+// The last parameter has a type of its own, so that a shuffle with a width does not compile.
+namespace emulator { struct Line { unsigned number; explicit Line(unsigned n) : number(n) {} }; }
+#define EMULATOR_SHUFFLES(T) \
+    EMULATOR_INLINE T __shfl_sync(unsigned, T value, int lane, emulator::Line at = emulator::Line(__builtin_LINE())) { \
+        return emulator::shuffle(value, lane, at.number); \
+    } \
+    EMULATOR_INLINE T __shfl_xor_sync(unsigned, T value, int bits, emulator::Line at = emulator::Line(__builtin_LINE())) { \
+        return emulator::shuffle(value, threadIdx.x ^ bits, at.number); \
+    }
+EMULATOR_SHUFFLES(float)
+EMULATOR_SHUFFLES(int)
+EMULATOR_SHUFFLES(unsigned)
+
+template <class T> EMULATOR_INLINE T __ldg(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
+template <class T> EMULATOR_INLINE T __ldcs(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
+template <class T> EMULATOR_INLINE T __ldcg(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
+
+#define EMULATOR_ATOMIC(name) template <class T> static inline T name(T *at, typename emulator::Same<T>::Type value)
+EMULATOR_ATOMIC(atomicAdd) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
+EMULATOR_ATOMIC(atomicOr) { return __atomic_fetch_or(at, value, __ATOMIC_RELAXED); }
+EMULATOR_ATOMIC(atomicExch) { return __atomic_exchange_n(at, value, __ATOMIC_RELAXED); }
+EMULATOR_ATOMIC(atomicMax) {
+    T old = __atomic_load_n(at, __ATOMIC_RELAXED);
+    while (old < value && !__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+    return old;
+}
+
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(8) float2 { float x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(16) int4 { int x, y, z, w; };
+struct alignas(16) float4 { float x, y, z, w; };
+EMULATOR_INLINE uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
+EMULATOR_INLINE float2 make_float2(float x, float y) { return {x, y}; }
+EMULATOR_INLINE uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+EMULATOR_INLINE int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
+EMULATOR_INLINE float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+
+template <class A, class B> EMULATOR_INLINE auto min(A a, B b) -> decltype(a | b) { return a < b ? a : b; }
+template <class A, class B> EMULATOR_INLINE auto max(A a, B b) -> decltype(a | b) { return a > b ? a : b; }
+
+#define EMULATOR_DOT(A, B) \
+    (A(a) * B(b) + A(a >> 8) * B(b >> 8) + A(a >> 16) * B(b >> 16) + A(a >> 24) * B(b >> 24))
+static inline int __dp4a(int a, int b, int c) { return (unsigned)c + EMULATOR_DOT((signed char), (signed char)); }
+static inline unsigned __dp4a(unsigned a, unsigned b, unsigned c) { return c + EMULATOR_DOT((unsigned char), (unsigned char)); }
+static inline int dp4a_unsigned_signed(unsigned a, int b, int c) { return (unsigned)c + EMULATOR_DOT((unsigned char), (signed char)); }
+
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    auto pick = [&](int i) { return unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i; };
+    return pick(0) | pick(1) | pick(2) | pick(3);
+}
+
+EMULATOR_INLINE unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+EMULATOR_INLINE int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+EMULATOR_INLINE float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+EMULATOR_INLINE float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+
+extern "C" {
+float fmaf(float, float, float), powf(float, float), copysignf(float, float);
+float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float), tanhf(float), erff(float);
+float sinf(float), cosf(float), sqrtf(float), fabsf(float), rintf(float), roundf(float), floorf(float), ceilf(float);
+float fmaxf(float, float), fminf(float, float);
+}
+EMULATOR_INLINE float __expf(float x) { return expf(x); }
+EMULATOR_INLINE float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+EMULATOR_INLINE bool isfinite(float x) { return __builtin_isfinite(x); }
+EMULATOR_INLINE bool isnan(float x) { return __builtin_isnan(x); }
+
+// A GPU saturates, and turns NaN into zero.
+static inline int __float2int_rn(float x) {
+    return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : x <= -0x1p31f ? -0x7fffffff - 1 : (int)rintf(x);
+}
+
+static inline float half_to_float(unsigned short half) {
+    unsigned sign = (half & 0x8000u) << 16, rest = half & 0x7fffu;
+    if (rest < 0x400) return __uint_as_float(sign | __float_as_uint(rest * 0x1p-24f));
+    return __uint_as_float(sign | ((rest << 13) + (rest < 0x7c00 ? 112u << 23 : 224u << 23)));
+}
+
+static inline unsigned short float_to_half(float x) {
+    unsigned sign = __float_as_uint(x) >> 16 & 0x8000, rest = __float_as_uint(x) & 0x7fffffff;
+    if (x != x) return 0x7fff;
+    if (fabsf(x) >= 65520.0f) return sign | 0x7c00;
+    if (fabsf(x) < 0x1p-14f) return sign | (unsigned)rintf(fabsf(x) * 0x1p24f);
+    return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
+}
+
+#line 1 "kernels.cu"

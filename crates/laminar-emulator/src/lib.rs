@@ -1,0 +1,267 @@
+//! A [`Gpu`] for tests, which compiles CUDA source with the host's `c++` and runs each of its threads as a fiber.
+//!
+//! Lanes, warps, blocks and a graph's launches run in awkward orders, so that a missing barrier or dependency gives a
+//! wrong result. Divergent barriers and misaligned loads end a launch with an error, and an access past an allocation's
+//! last 256 bytes ends the process. It says nothing about speed, or about a GPU's weaker memory ordering.
+#![allow(unsafe_code)]
+
+mod block;
+mod compile;
+mod memory;
+mod order;
+
+use std::fmt::Display;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use laminar_cuda::{Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+use libloading::Library;
+
+use block::{Code, Grid, Runner};
+use memory::Memory;
+use order::Shuffler;
+
+/// What an emulator has been asked to do.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Calls of [`Gpu::launch`], cooperative ones too. A graph's launches are not counted.
+    pub launches: AtomicU64,
+    /// The launches that were cooperative.
+    pub cooperative_launches: AtomicU64,
+    /// Graphs replayed.
+    pub replays: AtomicU64,
+    /// Calls of [`Gpu::gemm`].
+    pub gemms: AtomicU64,
+    /// Bytes uploaded.
+    pub bytes_uploaded: AtomicU64,
+    /// Bytes downloaded.
+    pub bytes_downloaded: AtomicU64,
+    /// Bytes ever allocated in [`Place::Host`].
+    pub bytes_on_host: AtomicU64,
+}
+
+/// An emulated GPU. All work is done by the time that its call returns.
+pub struct Emulator {
+    facts: GpuFacts,
+    memory: Memory,
+    modules: Vec<&'static Library>,
+    kernels: Vec<(String, Code)>,
+    graphs: Vec<Option<Vec<Launch>>>,
+    runners: Vec<Runner>,
+    shuffler: Shuffler,
+    counts: Arc<Counts>,
+    sources: Arc<Mutex<Vec<String>>>,
+}
+
+fn failure(call: &'static str, cause: impl Display) -> GpuError {
+    GpuError::Call { call, cause: cause.to_string() }
+}
+
+impl Emulator {
+    /// A card with `memory` bytes, whose blocks have `threads` threads.
+    ///
+    /// # Panics
+    /// If `threads` is not a power of two from 64 to 512.
+    pub fn new(multiprocessors: usize, threads: usize, memory: u64) -> Self {
+        assert!(threads.is_power_of_two() && (64..=512).contains(&threads), "a block cannot have {threads} threads");
+        Self {
+            facts: GpuFacts { name: "emulator".into(), multiprocessors, threads, memory, has_gemm: true },
+            memory: Memory::default(),
+            modules: Vec::new(),
+            kernels: Vec::new(),
+            graphs: Vec::new(),
+            runners: Vec::new(),
+            shuffler: Shuffler(0),
+            counts: Arc::default(),
+            sources: Arc::default(),
+        }
+    }
+
+    /// The same card without cuBLAS.
+    pub fn without_gemm(mut self) -> Self {
+        self.facts.has_gemm = false;
+        self
+    }
+
+    /// Its counters, which go on counting.
+    pub fn counts(&self) -> Arc<Counts> {
+        self.counts.clone()
+    }
+
+    /// Every source that it loads.
+    pub fn sources(&self) -> Arc<Mutex<Vec<String>>> {
+        self.sources.clone()
+    }
+
+    unsafe fn run(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError> {
+        let Launch { kernel, blocks, args } = launch;
+        let (name, code) = self.kernels.get(kernel.0).ok_or_else(|| failure("launch", "no such kernel"))?;
+        let most = if cooperative { self.facts.multiprocessors } else { i32::MAX as usize };
+        if !(1..=most).contains(&blocks) {
+            return Err(failure("launch", format!("{name} has {blocks} blocks, and may have from 1 to {most}")));
+        }
+        while self.runners.len() < if cooperative { blocks } else { 1 } {
+            self.runners.push(Runner::new(self.facts.threads, self.runners.len() as u64)?);
+        }
+        let grid = &Grid { code: *code, args, blocks, fault: Default::default(), awake: Default::default() };
+        let mut order: Vec<_> = (0..blocks).collect();
+        self.shuffler.shuffle(&mut order);
+        if cooperative {
+            std::thread::scope(|scope| {
+                for (runner, block) in self.runners.iter_mut().zip(order) {
+                    // SAFETY: the caller's promise.
+                    scope.spawn(move || unsafe { runner.run(grid, block) });
+                }
+            });
+        } else {
+            // SAFETY: the caller's promise.
+            order.into_iter().for_each(|block| unsafe { self.runners[0].run(grid, block) });
+        }
+        grid.fault.get().map_or(Ok(()), |fault| Err(failure("launch", format!("{name}: {fault}"))))
+    }
+
+    /// Reads an operand of a product.
+    fn operand(&self, address: u64, count: usize, element: Element) -> Result<Vec<f32>, GpuError> {
+        let size = if element == Element::F32 { 4 } else { 2 };
+        let start = self.memory.range("gemm", address, (count * size) as u64)?;
+        if !address.is_multiple_of(size as u64) {
+            return Err(failure("gemm", "an operand is misaligned"));
+        }
+        // SAFETY: the range is allocated and aligned.
+        let read = |at| unsafe {
+            match element {
+                Element::F32 => *start.cast::<f32>().add(at),
+                Element::Bf16 => f32::from_bits(u32::from(*start.cast::<u16>().add(at)) << 16),
+            }
+        };
+        Ok((0..count).map(read).collect())
+    }
+}
+
+impl Gpu for Emulator {
+    fn facts(&self) -> &GpuFacts {
+        &self.facts
+    }
+
+    fn free_bytes(&mut self) -> Result<u64, GpuError> {
+        Ok(self.facts.memory - self.memory.on_card())
+    }
+
+    fn allocate(&mut self, bytes: u64, place: Place) -> Result<u64, GpuError> {
+        if bytes == 0 {
+            return Err(failure("allocate", "no bytes were asked for"));
+        }
+        match place {
+            Place::Card if bytes > self.free_bytes()? => return Err(failure("allocate", "out of memory")),
+            Place::Card => {}
+            Place::Host => _ = self.counts.bytes_on_host.fetch_add(bytes, Relaxed),
+        }
+        self.memory.allocate(bytes, place)
+    }
+
+    fn free(&mut self, address: u64) -> Result<(), GpuError> {
+        self.memory.free(address)
+    }
+
+    fn load(&mut self, source: &str) -> Result<Module, GpuError> {
+        self.sources.lock().expect("no reader of the sources has panicked").push(source.into());
+        self.modules.push(compile::library(source, self.facts.threads)?);
+        Ok(Module(self.modules.len() - 1))
+    }
+
+    fn kernel(&mut self, module: Module, name: &str) -> Result<Kernel, GpuError> {
+        let library = self.modules.get(module.0).ok_or_else(|| failure("kernel", "no such module"))?;
+        let missing = |_| failure("kernel", format!("the module has no {name}"));
+        // SAFETY: the header defines the last two with these types, and only the header calls the kernel.
+        let code = unsafe {
+            Code {
+                kernel: *library.get(name.as_bytes()).map_err(missing)?,
+                start: *library.get(b"emulator_start").map_err(missing)?,
+                jump: *library.get(b"emulator_jump").map_err(missing)?,
+            }
+        };
+        self.kernels.push((name.into(), code));
+        Ok(Kernel(self.kernels.len() - 1))
+    }
+
+    fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError> {
+        let follows: Vec<_> = launches.iter().map(|(_, earlier)| &earlier[..]).collect();
+        let order = order::latest_first(&follows).ok_or_else(|| failure("graph", "a launch follows a later one"))?;
+        self.graphs.push(Some(order.into_iter().map(|node| launches[node].0).collect()));
+        Ok(Graph(self.graphs.len() - 1))
+    }
+
+    fn free_graph(&mut self, graph: Graph) -> Result<(), GpuError> {
+        self.graphs
+            .get_mut(graph.0)
+            .and_then(Option::take)
+            .map(drop)
+            .ok_or_else(|| failure("free_graph", "no such graph"))
+    }
+
+    fn wait(&mut self) -> Result<(), GpuError> {
+        Ok(())
+    }
+
+    unsafe fn upload(&mut self, to: u64, bytes: &[u8]) -> Result<(), GpuError> {
+        let to = self.memory.range("upload", to, bytes.len() as u64)?;
+        self.counts.bytes_uploaded.fetch_add(bytes.len() as u64, Relaxed);
+        // SAFETY: the range is allocated.
+        unsafe { ptr::copy(bytes.as_ptr(), to, bytes.len()) };
+        Ok(())
+    }
+
+    unsafe fn download(&mut self, from: u64, bytes: &mut [u8]) -> Result<(), GpuError> {
+        let from = self.memory.range("download", from, bytes.len() as u64)?;
+        self.counts.bytes_downloaded.fetch_add(bytes.len() as u64, Relaxed);
+        // SAFETY: the range is allocated.
+        unsafe { ptr::copy(from, bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    unsafe fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<(), GpuError> {
+        if from.abs_diff(to) < bytes {
+            return Err(failure("copy", "the ranges overlap"));
+        }
+        let (from, to) = (self.memory.range("copy", from, bytes)?, self.memory.range("copy", to, bytes)?);
+        // SAFETY: both ranges are allocated.
+        unsafe { ptr::copy(from, to, bytes as usize) };
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError> {
+        self.counts.launches.fetch_add(1, Relaxed);
+        self.counts.cooperative_launches.fetch_add(cooperative.into(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.run(launch, cooperative) }
+    }
+
+    unsafe fn replay(&mut self, graph: Graph) -> Result<(), GpuError> {
+        let launches = self.graphs.get(graph.0).cloned().flatten().ok_or_else(|| failure("replay", "no such graph"))?;
+        self.counts.replays.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promise.
+        launches.into_iter().try_for_each(|launch| unsafe { self.run(launch, false) })
+    }
+
+    unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError> {
+        let Gemm { element, shape: (rows, columns, depth), addresses: [a, b, c], stride } = gemm;
+        if !self.facts.has_gemm {
+            return Err(failure("gemm", "this card has no cuBLAS"));
+        }
+        if rows * columns * depth == 0 || stride < columns || !c.is_multiple_of(4) {
+            return Err(failure("gemm", format!("{gemm:?} is not valid")));
+        }
+        let (a, b) = (self.operand(a, rows * depth, element)?, self.operand(b, columns * depth, element)?);
+        let c = self.memory.range("gemm", c, 4 * ((rows - 1) * stride + columns) as u64)?.cast::<f32>();
+        self.counts.gemms.fetch_add(1, Relaxed);
+        for (i, a) in a.chunks(depth).enumerate() {
+            for (j, b) in b.chunks(depth).enumerate() {
+                // SAFETY: the range is allocated and aligned.
+                unsafe { *c.add(i * stride + j) = a.iter().zip(b).map(|(a, b)| a * b).sum() };
+            }
+        }
+        Ok(())
+    }
+}
