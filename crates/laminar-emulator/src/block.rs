@@ -2,8 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use laminar_cuda::GpuError;
@@ -16,8 +15,8 @@ const STACK_BYTES: usize = 256 << 10;
 /// Rounds for which a waiting block only yields its core, before it starts to nap.
 const EAGER_ROUNDS: usize = 20;
 const NAP: Duration = Duration::from_micros(50);
-/// Naps in a row, with no block at work, after which a launch is taken to be stuck: ten seconds or more.
-const STUCK_NAPS: usize = 200_000;
+/// Naps in a row, with no block at work, after which a launch is taken to be stuck: five seconds or more.
+const STUCK_NAPS: usize = 100_000;
 
 /// Why a fiber has stopped. This, [`Job`] and [`Fiber`] mirror those of `cuda.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,8 +71,8 @@ pub struct Grid {
     pub blocks: usize,
     /// The first fault, which ends every block.
     pub fault: OnceLock<String>,
-    /// Blocks that are running and do more than sleep.
-    pub awake: AtomicUsize,
+    /// Each block that does more than nap holds a clone.
+    pub at_work: Arc<()>,
 }
 
 /// The stacks for one block at a time.
@@ -107,17 +106,16 @@ impl Runner {
             received: 0,
         };
         let mut fibers: Vec<_> = self.stacks.iter().enumerate().map(fiber).collect();
-        grid.awake.fetch_add(1, Relaxed);
         // SAFETY: each fiber has a stack of its own, and `job` outlives them all.
         if let Err(fault) = unsafe { self.schedule(grid, &mut fibers) } {
             grid.fault.get_or_init(|| format!("in block {block}, {fault}"));
         }
-        grid.awake.fetch_sub(1, Relaxed);
     }
 
     unsafe fn schedule(&mut self, grid: &Grid, fibers: &mut [Fiber]) -> Result<(), String> {
         let mut warps: Vec<_> = (0..fibers.len() / WARP).collect();
         let (mut idle_rounds, mut lonely_naps) = (0, 0);
+        let mut at_work = Some(grid.at_work.clone());
         while grid.fault.get().is_none() {
             self.shuffler.shuffle(&mut warps);
             for &warp in &warps {
@@ -131,15 +129,15 @@ impl Runner {
                     std::thread::yield_now();
                     continue;
                 }
-                let others = grid.awake.fetch_sub(1, Relaxed) - 1;
+                at_work = None;
                 std::thread::sleep(NAP);
-                grid.awake.fetch_add(1, Relaxed);
-                lonely_naps = if others == 0 { lonely_naps + 1 } else { 0 };
+                lonely_naps = if Arc::strong_count(&grid.at_work) == 1 { lonely_naps + 1 } else { 0 };
                 if lonely_naps > STUCK_NAPS {
                     return Err(format!("thread {} waits for ever at line {}", sleeper.thread, sleeper.line));
                 }
             } else if meeting(fibers)?.is_some() {
                 release(fibers);
+                at_work.get_or_insert_with(|| grid.at_work.clone());
                 (idle_rounds, lonely_naps) = (0, 0);
             } else {
                 break;

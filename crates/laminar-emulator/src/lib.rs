@@ -105,7 +105,7 @@ impl Emulator {
         while self.runners.len() < if cooperative { blocks } else { 1 } {
             self.runners.push(Runner::new(self.facts.threads, self.runners.len() as u64)?);
         }
-        let grid = &Grid { code: *code, args, blocks, fault: Default::default(), awake: Default::default() };
+        let grid = &Grid { code: *code, args, blocks, fault: Default::default(), at_work: Default::default() };
         let mut order: Vec<_> = (0..blocks).collect();
         self.shuffler.shuffle(&mut order);
         if cooperative {

@@ -29,7 +29,7 @@ impl Card {
     fn run(&mut self, name: &str, blocks: usize, n: u64) -> Result<Vec<u32>, GpuError> {
         let launch = self.prepare(name, blocks, n);
         // SAFETY: each test gives its kernel enough words.
-        unsafe { self.gpu.launch(launch, name == "meet") }.map(|()| self.read())
+        unsafe { self.gpu.launch(launch, name.starts_with("meet")) }.map(|()| self.read())
     }
 
     fn read(&mut self) -> Vec<u32> {
@@ -110,4 +110,12 @@ fn products_and_allocations_keep_to_their_ranges() {
     card.gpu.allocate(1 << 22, Place::Card).unwrap_err();
     card.gpu.free(card.data).unwrap();
     card.gpu.allocate(1 << 22, Place::Card).unwrap();
+}
+
+#[test]
+fn blocks_that_wait_in_vain_do_not_hang() {
+    for (offset, cause) in [(1, "misaligned"), (0, "waits for ever")] {
+        let error = Card::new(&[0; 4]).run("meet_nobody", 3, offset).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }

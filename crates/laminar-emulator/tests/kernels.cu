@@ -52,3 +52,10 @@ KERNEL(bytes) {
     args.data[2] = __dp4a(0xff02fd04u, 0x05fa0708u, 100u);
     args.data[3] = __byte_perm(0x33221100, 0x77665544, 0x1742);
 }
+
+// Block 0 returns, or faults, and leaves the others waiting for it.
+KERNEL(meet_nobody) {
+    if (blockIdx.x == 0) args.data[1] = __ldg((const uint2 *)(args.data + args.n)).x;
+    else if (threadIdx.x == 0)
+        while (!__ldcg(args.data)) __nanosleep(20);
+}
