@@ -17,4 +17,5 @@ mod tile;
 pub use backend::{CpuBackend, default_threads};
 pub use executor::Executor;
 pub use image::{Image, UnpackedImage};
+pub use kernels::{Activation, PackedMatrix, SliceKernels, Sliding};
 pub use simd::Isa;

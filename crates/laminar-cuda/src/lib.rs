@@ -3,10 +3,12 @@
 //! Everything goes through the narrow [`Gpu`] trait, so that tests can run the same kernels on an emulated device.
 
 mod cublas;
+mod dispatch;
 mod driver;
 mod gpu;
 mod nvrtc;
 
+pub use dispatch::{DispatchError, Dispatcher, Side, WeightsHandle, measure_costs};
 pub use driver::Cuda;
 pub use gpu::{Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
 pub use nvrtc::{check_nvrtc, compile};

@@ -12,11 +12,13 @@ mod products;
 mod quantise;
 mod route;
 mod rowwise;
+mod standalone;
 #[cfg(test)]
 mod tests;
 
 use laminar_ir::{OpKind, Task};
 pub(crate) use matmul::strip_weights;
+pub use standalone::{Activation, PackedMatrix, SliceKernels, Sliding};
 
 use crate::simd::Simd;
 use crate::tile::Tile;

@@ -1,0 +1,282 @@
+//! The product, convolutions and activations over plain slices, outside any program.
+
+use std::ops::Range;
+use std::sync::Mutex;
+
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use laminar_formats::Format;
+use laminar_ir::STRIP;
+
+use super::in_groups;
+use super::products::{Ahead, F32, Floats, Product};
+use super::rowwise::each_vector;
+use crate::simd::{Isa, LANES, Math, Simd, vectorised, with_simd};
+use crate::strips::pack;
+
+/// Vector operations that take about as long as starting a thread.
+const GRAIN: usize = 1 << 17;
+/// The rows and columns of a product's output that a thread takes at a time.
+const PIECE: (usize, usize) = (64, 4 * STRIP);
+
+/// A function that is applied to each element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Activation {
+    /// GELU, in its tanh form.
+    Gelu,
+    /// `x * sigmoid(x)`.
+    Silu,
+    /// `max(0, x)`.
+    Relu,
+    /// `1 / (1 + e^-x)`.
+    Sigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+}
+
+/// One input's weights in a strip, aligned so that no load of them crosses a cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([f32; STRIP]);
+
+/// A matrix that is packed for [`SliceKernels::product`].
+pub struct PackedMatrix {
+    lines: Vec<Line>,
+    shape: (usize, usize),
+}
+
+impl PackedMatrix {
+    /// Its rows and columns.
+    pub fn shape(&self) -> (usize, usize) {
+        self.shape
+    }
+}
+
+/// How filters slide over one channel of an image. Each pair is rows, then columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Sliding {
+    /// The size of the input.
+    pub input: [usize; 2],
+    /// The size of the output.
+    pub output: [usize; 2],
+    /// The size of a filter.
+    pub kernel: [usize; 2],
+    /// How far a filter moves at a time.
+    pub stride: [usize; 2],
+    /// Zeros on each side of the input.
+    pub padding: [usize; 2],
+}
+
+impl Sliding {
+    /// For each column of a filter, the output columns at which it meets the image and not the padding.
+    fn spans(&self) -> Vec<Range<usize>> {
+        let first = |edge: usize, tap| edge.saturating_sub(tap).div_ceil(self.stride[1]).min(self.output[1]);
+        (0..self.kernel[1])
+            .map(|tap| first(self.padding[1], tap)..first(self.padding[1] + self.input[1], tap))
+            .collect()
+    }
+
+    /// What follows in `plane` from the input that `tap` meets for the output `at`, unless that is in a row of padding.
+    #[inline(always)]
+    fn inputs<'a>(&self, plane: &'a [f32], at: [usize; 2], tap: [usize; 2]) -> Option<&'a [f32]> {
+        let place = |axis: usize| (at[axis] * self.stride[axis] + tap[axis]).checked_sub(self.padding[axis]);
+        let (row, col) = (place(0).filter(|&row| row < self.input[0])?, place(1)?);
+        Some(&plane[row * self.input[1] + col..])
+    }
+
+    /// The im2col of up to a strip of `positions` of an image, in the packing that the product reads.
+    fn gather(&self, image: &[f32], spans: &[Range<usize>], positions: Range<usize>, strip: &mut [Line]) {
+        strip.fill(Line::zeroed());
+        let (width, plane) = (self.output[1], self.input[0] * self.input[1]);
+        for row in positions.start / width..positions.end.div_ceil(width) {
+            let cols = positions.start.saturating_sub(row * width)..positions.end - row * width;
+            for (plane, lines) in image.chunks_exact(plane).zip(strip.chunks_exact_mut(self.kernel[0] * spans.len())) {
+                for (y, lines) in lines.chunks_exact_mut(spans.len()).enumerate() {
+                    for (x, (line, span)) in lines.iter_mut().zip(spans).enumerate() {
+                        let cols = cols.start.max(span.start)..cols.end.min(span.end);
+                        if !cols.is_empty()
+                            && let Some(from) = self.inputs(plane, [row, cols.start], [y, x])
+                        {
+                            let to = &mut line.0[row * width + cols.start - positions.start..][..cols.len()];
+                            match self.stride[1] {
+                                1 => to.copy_from_slice(&from[..to.len()]),
+                                step => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, x)| *to = *x),
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The engine's kernels, for callers that have checked their sizes: none may be 0, and a wrong length may panic.
+#[derive(Clone, Copy, Debug)]
+pub struct SliceKernels {
+    isa: Isa,
+    threads: usize,
+}
+
+impl SliceKernels {
+    /// On up to `threads` threads, counting the caller's.
+    pub fn new(isa: Isa, threads: usize) -> Self {
+        Self { isa, threads }
+    }
+
+    /// Packs a row-major `matrix` with rows of `depth`.
+    pub fn pack(&self, matrix: &[f32], depth: usize) -> PackedMatrix {
+        let (rows, strip) = (matrix.len() / depth, depth.next_multiple_of(2));
+        let mut lines = vec![Line::zeroed(); rows.div_ceil(STRIP) * strip];
+        self.share(matrix.len(), matrix.chunks(STRIP * depth).zip(lines.chunks_mut(strip)), |(rows, out)| {
+            let rows = Vec::from_iter(rows.chunks(depth).map(cast_slice));
+            with_simd!(self.isa, s => pack(s, Format::F32, &rows, cast_slice_mut(out)));
+        });
+        PackedMatrix { lines, shape: (rows, depth) }
+    }
+
+    /// `out[i][j] = Σ x[i][l] * matrix[j][l]`.
+    pub fn product(&self, x: &[f32], matrix: &PackedMatrix, out: &mut [f32]) {
+        let (outputs, depth) = matrix.shape;
+        let (strip, work) = (depth.next_multiple_of(2), (out.len() / LANES).saturating_mul(depth));
+        self.share(work, pieces(out, outputs, PIECE), |(row, col, mut out)| {
+            for at in (0..out[0].len()).step_by(STRIP) {
+                let strip = &matrix.lines[(col + at) / STRIP * strip..][..strip];
+                with_simd!(self.isa, s => multiply(s, &x[row * depth..], depth, strip, &mut out, at));
+            }
+        });
+    }
+
+    /// Convolves NCHW images by im2col and a product. A group has `channels`, in and out.
+    pub fn convolve(&self, sliding: &Sliding, channels: (usize, usize), x: &[f32], weights: &[f32], out: &mut [f32]) {
+        let [image, positions, taps] = [sliding.input, sliding.output, sliding.kernel].map(|[rows, cols]| rows * cols);
+        let (image, depth, spans) = (channels.0 * image, channels.0 * taps, sliding.spans());
+        let work = (out.len() / LANES).saturating_mul(depth);
+        self.share(work, pieces(out, positions, (channels.1, PIECE.1)), |(row, first, mut out)| {
+            let (image, filters) = (&x[row / channels.1 * image..][..image], &weights[row * depth % weights.len()..]);
+            let mut strip = vec![Line::zeroed(); depth.next_multiple_of(2)];
+            for at in (0..out[0].len()).step_by(STRIP) {
+                sliding.gather(image, &spans, first + at..positions.min(first + at + STRIP), &mut strip);
+                with_simd!(self.isa, s => multiply(s, filters, depth, &strip, &mut out, at));
+            }
+        });
+    }
+
+    /// Convolves each channel of NCHW images directly, with `multiplier` filters of its own.
+    pub fn depthwise(&self, sliding: &Sliding, multiplier: usize, x: &[f32], weights: &[f32], out: &mut [f32]) {
+        let [plane, positions, taps] = [sliding.input, sliding.output, sliding.kernel].map(|[rows, cols]| rows * cols);
+        let spans = sliding.spans();
+        self.share(out.len().saturating_mul(taps), out.chunks_mut(positions).enumerate(), |(i, out)| {
+            let (plane, filter) = (&x[i / multiplier * plane..][..plane], &weights[i * taps % weights.len()..][..taps]);
+            with_simd!(self.isa, s => slide(s, sliding, &spans, plane, filter, out));
+        });
+    }
+
+    /// Sets `out` to the `activation` of `x`.
+    pub fn activate(&self, activation: Activation, x: &[f32], out: &mut [f32]) {
+        self.share(x.len(), x.chunks(GRAIN / 4).zip(out.chunks_mut(GRAIN / 4)), |(x, out)| {
+            with_simd!(self.isa, s => activate(s, activation, x, out));
+        });
+    }
+
+    /// Runs `tasks`, on as many threads as their `work` in vector operations pays for.
+    fn share<T>(&self, work: usize, tasks: impl Iterator<Item = T> + Send, run: impl Fn(T) + Sync) {
+        let tasks = Mutex::new(tasks);
+        let next = || tasks.lock().ok()?.next();
+        on_threads(self.threads.min(work / GRAIN), &|| std::iter::from_fn(next).for_each(&run));
+    }
+}
+
+fn on_threads(threads: usize, work: &(dyn Fn() + Sync)) {
+    std::thread::scope(|scope| {
+        // A thread that the system refuses leaves its share to the others.
+        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        work();
+    });
+}
+
+/// Cuts a matrix with rows of `width` into pieces of `size`: each one's first row, first column, and rows.
+fn pieces(
+    matrix: &mut [f32],
+    width: usize,
+    size: (usize, usize),
+) -> impl Iterator<Item = (usize, usize, Vec<&mut [f32]>)> {
+    matrix.chunks_mut(size.0 * width).enumerate().flat_map(move |(band, rows)| {
+        let mut rows = Vec::from_iter(rows.chunks_mut(width).map(|row| row.chunks_mut(size.1)));
+        (0..width)
+            .step_by(size.1)
+            .map(move |col| (band * size.0, col, rows.iter_mut().flat_map(|row| row.next()).collect()))
+    })
+}
+
+/// Sets a strip of the columns of `out`, from `at` on, to the products of rows of `x` with `strip`.
+#[inline(never)]
+fn multiply<S: Simd>(s: S, x: &[f32], depth: usize, strip: &[Line], out: &mut [&mut [f32]], at: usize) {
+    let strip: &[u8] = cast_slice(strip);
+    let sweeps = out.len().div_ceil(S::ROWS) * if S::ROOMY || out.len() == 1 { 1 } else { 2 };
+    let mut ahead = Ahead::new(strip, depth, sweeps);
+    in_groups!(out.len(), S::ROWS, row, R => {
+        let (x, out) = (std::array::from_fn(|r| &x[(row + r) * depth..][..depth]), &mut out[row..]);
+        if const { S::ROOMY || R == 1 } {
+            sweep::<S, 2, R>(s, x, strip, &mut ahead, 0, out, at);
+        } else {
+            (0..2).for_each(|half| sweep::<S, 1, R>(s, x, strip, &mut ahead, half, out, at));
+        }
+    });
+}
+
+/// `H` halves of the strip from `half` on, by `R` rows.
+#[inline(never)]
+fn sweep<S: Simd, const H: usize, const R: usize>(
+    s: S,
+    x: [&[f32]; R],
+    strip: &[u8],
+    next: &mut Ahead,
+    half: usize,
+    out: &mut [&mut [f32]],
+    at: usize,
+) {
+    vectorised!(s, {
+        let (half, mut ahead, mut sums) = (if H == 2 { 0 } else { half & 1 }, *next, [[s.splat(0.0); H]; R]);
+        Floats::<F32>::add(s, strip, &mut ahead, half, x, &mut sums);
+        *next = ahead;
+        for r in 0..R {
+            for h in 0..H {
+                s.store_front(sums[r][h], out[r].get_mut(at + (half + h) * LANES..).unwrap_or_default());
+            }
+        }
+    })
+}
+
+fn slide<S: Simd>(s: S, sliding: &Sliding, spans: &[Range<usize>], plane: &[f32], filter: &[f32], out: &mut [f32]) {
+    vectorised!(s, {
+        out.fill(0.0);
+        let step = sliding.stride[1];
+        for (row, out) in out.chunks_exact_mut(sliding.output[1]).enumerate() {
+            for (y, weights) in filter.chunks_exact(spans.len()).enumerate() {
+                for (x, (&weight, span)) in weights.iter().zip(spans).enumerate() {
+                    if !span.is_empty()
+                        && let Some(from) = sliding.inputs(plane, [row, span.start], [y, x])
+                    {
+                        let whole = if step == 1 { span.len() / LANES * LANES } else { 0 };
+                        let (vectors, rest) = out[span.clone()].split_at_mut(whole);
+                        each_vector!(s, vectors, sum, x in from => s.fma(s.splat(weight), x, sum));
+                        rest.iter_mut().zip(from[whole..].iter().step_by(step)).for_each(|(sum, x)| *sum += weight * x);
+                    }
+                }
+            }
+        }
+    })
+}
+
+fn activate<S: Simd>(s: S, activation: Activation, x: &[f32], out: &mut [f32]) {
+    vectorised!(s, {
+        let (one, slope) = (s.splat(1.0), 2.0 * std::f32::consts::FRAC_2_PI.sqrt());
+        each_vector!(s, out, _, x in x => match activation {
+            Activation::Gelu => s.logistic(x, slope, s.mul(x, s.fma(s.mul(x, x), s.splat(0.044715), one))),
+            Activation::Silu => s.logistic(x, 1.0, x),
+            Activation::Relu => s.max(s.splat(0.0), x),
+            Activation::Sigmoid => s.logistic(one, 1.0, x),
+            Activation::Tanh => s.sub(s.logistic(s.splat(2.0), 2.0, x), one),
+        })
+    })
+}

@@ -1,0 +1,54 @@
+//! A convolution whose shape has been checked.
+
+use laminar_cost::{ConvShape, PlanError};
+use laminar_cpu::{SliceKernels, Sliding};
+
+/// A valid shape and its sizes in f32s, none of which overflows.
+pub(super) struct Convolution {
+    pub shape: ConvShape,
+    sliding: Sliding,
+    /// Outputs in one channel of one image.
+    pub positions: usize,
+    /// Weights of one output channel.
+    pub filter: usize,
+    pub inputs: usize,
+    pub weights: usize,
+    pub outputs: usize,
+    /// Elements of im2col, which a depthwise convolution does without.
+    pub patches: usize,
+}
+
+impl Convolution {
+    pub fn new(shape: ConvShape) -> Result<Self, PlanError> {
+        let [batch, channels_out, rows, cols] = shape.check()?;
+        let ConvShape { channels_in, height, width, kernel, stride, padding, groups, .. } = shape;
+        let [kernel, stride, padding] = [kernel, stride, padding].map(<[usize; 2]>::from);
+        let (positions, filter) = (rows * cols, channels_in / groups * kernel[0] * kernel[1]);
+        Ok(Self {
+            shape,
+            sliding: Sliding { input: [height, width], output: [rows, cols], kernel, stride, padding },
+            positions,
+            filter,
+            inputs: batch * channels_in * height * width,
+            weights: channels_out * filter,
+            outputs: batch * channels_out * positions,
+            patches: if shape.is_depthwise() { 0 } else { batch * groups * positions * filter },
+        })
+    }
+
+    /// The kernels' `Shape`.
+    pub fn table(&self) -> [u64; 13] {
+        let ConvShape { channels_in, channels_out, groups, .. } = self.shape;
+        let Sliding { input, output, kernel, stride, padding } = self.sliding;
+        let sizes = [&[channels_in, channels_out, groups][..], &input, &output, &kernel, &stride, &padding].concat();
+        std::array::from_fn(|i| sizes[i] as u64)
+    }
+
+    pub fn on_cpu(&self, cpu: &SliceKernels, x: &[f32], weights: &[f32], out: &mut [f32]) {
+        let ConvShape { channels_in, channels_out, groups, .. } = self.shape;
+        match self.shape.is_depthwise() {
+            true => cpu.depthwise(&self.sliding, channels_out / groups, x, weights, out),
+            false => cpu.convolve(&self.sliding, (channels_in / groups, channels_out / groups), x, weights, out),
+        }
+    }
+}
