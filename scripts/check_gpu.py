@@ -28,7 +28,7 @@ import torch
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
 ROOT = Path(__file__).resolve().parent.parent
-FILTERS = ["golden::", "invariance::", "tentative::", "rounding::", "formats::", "gpu::"]
+FILTERS = ["golden::", "invariance::", "tentative::", "rounding::", "formats::", "prefixes::", "gpu::"]
 # The share of the memory's bandwidth that generation should reach.
 TARGETS = {"Llama-3.1-8B": 0.80, "Llama-3.2-1B": 0.70}
 LAUNCHES = ["graph", "single"]

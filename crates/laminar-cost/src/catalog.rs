@@ -47,6 +47,9 @@ impl Card {
     /// The name of the card that `calibrate` makes of this machine's CPU.
     pub const LOCAL: &str = "local";
 
+    /// The name of the one that it makes of its first GPU.
+    pub const LOCAL_GPU: &str = "local-gpu";
+
     /// The card called `name`, or else the file at that path. A card of the user's own hides a built-in one.
     pub fn find(name: &str) -> Result<Self, PlanError> {
         let own = folder().map(|folder| folder.join(format!("{name}.toml"))).filter(|path| path.is_file());
@@ -54,7 +57,7 @@ impl Card {
             (Some(path), _) => Self::read(&path),
             (_, Some((_, text))) => Self::parse(text, name),
             _ if Path::new(name).exists() && !Path::new(name).is_dir() => Self::read(name.as_ref()),
-            _ if name == Self::LOCAL => Err(PlanError::NotCalibrated),
+            _ if [Self::LOCAL, Self::LOCAL_GPU].contains(&name) => Err(PlanError::NotCalibrated),
             _ => Err(PlanError::UnknownCard { name: name.into(), known: Self::names().join(", ") }),
         }
     }

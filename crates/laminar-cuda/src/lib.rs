@@ -2,13 +2,24 @@
 //!
 //! Everything goes through the narrow [`Gpu`] trait, so that tests can run the same kernels on an emulated device.
 
+mod backend;
 mod cublas;
 mod dispatch;
 mod driver;
 mod gpu;
+mod memory;
 mod nvrtc;
+mod offload;
+mod placement;
+mod runner;
+mod schedule;
+mod source;
+mod tables;
+mod tensor;
 
-pub use dispatch::{DispatchError, Dispatcher, Side, WeightsHandle, measure_costs};
+pub use backend::{CudaBackend, GpuSettings, LaunchMode};
+pub use dispatch::{DispatchError, Dispatcher, Side, WeightsHandle, measure_costs, measure_peaks};
 pub use driver::Cuda;
 pub use gpu::{Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
 pub use nvrtc::{check_nvrtc, compile};
+pub use placement::Placement;

@@ -53,6 +53,7 @@ pub struct Emulator {
     shuffler: Shuffler,
     counts: Arc<Counts>,
     sources: Arc<Mutex<Vec<String>>>,
+    fault: Option<(&'static str, &'static str)>,
 }
 
 fn failure(call: &'static str, cause: impl Display) -> GpuError {
@@ -76,6 +77,7 @@ impl Emulator {
             shuffler: Shuffler(0),
             counts: Arc::default(),
             sources: Arc::default(),
+            fault: None,
         }
     }
 
@@ -83,6 +85,11 @@ impl Emulator {
     pub fn without_gemm(mut self) -> Self {
         self.facts.has_gemm = false;
         self
+    }
+
+    /// The same card with a compiler that reads `wrong` wherever a source says `right`.
+    pub fn miscompiling(self, right: &'static str, wrong: &'static str) -> Self {
+        Self { fault: Some((right, wrong)), ..self }
     }
 
     /// Its counters, which go on counting.
@@ -167,7 +174,8 @@ impl Gpu for Emulator {
 
     fn load(&mut self, source: &str) -> Result<Module, GpuError> {
         self.sources.lock().expect("no reader of the sources has panicked").push(source.into());
-        self.modules.push(compile::library(source, self.facts.threads)?);
+        let source = self.fault.map_or(source.into(), |(right, wrong)| source.replace(right, wrong));
+        self.modules.push(compile::library(&source, self.facts.threads)?);
         Ok(Module(self.modules.len() - 1))
     }
 

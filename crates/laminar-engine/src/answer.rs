@@ -50,6 +50,9 @@ impl Update {
     }
 }
 
+/// The likeliest token of a row if the device has picked it, and otherwise its logits.
+pub(crate) type Outcome<'a> = (Option<u32>, &'a [f32]);
+
 pub(crate) struct Answer {
     pub ticket: Ticket,
     pub job: Job,
@@ -87,14 +90,15 @@ impl Answer {
 
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         let tokens = self.job.tokens[self.done..][..self.share].iter().chain(&self.drafts);
-        (self.done..).zip(tokens).map(|(position, token)| {
-            let row = Row::new(self.sequence, position, *token);
+        let is_greedy = self.job.sampler.is_greedy() && self.job.logprobs.is_none() && !self.job.score_prompt;
+        (self.done..).zip(tokens).map(move |(position, token)| {
+            let row = Row::new(self.sequence, position, *token).greedy(is_greedy);
             row.logits(self.needs_logits(position)).tentative(position >= self.job.tokens.len())
         })
     }
 
     /// Takes in the `logits` of its rows, from a pass that took `time`.
-    pub fn advance(&mut self, logits: &[&[f32]], time: Duration, tokenizer: &Tokenizer, ctx: usize) -> Update {
+    pub fn advance(&mut self, logits: &[Outcome], time: Duration, tokenizer: &Tokenizer, ctx: usize) -> Update {
         if self.is_reading() {
             self.statistics.prompt_tokens += self.share;
             self.statistics.prompt_time += time;
@@ -116,7 +120,7 @@ impl Answer {
 
     fn read(
         &mut self,
-        logits: &[&[f32]],
+        logits: &[Outcome],
         tokenizer: &Tokenizer,
         ctx: usize,
         update: &mut Update,
@@ -124,7 +128,7 @@ impl Answer {
         let (first, top) = (self.done + self.share + self.drafts.len() - logits.len(), self.job.logprobs);
         self.done += self.share;
         let mut drafts = std::mem::take(&mut self.drafts).into_iter();
-        for (position, logits) in (first..).zip(logits) {
+        for (position, &(best, logits)) in (first..).zip(logits) {
             let score = |token| Prediction::of(logits, position)?.score(token, top.unwrap_or(0));
             if position + 1 < self.prompt_len {
                 update.prompt_scores.push(score(self.job.tokens[position + 1])?);
@@ -134,7 +138,7 @@ impl Answer {
                 return Ok(Some(Finish::Limit));
             }
             // A draft counts only if it is the token that would have been picked without it.
-            let token = self.job.sampler.pick(logits, position)?;
+            let token = best.map_or_else(|| self.job.sampler.pick(logits, position), Ok)?;
             update.scores.extend(top.map(|_| score(token)).transpose()?);
             update.tokens.push(token);
             self.job.sampler.accept(token);

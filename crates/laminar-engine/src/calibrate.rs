@@ -1,19 +1,19 @@
-//! Measures this machine as a card, by running the real kernels on weights of zero.
+//! Measures this machine's CPU and GPU as cards, by running the real kernels on random weights.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use laminar_check::{Backend, Row, certify};
-use laminar_compile::compile;
-use laminar_cost::{Card, Fact, MatrixFormat, Provenance};
-use laminar_cpu::{CpuBackend, Image, Isa};
-use laminar_formats::{Format, FormatError, Metadata, TensorInfo, WeightSource};
-use laminar_ir::{EngineNumerics, Graphs, Layout, Packing, Target, Work, author};
-use laminar_model::{Care, ModelSpec};
+use laminar_check::{Backend, Row};
+use laminar_cost::{Card, Costs, Fact, MatrixFormat, Provenance};
+use laminar_cpu::Isa;
+use laminar_cuda::{measure_costs, measure_peaks};
+use laminar_ir::{EngineError, Work};
+use laminar_model::Quant;
 use serde_json::{Value, json};
 
-use crate::Error;
+use crate::device::{OpenGpu, open_cuda, refusal, trusted};
 use crate::fit::memory_bytes;
+use crate::{Compiled, Device, Error, Options};
 
 /// Bytes that a pass reads when memory is timed: far more than any processor's caches.
 const STREAMED: u64 = 1 << 30;
@@ -22,35 +22,39 @@ const LAYER: u64 = 61_000_000;
 /// Rows of a pass when arithmetic is timed.
 const ROWS: usize = 128;
 
+fn dense(layers: u64) -> Value {
+    json!({ "model_type": "llama", "num_hidden_layers": layers.max(1), "hidden_size": 2048, "vocab_size": 256,
+        "num_attention_heads": 16, "num_key_value_heads": 4, "intermediate_size": 8192 })
+}
+
+fn measured(value: f64, how: String) -> Fact {
+    Fact::new(format!("{value:.3e}").parse().unwrap_or(value), Provenance::Measured, how)
+}
+
 /// Times `threads` threads of this machine for about `time`, and gives the card [`Card::LOCAL`].
 pub fn calibrate(threads: usize, time: Duration) -> Result<Card, Error> {
     let capacity = memory_bytes();
     let streamed = STREAMED.min(capacity / 4);
-    let dense = |layers: u64| {
-        json!({ "model_type": "llama", "num_hidden_layers": layers.max(1), "hidden_size": 2048, "vocab_size": 256,
-            "num_attention_heads": 16, "num_key_value_heads": 4, "intermediate_size": 8192 })
-    };
     // Three of its layers each keep 2 MiB of recurrent state for a sequence.
     let recurrent = json!({ "model_type": "qwen3_5", "num_hidden_layers": 4, "hidden_size": 64, "vocab_size": 256,
         "intermediate_size": 64 });
-    let probe = |config, format, sequences| Probe::new(config, format, threads, sequences);
+    let options = Options::default().device(Device::Cpu).threads(threads);
+    let probe =
+        |config, quant, sequences| Probe::new(config, options.clone().quant(quant).sequences(sequences), &open_cuda);
 
-    let reads = probe(dense(streamed / LAYER), Format::Q8_0, 1)?.rate(1, time / 2, |work| work.weight_bytes)?;
+    let reads = probe(dense(streamed / LAYER), Some(Quant::Q8_0), 1)?.rate(1, time / 2, |work| work.weight_bytes)?;
     let sequences = (streamed >> 24).max(1) as usize;
-    let rewrites = probe(recurrent, Format::Q8_0, sequences)?.rate(1, time / 10, |work| work.rewrite_bytes)?;
-    let products = |format| {
+    let rewrites = probe(recurrent, Some(Quant::Q8_0), sequences)?.rate(1, time / 10, |work| work.rewrite_bytes)?;
+    let products = |quant| {
         let macs = |work: &Work| if work.state_bytes == 0.0 { work.macs } else { 0.0 };
-        Ok::<_, Error>(probe(dense(1), format, 1)?.rate(ROWS, time / 10, macs)?.peak)
+        Ok::<_, Error>(probe(dense(1), quant, 1)?.rate(ROWS, time / 10, macs)?.peak)
     };
-    let int8 = products(Format::Q8_0)?.max(products(Format::Q4_0)?);
+    let int8 = products(Some(Quant::Q8_0))?.max(products(Some(Quant::Q4_0))?);
     // Q6_K has a scale for every 16 weights, and the others for every 32.
-    let scales = (products(Format::Q6_K)? / 16.0).max(int8 / 32.0);
+    let scales = (products(Some(Quant::Q6_K))? / 16.0).max(int8 / 32.0);
     let bandwidth = reads.peak.max(rewrites.peak);
 
-    let fact = |value: f64, how: &str| {
-        let value = format!("{value:.3e}").parse().unwrap_or(value);
-        Fact::new(value, Provenance::Measured, format!("{how}; {threads} threads, {}", Isa::best()))
-    };
+    let fact = |value, how: &str| measured(value, format!("{how}; {threads} threads, {}", Isa::best()));
     let mut card = Card::new(
         Card::LOCAL,
         Fact::new(
@@ -60,11 +64,60 @@ pub fn calibrate(threads: usize, time: Duration) -> Result<Card, Error> {
         ),
         fact(bandwidth / 1e9, "the fastest pass of one row"),
         [reads, rewrites].map(|rate| fact(rate.mean / bandwidth, "the mean pass, against the fastest")),
-        fact(2.0 * products(Format::Bf16)? / 1e12, "the fastest pass of bf16 products"),
+        fact(2.0 * products(None)? / 1e12, "the fastest pass of bf16 products"),
         fact(scales / 1e12, "the fastest pass of Q8_0, Q4_0 or Q6_K products"),
     );
     card.matrix_tops.insert(MatrixFormat::Int8, fact(2.0 * int8 / 1e12, "the fastest pass of Q8_0 or Q4_0 products"));
     Ok(card)
+}
+
+/// What was measured of a GPU.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuCalibration {
+    /// The driver's name for it, under which [`Costs::save`] keeps `costs`.
+    pub name: String,
+    /// The card [`Card::LOCAL_GPU`].
+    pub card: Card,
+    /// What decides between it and the CPU.
+    pub costs: Costs,
+}
+
+/// Times the first GPU, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
+pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
+    calibrate_on(&open_cuda, threads, time)
+}
+
+/// The same with another GPU than the driver's, for tests.
+pub fn calibrate_on(open: OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
+    let mut options = Options::default().device(Device::Cuda).threads(threads);
+    options.gpu.tensor_rows = usize::MAX;
+    let mut gpu = trusted(open, &options).map_err(refusal)?;
+    let facts = gpu.facts().clone();
+    let costs = measure_costs(&mut *gpu, threads).map_err(EngineError::from)?;
+    let (copies, bf16) = measure_peaks(&mut *gpu).map_err(EngineError::from)?;
+    // The weights that passes go through in a second.
+    let weights = |layers, quant, rows| {
+        let mut probe = Probe::new(dense(layers), options.clone().quant(quant), open)?;
+        Ok::<_, Error>((layers.max(1) * LAYER) as f64 * probe.passes_per_s(rows, time / 2)?)
+    };
+    let reads = 2.0 * weights((2 * STREAMED).min(facts.memory / 4) / (2 * LAYER), None, 1)?;
+    let scales = 4.0 * weights(1, Some(Quant::Q6_K), 4)? / 16.0;
+
+    let (bandwidth, fact) = (copies.max(reads), |value, how: &str| measured(value, format!("{how}; {}", facts.name)));
+    let mut card = Card::new(
+        Card::LOCAL_GPU,
+        fact(facts.memory as f64 / f64::from(1 << 30), "the driver's count"),
+        fact(bandwidth / 1e9, "a copy, counting both ways, or a pass of one row if that is faster"),
+        [(reads, "the median pass of one row"), (copies, "a copy")].map(|(rate, how)| fact(rate / bandwidth, how)),
+        fact(2.0 / costs.gpu_gemm / 1e12, "a product of f32 matrices"),
+        fact(scales / 1e12, "the median pass of four rows of Q6_K products"),
+    );
+    card.host_link_gb_per_s =
+        Some(fact(costs.up.min(costs.down).recip() / 1e9, "the faster of an upload and a download"));
+    card.matrix_tops
+        .extend(bf16.map(|macs| (MatrixFormat::F16, fact(2.0 * macs / 1e12, "a product of bf16 matrices"))));
+    Ok(GpuCalibration { name: facts.name, card, costs })
 }
 
 /// An amount of work a second.
@@ -74,20 +127,25 @@ struct Rate {
     mean: f64,
 }
 
-/// A model of zeros, which kernels run as fast as any other.
-struct Probe(CpuBackend);
+/// A model with random weights, on a back end.
+struct Probe(Box<dyn Backend>);
 
 impl Probe {
-    fn new(config: Value, format: Format, threads: usize, sequences: usize) -> Result<Self, Error> {
-        let spec = ModelSpec::read(&Metadata::Folder { path: "".into(), config }, &Zeros::default())?;
-        let source = Zeros::of(&spec, format);
-        let graphs = Graphs::lift(&author(&spec)?, &|name| spec.storage(name))?;
-        let (numerics, format) = (EngineNumerics::FAST, |name: &str| Ok(spec.format_of(name, &source, None)?));
-        let program = compile(&graphs, &format, Target::Cpu(threads), Packing::new(None, numerics.activations), ROWS)?;
-        let layout = Layout::of(&spec, numerics, &program, &source, sequences, ROWS)?;
-        let certified = certify(&graphs, program, layout)?;
-        let image = Image::pack(&certified, &source)?;
-        Ok(Self(CpuBackend::new(certified, image, Isa::best())?))
+    fn new(config: Value, options: Options, open: OpenGpu) -> Result<Self, Error> {
+        Ok(Self(Compiled::random(config, &options.ctx(ROWS).max_rows(ROWS))?.start(open)?.0))
+    }
+
+    /// Passes of `rows` rows a second, from the median one. A GPU's stages are too short to time by themselves.
+    fn passes_per_s(&mut self, rows: usize, time: Duration) -> Result<f64, Error> {
+        let (rows, began) = (Vec::from_iter((0..rows).map(|position| Row::new(0, position, 0))), Instant::now());
+        let mut seconds = Vec::new();
+        while seconds.len() < 3 || began.elapsed() < time {
+            let began = Instant::now();
+            self.0.pass(&rows)?;
+            seconds.push(began.elapsed().as_secs_f64());
+        }
+        seconds.sort_by(f64::total_cmp);
+        Ok(seconds[seconds.len() / 2].recip())
     }
 
     /// The rate of the `counted` work, in the stages that do any, over passes of `rows` rows of each sequence.
@@ -114,41 +172,5 @@ impl Probe {
             }
         }
         Ok(Rate { peak, mean: amount / seconds })
-    }
-}
-
-/// A checkpoint whose every byte is zero.
-#[derive(Default)]
-struct Zeros {
-    tensors: BTreeMap<String, TensorInfo>,
-    zeros: Vec<u8>,
-}
-
-impl Zeros {
-    fn of(spec: &ModelSpec, format: Format) -> Self {
-        let info = |weight: &laminar_model::Weight| {
-            let format = if weight.care == Care::Keep { Format::F32 } else { format };
-            (weight.view.tensors[0].clone(), TensorInfo { format, shape: weight.view.shape.clone() })
-        };
-        let tensors: BTreeMap<_, _> = spec.weights.values().map(info).collect();
-        Self { zeros: vec![0; tensors.values().map(size).max().unwrap_or(0)], tensors }
-    }
-}
-
-fn size(info: &TensorInfo) -> usize {
-    info.format.bytes(info.shape.iter().product::<usize>() as u64) as usize
-}
-
-impl WeightSource for Zeros {
-    fn names(&self) -> Vec<&str> {
-        self.tensors.keys().map(String::as_str).collect()
-    }
-
-    fn info(&self, name: &str) -> Option<&TensorInfo> {
-        self.tensors.get(name)
-    }
-
-    fn bytes(&self, name: &str) -> Result<&[u8], FormatError> {
-        Ok(&self.zeros[..size(self.info(name).ok_or_else(|| FormatError::MissingTensor { name: name.into() })?)])
     }
 }

@@ -9,8 +9,8 @@ use laminar_compile::compile;
 use laminar_cpu::Image;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, Storage, WeightSource, locate, remote_header};
 use laminar_ir::{
-    Cut, EngineError, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape, Target, author,
-    reference_logits,
+    Cut, EngineError, EngineNumerics, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape,
+    Target, author, reference_logits,
 };
 use laminar_model::ModelSpec;
 
@@ -34,12 +34,13 @@ pub struct Compiled {
     pub text: RecognizedProgram,
     /// The graph of each cut.
     pub graphs: Graphs,
-    /// The lowered step.
+    /// The step, lowered for the CPU. A GPU has it lowered again.
     pub program: Program,
     /// Its memory.
     pub layout: Layout,
     pub(crate) bundle: Option<Bundle>,
-    pub(crate) chat_template: Option<String>,
+    pub(crate) options: Options,
+    is_random: bool,
 }
 
 impl Compiled {
@@ -61,6 +62,17 @@ impl Compiled {
         } else {
             Self::new(Checkpoint::open_headers(path)?, options)
         }
+    }
+
+    /// The model that `config` describes, with random weights.
+    pub(crate) fn random(config: serde_json::Value, options: &Options) -> Result<Self, Error> {
+        Ok(Self::new(Checkpoint::new(Metadata::Folder { path: "".into(), config }), options)?.with_random_weights())
+    }
+
+    /// The same with weights that look random in place of its own, to time a model of which there are only headers.
+    #[must_use]
+    pub fn with_random_weights(self) -> Self {
+        Self { is_random: true, ..self }
     }
 
     fn new(checkpoint: Checkpoint, options: &Options) -> Result<Self, Error> {
@@ -90,7 +102,8 @@ impl Compiled {
             program,
             layout,
             bundle: None,
-            chat_template: options.chat_template.clone(),
+            options: options.clone(),
+            is_random: false,
         })
     }
 
@@ -135,13 +148,36 @@ impl Compiled {
             program,
             layout,
             bundle: Some(bundle),
-            chat_template: options.chat_template.clone(),
+            options: options.clone(),
+            is_random: false,
         })
     }
 
     /// Runs the checker over the program and the layout. Back ends take nothing else.
     pub fn certify(&self) -> Result<Certified, Error> {
         Ok(certify(&self.graphs, self.program.clone(), self.layout.clone())?)
+    }
+
+    /// The same, lowered for `target`.
+    pub fn certify_for(&self, target: Target) -> Result<Certified, Error> {
+        let Layout { numerics, sequences, ctx, .. } = self.layout;
+        self.lower_again(target, numerics, self.program.max_rows, sequences, ctx)
+    }
+
+    /// A program that reads the same packed weights.
+    pub(crate) fn lower_again(
+        &self,
+        target: Target,
+        numerics: EngineNumerics,
+        max_rows: usize,
+        sequences: usize,
+        ctx: usize,
+    ) -> Result<Certified, Error> {
+        let (format, packing) = (self.layout.formats(), Packing::new(self.program.packing.quant, numerics.activations));
+        let program = compile(&self.graphs, &|name| Ok(format(name)), target, packing, max_rows)?
+            .with_snapshots(self.program.snapshots);
+        let layout = Layout::with_formats(numerics, &program, &format, sequences, ctx)?;
+        Ok(certify(&self.graphs, program, layout)?)
     }
 
     /// The number of parameters that the program reads, with tied weights counted once.
@@ -152,6 +188,9 @@ impl Compiled {
 
     /// The packed weights: mapped from a bundle, or packed from a checkpoint.
     pub(crate) fn image(&self, certified: &Certified) -> Result<Image, EngineError> {
+        if self.is_random {
+            return Image::random(certified);
+        }
         let Some(bundle) = &self.bundle else { return Image::pack(certified, &self.checkpoint) };
         Image::map(&bundle.weights)
             .map_err(|error| EngineError::Memory { bytes: self.layout.weight_bytes(), cause: error.to_string() })

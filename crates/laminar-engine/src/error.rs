@@ -38,6 +38,10 @@ pub enum Error {
     #[error("the model does not fit in memory ({0}); {remedies}", remedies = .0.remedies("--sequences"))]
     TooLarge(Room),
 
+    /// A GPU was asked for, and cannot be used.
+    #[error("cannot use a GPU: {0}")]
+    NoGpu(String),
+
     /// The device failed in a pass, which ends every answer in it.
     #[error(transparent)]
     Pass(Arc<EngineError>),

@@ -7,6 +7,7 @@
 mod answer;
 mod calibrate;
 mod compiled;
+mod device;
 mod draft;
 mod error;
 mod fit;
@@ -25,8 +26,9 @@ mod text;
 mod verify;
 
 pub use answer::{Finish, Update};
-pub use calibrate::calibrate;
+pub use calibrate::{GpuCalibration, calibrate, calibrate_gpu, calibrate_on};
 pub use compiled::Compiled;
+pub use device::{Device, OpenGpu};
 pub use draft::Draft;
 pub use error::Error;
 pub use generation::Generation;

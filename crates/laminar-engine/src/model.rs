@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::{fmt, panic, thread};
 
 use laminar_check::Backend;
-use laminar_cpu::{CpuBackend, Isa};
+
 use laminar_formats::Progress;
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_text::TextError;
 
+use crate::device::{OpenGpu, open_cuda};
 use crate::draft::Drafter;
 use crate::prefixes::Prefixes;
 use crate::{Compiled, Draft, Error, Generation, Intake, Options, Request, Scheduler, Text};
@@ -17,6 +18,7 @@ use crate::{Compiled, Draft, Error, Generation, Intake, Options, Request, Schedu
 pub struct Model {
     pub(crate) prefixes: Prefixes,
     drafter: Drafter,
+    device: String,
     /// A failure is kept until text is needed, because work on token ids can do without.
     intake: Result<Arc<Intake>, Arc<TextError>>,
 }
@@ -38,17 +40,22 @@ impl Model {
         Self::new(Compiled::open(model, options, progress)?)
     }
 
-    /// Certifies a compiled model and packs its weights for the CPU, and meanwhile reads its tokenizer.
+    /// Certifies a compiled model and loads its weights onto its device, and meanwhile reads its tokenizer.
     pub fn new(compiled: Compiled) -> Result<Self, Error> {
-        let certified = compiled.certify()?;
+        Self::with_gpus(compiled, &open_cuda)
+    }
+
+    /// The same with other GPUs than the driver's, for tests.
+    #[doc(hidden)]
+    pub fn with_gpus(compiled: Compiled, open: OpenGpu) -> Result<Self, Error> {
         thread::scope(|scope| {
-            let read = || Text::of(compiled.checkpoint.metadata(), compiled.chat_template.clone()).map_err(Arc::new);
+            let read =
+                || Text::of(compiled.checkpoint.metadata(), compiled.options.chat_template.clone()).map_err(Arc::new);
             let text = thread::Builder::new().spawn_scoped(scope, read).map_err(EngineError::Thread)?;
-            let image = compiled.image(&certified)?;
-            let backend = Box::new(CpuBackend::new(certified, image, Isa::best())?);
+            let (backend, device) = compiled.start(open)?;
             let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
             let intake = text.map(|text| Arc::new(Intake::new(text, backend.program(), backend.layout())));
-            Ok(Self { prefixes: Prefixes::new(backend), drafter: Drafter::None, intake })
+            Ok(Self { prefixes: Prefixes::new(backend), drafter: Drafter::None, device, intake })
         })
     }
 
@@ -75,7 +82,7 @@ impl Model {
         Ok(Scheduler::new(&mut self.prefixes, &mut self.drafter, intake))
     }
 
-    /// The logits at every position of `tokens`, from passes of `chunk` rows. The chunk changes no bit of them.
+    /// The logits at every position of `tokens`, from passes of `chunk` rows. On a CPU, the chunk changes no bit of them.
     pub fn logits(&mut self, tokens: &[u32], chunk: usize) -> Result<Vec<Vec<f32>>, Error> {
         crate::logits(self.backend(), tokens, chunk)
     }
@@ -89,6 +96,16 @@ impl Model {
     /// The tokenizer, chat template and recommended sampling, or the reason why they could not be read.
     pub fn text(&self) -> Result<&Text, Error> {
         Ok(self.intake()?.text())
+    }
+
+    /// What the model runs on, in a few words for people, with the reason if [`Device::Auto`](crate::Device) uses no GPU.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// Whether an answer is the same whatever else shares its passes. On a CPU it is.
+    pub fn is_invariant(&self) -> bool {
+        self.prefixes.backend.is_invariant()
     }
 
     /// What the model runs.
@@ -105,6 +122,6 @@ impl Model {
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Model");
-        fields.field("target", &self.program().target).field("bytes", &self.layout().bytes).finish_non_exhaustive()
+        fields.field("device", &self.device).field("bytes", &self.layout().bytes).finish_non_exhaustive()
     }
 }

@@ -1,13 +1,14 @@
 //! The choices that shape a compiled model.
 
 use laminar_compile::bundle::Bundle;
+use laminar_cuda::GpuSettings;
 use laminar_ir::EngineNumerics;
 use laminar_model::Quant;
 
-use crate::Error;
+use crate::{Device, Error};
 
 /// How to compile a model and lay out its memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Options {
@@ -21,6 +22,10 @@ pub struct Options {
     pub sequences: usize,
     /// Threads that run a pass. By default, as many as the affinity mask and the container's quota allow.
     pub threads: usize,
+    /// Where the model runs. By default on a GPU, if there is one that works.
+    pub device: Device,
+    /// How a GPU is used.
+    pub gpu: GpuSettings,
     /// The most rows that a pass may hold. A longer prompt takes several passes. 256 by default.
     pub max_rows: usize,
     /// The places in a conversation that each sequence can go back to, if the model has windows or recurrent state.
@@ -40,6 +45,8 @@ impl Default for Options {
             ctx: None,
             sequences: 1,
             threads: laminar_cpu::default_threads(),
+            device: Device::Auto,
+            gpu: GpuSettings::default(),
             max_rows: 256,
             snapshots: 0,
             chat_template: None,
@@ -91,6 +98,11 @@ impl Options {
     /// Sets the number of threads.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Sets the device.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
     }
 
     /// Sets the most rows in a pass.

@@ -161,7 +161,8 @@ impl<'a> Scheduler<'a> {
         let (time, mut read, mut new) = (began.elapsed(), 0, Vec::new());
         for answer in self.running.iter_mut().filter(|answer| answer.share > 0) {
             let count = answer.rows().filter(|row| row.logits).count();
-            let logits: Vec<_> = (read..read + count).filter_map(|n| backend.logits(n)).collect();
+            let logits: Vec<_> =
+                (read..read + count).map(|n| (backend.best(n), backend.logits(n).unwrap_or_default())).collect();
             read += count;
             new.push(answer.advance(&logits, time, self.intake.text().tokenizer(), backend.layout().ctx));
             let held = &mut held[answer.sequence];

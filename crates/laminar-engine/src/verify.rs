@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use laminar_check::{Certificate, Row};
-use laminar_compile::compile;
 use laminar_cpu::{CpuBackend, Image, Isa};
 use laminar_formats::{Storage, WeightSource};
-use laminar_ir::{Cut, EngineNumerics, LOGITS, Layout, Packing, RESIDUAL, Rows, TOKENS, evaluate};
+use laminar_ir::{Cut, EngineNumerics, LOGITS, RESIDUAL, Rows, TOKENS, evaluate};
 
 use crate::{Compiled, Error};
 
@@ -96,17 +95,9 @@ impl Compiled {
 
     /// A back end over `image` with `numerics`, and just enough room for a trial.
     fn probe(&self, numerics: EngineNumerics, image: &Image) -> Result<CpuBackend, Error> {
-        let format = self.layout.formats();
-        let packing = Packing::new(self.program.packing.quant, numerics.activations);
-        let program = compile(
-            &self.graphs,
-            &|name| Ok(format(name)),
-            self.program.target,
-            packing,
-            self.program.max_rows.max(POSITIONS),
-        )?;
-        let layout = Layout::with_formats(numerics, &program, &format, 1, POSITIONS)?;
-        Ok(CpuBackend::new(laminar_check::certify(&self.graphs, program, layout)?, image.clone(), Isa::best())?)
+        let rows = self.program.max_rows.max(POSITIONS);
+        let certified = self.lower_again(self.program.target, numerics, rows, 1, POSITIONS)?;
+        Ok(CpuBackend::new(certified, image.clone(), Isa::best())?)
     }
 }
 

@@ -71,7 +71,8 @@ impl Checkpoint {
         &self.metadata
     }
 
-    fn new(metadata: Metadata) -> Checkpoint {
+    /// A checkpoint with no tensors.
+    pub fn new(metadata: Metadata) -> Checkpoint {
         Checkpoint { metadata, files: Vec::new(), tensors: BTreeMap::new() }
     }
 

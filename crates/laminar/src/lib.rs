@@ -18,16 +18,34 @@
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
 //! [`Compiled::planner`] gives the [`ServingCost`] and the [`Plan`] of a [`Serving`] on a [`Card`].
+//!
+//! A [`Dispatcher`] runs a product, a convolution or an activation on the side that measured [`Costs`] find faster:
+//!
+//! ```
+//! use laminar::{Cuda, Dispatcher, WeightsHandle, calibrate_gpu};
+//!
+//! let mut ops = match calibrate_gpu(2, std::time::Duration::from_secs(1)) {
+//!     Ok(measured) => Dispatcher::new(2, Box::new(Cuda::open(0)?), measured.costs)?,
+//!     Err(_) => Dispatcher::cpu(2),
+//! };
+//! let (x, mut weights, mut y) = (vec![1.0; 4 * 256], WeightsHandle::new(vec![0.5; 8 * 256]), vec![0.0; 4 * 8]);
+//! ops.gemm((4, 8, 256), &x, &mut weights, &mut y)?;
+//! assert_eq!(y, [128.0; 32]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub use laminar_check::{Activity, Backend, Certificate, Certified, Fault, Property, Row, certify};
 pub use laminar_compile::bundle::{About, BundleError};
 pub use laminar_cost::{
-    Card, Engine, Fact, MatrixFormat, Memory, Offer, Plan, PlanError, Planner, PromptTime, Provenance, Room, Search,
-    Serving, ServingBind, ServingCost, Speed, Terms, Weights,
+    Card, ConvShape, Costs, Engine, Fact, MatrixFormat, Memory, Offer, Plan, PlanError, Planner, PromptTime,
+    Provenance, Room, Search, Serving, ServingBind, ServingCost, Speed, Terms, Weights,
 };
+pub use laminar_cpu::Activation;
+pub use laminar_cuda::{Cuda, DispatchError, Dispatcher, GpuError, GpuSettings, LaunchMode, Side, WeightsHandle};
 pub use laminar_engine::{
-    Compiled, Corpus, Divergence, Draft, Error, Finish, Generation, Intake, Job, Model, Options, Perplexity, Prompt,
-    Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update, Verification, calibrate,
+    Compiled, Corpus, Device, Divergence, Draft, Error, Finish, Generation, GpuCalibration, Intake, Job, Model,
+    Options, Perplexity, Prompt, Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update, Verification,
+    calibrate, calibrate_gpu,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{

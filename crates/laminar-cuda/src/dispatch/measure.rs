@@ -9,7 +9,7 @@ use laminar_cpu::{Activation, Isa, SliceKernels};
 
 use super::convolution::Convolution;
 use super::kernels::{Kernels, Operands, bytes, product};
-use crate::{Gpu, GpuError, Place};
+use crate::{Element, Gemm, Gpu, GpuError, Place};
 
 /// The sides of the least and the greatest squares of f32s that are worked on.
 const SIDES: (usize, usize) = (64, 4096);
@@ -32,6 +32,27 @@ pub fn measure_costs(gpu: &mut dyn Gpu, threads: usize) -> Result<Costs, GpuErro
     let costs = measure(gpu, &kernels, SliceKernels::new(Isa::best(), threads), address, side);
     let freed = gpu.free(address);
     costs.and_then(|costs| freed.map(|()| costs))
+}
+
+/// The bytes a second that a copy on the card reads and writes, and with cuBLAS, the multiply-adds a second in bf16.
+pub fn measure_peaks(gpu: &mut dyn Gpu) -> Result<(f64, Option<f64>), GpuError> {
+    // Far more than any card's cache, where there is room.
+    let half = 1 << (gpu.free_bytes()? / 4).clamp(bytes(SIDES.0 * SIDES.0), 1 << 29).ilog2();
+    let (from, most) = (gpu.allocate(2 * half, Place::Card)?, (half as usize / 4).isqrt().min(2 * SIDES.1));
+    let (card, to) = (Timer { latency: 0.0, most: 1 << most.ilog2() }, from + half);
+    let values: Vec<_> = noise(1 << 16).iter().map(|x| (x.to_bits() >> 16) as u16).collect();
+    // SAFETY: each half has room for a square of f32s of side `most`.
+    let peaks = unsafe {
+        gpu.upload(from, cast_slice(&values.repeat((most * most).div_ceil(1 << 16))[..most * most]))?;
+        let copy = median(RUNS, || on_gpu(gpu, 4, |gpu| gpu.copy(from, to, half)))?;
+        let has_gemm = gpu.facts().has_gemm;
+        let multiply = |side: usize, times| {
+            let gemm = Gemm { element: Element::Bf16, ..product((side, side, side), [from, from, to]) };
+            Ok((side.pow(3), on_gpu(gpu, times, |gpu| gpu.gemm(gemm))?))
+        };
+        (8.0 * half as f64 / copy, has_gemm.then(|| card.rate(multiply)).transpose()?.map(f64::recip))
+    };
+    gpu.free(from).map(|()| peaks)
 }
 
 /// At `table` there is room for a convolution's table, and then for three squares of side `most`.

@@ -7,7 +7,7 @@ mod measure;
 
 use laminar_cost::{ConvShape, Costs, PlanError};
 use laminar_cpu::{Activation, Isa, PackedMatrix, SliceKernels};
-pub use measure::measure_costs;
+pub use measure::{measure_costs, measure_peaks};
 
 use self::card::{Allocation, Card};
 use self::convolution::Convolution;

@@ -97,14 +97,14 @@ impl Parser {
                 let head = if brace.is_empty() { head.trim_end() } else { head };
                 Some((format!("{}{head}{brace}", before?), arguments))
             });
-            heads.collect()
+            heads.collect::<Vec<_>>()
         };
         let format = dialect.calls.unwrap_or(&HERMES);
         Self {
             dialect,
             format,
             tools: prompt.tools.clone(),
-            first: heads(Some(format.open)),
+            first: [heads(Some(format.open)), heads(format.misspelt)].concat(),
             later: heads(format.between),
             state: if dialect.opened { State::Reasoning } else { State::Content },
             unread: String::new(),

@@ -47,6 +47,8 @@ pub(crate) const WRAPPED_CUE: &str = "<response></response>";
 pub(crate) struct CallFormat {
     pub name: &'static str,
     pub open: &'static str,
+    /// What the models are known to write in its place.
+    pub misspelt: Option<&'static str>,
     pub heads: &'static [(&'static str, Arguments)],
     pub tails: &'static [&'static str],
     /// `None` if the models make one call in an answer.
@@ -82,6 +84,7 @@ pub(crate) const HERMES: CallFormat = CallFormat {
     tails: &["~}", r##"~, "id"~: "#"~}"##],
     between: Some("\n</tool_call>\n<tool_call>\n"),
     close: "\n</tool_call>",
+    misspelt: None,
     leads: false,
 };
 
@@ -92,13 +95,21 @@ const DEEPSEEK: CallFormat = CallFormat {
     tails: &[""],
     between: Some("~<｜tool▁call▁end｜>~<｜tool▁call▁begin｜>"),
     close: "~<｜tool▁call▁end｜>~<｜tool▁calls▁end｜>",
+    misspelt: None,
     leads: false,
 };
 
 pub(crate) static FORMATS: [CallFormat; 9] = [
     HERMES,
     CallFormat { name: "Qwen XML", heads: &[("<function=@>\n", Arguments::Xml)], tails: &["~</function>"], ..HERMES },
-    CallFormat { name: "Granite 3", open: "<|tool_call|>~[~", between: Some("~, "), close: "~]", ..HERMES },
+    CallFormat {
+        name: "Granite 3",
+        open: "<|tool_call|>~[~",
+        misspelt: Some("<tool_call>~[~"),
+        between: Some("~, "),
+        close: "~]",
+        ..HERMES
+    },
     CallFormat { name: "Mistral list", open: "[TOOL_CALLS]( )[~", between: Some("~, "), close: "~]", ..HERMES },
     CallFormat {
         name: "Mistral",
@@ -107,6 +118,7 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
         tails: &[""],
         between: Some("~[TOOL_CALLS]~"),
         close: "",
+        misspelt: None,
         leads: false,
     },
     DEEPSEEK,
@@ -128,6 +140,7 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
         tails: &[""],
         between: None,
         close: "",
+        misspelt: None,
         leads: false,
     },
     CallFormat {
@@ -141,6 +154,7 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
         tails: &["~}"],
         between: None,
         close: "",
+        misspelt: None,
         leads: true,
     },
 ];

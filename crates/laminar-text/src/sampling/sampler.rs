@@ -60,6 +60,11 @@ impl Sampler {
         Self { grammar: Some(grammar), ..self }
     }
 
+    /// Whether it always picks the likeliest token, and the first of those.
+    pub fn is_greedy(&self) -> bool {
+        self.row.is_empty()
+    }
+
     /// The token to follow `logits`. Asking again gives the same token until one is [accepted](Self::accept).
     ///
     /// The random draw is a pure function of the seed, the choice and `position`, so it does not depend on how the

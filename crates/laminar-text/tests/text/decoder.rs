@@ -69,6 +69,7 @@ fn variations_on_a_format_are_read() {
         (&HERMES, r#"<tool_call>{"arguments": ARGS, "name": "find"}</tool_call>"#),
         (&HERMES, r#"<tool_call>{"name": "find", "arguments": ARGS</tool_call>"#),
         (&FAMILIES[5], r#"[TOOL_CALLS] [{"name": "find", "arguments": ARGS, "id": "a1b2c3d4e"}]"#),
+        (&FAMILIES[4], r#"<tool_call>[{"arguments": ARGS, "name": "find"}]"#),
         (&LLAMA, r#"<|python_tag|>{"type": "function", "name": "find", "parameters": ARGS}"#),
         (&HARMONY, " to=functions.find<|channel|>commentary json<|message|>ARGS"),
     ] {

@@ -14,7 +14,8 @@ pub struct Outcome {
 
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_laminar"));
-    command.args(args);
+    // What these tests expect of the command is what a CPU gives.
+    command.args(args).env("LAMINAR_DEVICE", "cpu");
     command
 }
 

@@ -68,7 +68,7 @@ pub fn compile(model: &str, options: &Options) -> Compiled {
 }
 
 pub fn load(model: &str, options: &Options) -> Model {
-    Model::new(compile(model, options)).unwrap()
+    Model::new(compile(model, &options.clone().device(laminar::Device::Cpu))).unwrap()
 }
 
 /// Tokens that look random, from a linear congruential generator.

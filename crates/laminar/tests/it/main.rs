@@ -14,6 +14,7 @@ mod fixtures;
 mod formats;
 mod generation;
 mod golden;
+mod gpu;
 mod graphs;
 mod invariance;
 mod layouts;

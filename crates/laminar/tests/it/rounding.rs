@@ -44,7 +44,7 @@ fn has_kind(compiled: &Compiled, word: &str) -> bool {
 
 /// How much a family magnifies noise. Routers do, and so does a DeltaNet, which norms outputs that may be near zero.
 /// It is measured with no engine: the reference on 8-bit weights, against the golden logits.
-fn gain(family: &str) -> f64 {
+pub fn gain(family: &str) -> f64 {
     let (compiled, golden) = (compile(&path(family), &exact().quant(Quant::Q8_0)), golden(family));
     if !has_kind(&compiled, "experts") && !has_kind(&compiled, "deltanet") {
         return 1.0;

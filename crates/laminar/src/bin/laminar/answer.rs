@@ -15,7 +15,7 @@ pub fn stream(
     out: &mut dyn Write,
     stopped: &dyn Fn() -> bool,
 ) -> Result<Message, Failure> {
-    let (threads, ctx) = (model.program().target.sites(), model.layout().ctx);
+    let (device, ctx) = (model.device().to_owned(), model.layout().ctx);
     let mut generation = model.generate(request)?;
     let mut message = Message::assistant("");
     while !stopped()
@@ -42,7 +42,7 @@ pub fn stream(
     writeln!(out)?;
     out.flush()?;
 
-    let mut parts = vec![speeds(&generation), count(threads, "thread")];
+    let mut parts = vec![speeds(&generation), device];
     let drawn = request.sampling.as_ref().filter(|sampling| sampling.temperature > 0.0);
     parts.extend(drawn.map(|sampling| format!("seed {}", sampling.seed)));
     parts.extend(match generation.finish() {

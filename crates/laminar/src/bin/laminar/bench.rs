@@ -7,14 +7,14 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use laminar::{Backend, EngineError, Error, Model, Options, Row};
+use laminar::{Backend, Compiled, EngineError, Error, Model, Options, Row};
 use laminar_engine::check_finite;
 use serde_json::json;
 
 use crate::Failure;
 use crate::flags::ModelFlags;
 use crate::profile::{Profile, write_trace};
-use crate::terminal::count;
+use crate::terminal::download_bar;
 
 /// Positions of the warm-up, which wakes the threads and touches the weights and the scratch.
 const WARM_UP: usize = 16;
@@ -42,6 +42,9 @@ pub struct Args {
     /// Write that run as a trace for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Time weights that look random, so that a config.json will do
+    #[arg(long)]
+    random_weights: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -55,7 +58,11 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let needed = depth.saturating_add(prompt.max(generate)).max(1);
     let mut options = Options::default().ctx(needed).sequences(batch);
     options.max_rows = options.max_rows.max(batch);
-    let compiled = args.model.compile(options)?;
+    let compiled = match args.random_weights {
+        true => Compiled::open_headers(args.model.name(), &args.model.options(options)?, &mut download_bar())?
+            .with_random_weights(),
+        false => args.model.compile(options)?,
+    };
     if needed > compiled.layout.ctx {
         return Err(Error::from(EngineError::PastContext { needed, ctx: compiled.layout.ctx }).into());
     }
@@ -63,6 +70,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let pass_bytes = compiled.layout.decode_bytes(&compiled.program, batch, depth + generate / 2);
 
     let mut model = Model::new(compiled)?;
+    let device = model.device().to_owned();
     let mut bench = Bench { backend: model.backend(), rows: Vec::new(), batch, depth, repeat, profile: None };
     bench.feed(0..needed.min(WARM_UP))?;
     let prompt_speed = bench.tokens_per_s(prompt, prompt)?;
@@ -72,7 +80,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let mut profiles = Vec::new();
     for (phase, tokens, step) in [("prompt", prompt, prompt), ("generate", generate, 1)] {
         if tokens > 0 && (args.profile || args.trace.is_some()) {
-            profiles.extend(bench.profile(Profile::new(phase, threads, args.trace.is_some()), tokens, step)?);
+            profiles.extend(bench.profile(Profile::new(phase, args.trace.is_some()), tokens, step)?);
         }
     }
     if let Some(path) = &args.trace {
@@ -87,11 +95,12 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
             "generate_tokens_per_s": generate_speed,
             "generate_bytes_per_s": bytes_speed,
             "prompt": prompt, "generate": generate, "depth": depth, "batch": batch, "repeat": repeat, "threads": threads,
+            "device": device,
             "profile": args.profile.then(|| profiles.iter().flat_map(Profile::to_json).collect::<Vec<_>>()),
         });
         return Ok(writeln!(out, "{report}")?);
     }
-    writeln!(out, "{}, batch {batch}, depth {depth}, median of {repeat}", count(threads, "thread"))?;
+    writeln!(out, "batch {batch}, depth {depth}, median of {repeat}, {device}")?;
     if let Some(speed) = prompt_speed {
         writeln!(out, "prompt   {prompt:>6} tokens {speed:>9.1} tokens/s")?;
     }
@@ -124,7 +133,8 @@ impl Bench<'_> {
             let began = Instant::now();
             self.phase(tokens, step)?;
             seconds.push(began.elapsed().as_secs_f64());
-            check_finite(self.backend.logits(0).expect("the last row asked for logits"), end - 1)?;
+            // A device keeps only finite logits to itself.
+            check_finite(self.backend.logits(0).unwrap_or_default(), end - 1)?;
         }
         seconds.sort_by(f64::total_cmp);
         let median = seconds[(self.repeat - 1) / 2].midpoint(seconds[self.repeat / 2]);
@@ -151,7 +161,9 @@ impl Bench<'_> {
         for start in positions.clone().step_by(share) {
             self.rows.clear();
             for sequence in 0..self.batch {
-                let row = |at| Row::new(sequence, at, token(sequence, at, vocab)).logits(at + 1 == positions.end);
+                let row = |at| {
+                    Row::new(sequence, at, token(sequence, at, vocab)).logits(at + 1 == positions.end).greedy(true)
+                };
                 self.rows.extend((start..positions.end.min(start + share)).map(row));
             }
             let began = Instant::now();

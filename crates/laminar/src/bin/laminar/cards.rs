@@ -52,9 +52,25 @@ pub struct CalibrateArgs {
 pub fn calibrate(args: CalibrateArgs, out: &mut dyn Write) -> Result<(), Failure> {
     let threads = args.threads.map_or(Options::default().threads, usize::from);
     say(format_args!("measuring {} for about {} s; leave the machine idle", count(threads, "thread"), args.seconds));
-    let card = laminar::calibrate(threads, Duration::from_secs(args.seconds))?;
-    // Printed first, so that the figures are not lost if they cannot be saved.
-    let printed = write!(out, "{card}").and_then(|()| out.flush());
-    say(format_args!("saved as {}; use it with `laminar plan MODEL --card local`", card.save()?.display()));
+    let (time, mut printed) = (Duration::from_secs(args.seconds), Ok(()));
+    let mut keep = |card: &Card| {
+        // Printed first, so that the figures are not lost if they cannot be saved.
+        printed = write!(out, "{card}").and_then(|()| out.flush());
+        card.save().map(|path| {
+            say(format_args!("saved as {}; use it with `laminar plan MODEL --card {}`", path.display(), card.name))
+        })
+    };
+    keep(&laminar::calibrate(threads, time)?)?;
+    match laminar::calibrate_gpu(threads, time / 8) {
+        Ok(gpu) => {
+            keep(&gpu.card)?;
+            say(format_args!(
+                "saved the costs that decide between it and the CPU as {}",
+                gpu.costs.save(&gpu.name)?.display()
+            ));
+        }
+        Err(laminar::Error::NoGpu(cause)) => say(format_args!("no GPU was measured: {cause}")),
+        Err(error) => return Err(error.into()),
+    }
     Ok(printed?)
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use laminar::{
-    CacheFormat, Chat, Compiled, Draft, EngineNumerics, Error, Message, Model, Options, Program, Progress, Prompt,
-    Quant, Request, Text,
+    CacheFormat, Chat, Compiled, Device, Draft, EngineNumerics, Error, LaunchMode, Message, Model, Options, Program,
+    Progress, Prompt, Quant, Request, Text,
 };
 
 use crate::terminal::{download_bar, say};
@@ -17,6 +17,9 @@ pub const MODEL_HELP: &str =
     "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder, a GGUF file or a bundle";
 
 const NUMERICS: [(&str, EngineNumerics); 2] = [("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
+
+const DEVICES: [(&str, Device); 3] = [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda)];
+const LAUNCHES: [(&str, LaunchMode); 2] = [("graph", LaunchMode::Graph), ("single", LaunchMode::Single)];
 
 /// A parser of the names in `table`.
 pub fn named<T: Copy + Send + Sync + 'static>(
@@ -79,6 +82,18 @@ pub struct ModelFlags {
     /// Sequences to lay out memory for [default: 1; bench's batch; 16 for serve, if they fit]
     #[arg(long, value_name = "N")]
     sequences: Option<NonZeroUsize>,
+    /// auto: an NVIDIA GPU if one works, and otherwise the CPU
+    #[arg(long, default_value = "auto", value_parser = named(DEVICES), env = "LAMINAR_DEVICE")]
+    device: Device,
+    /// On a GPU, a CUDA graph with a kernel for each stage, or a single kernel for the whole pass
+    #[arg(long, default_value = "graph", value_parser = named(LAUNCHES))]
+    launch: LaunchMode,
+    /// The most of the layout to put on a GPU; the rest stays in host memory [default: all that fits]
+    #[arg(long, value_name = "MIB")]
+    gpu_memory: Option<u32>,
+    /// Keep answers independent of each other on a GPU too, by doing without cuBLAS; prompts are then slower
+    #[arg(long)]
+    no_cublas: bool,
 }
 
 impl ModelFlags {
@@ -88,7 +103,9 @@ impl ModelFlags {
 
     /// The command's own `defaults`, with the flags that were given in their place.
     pub fn options(&self, defaults: Options) -> Result<Options, Error> {
-        let mut options = self.program.options(defaults)?.quant(self.quant);
+        let mut options = self.program.options(defaults)?.quant(self.quant).device(self.device);
+        (options.gpu.launch, options.gpu.memory) = (self.launch, self.gpu_memory.map(|mib| u64::from(mib) << 20));
+        options.gpu.tensor_rows = if self.no_cublas { usize::MAX } else { options.gpu.tensor_rows };
         options.ctx = self.ctx.map(usize::from).or(options.ctx);
         options.sequences = self.sequences.map_or(options.sequences, usize::from);
         // A pass has room for a row of every sequence.
@@ -134,7 +151,8 @@ impl AnswerFlags {
         let open = |options: &Options, open: fn(&str, &Options, &mut dyn FnMut(Progress)) -> _| {
             let main: Compiled = open(self.name(), options, &mut download_bar())?;
             let own = Options::default().sequences(options.sequences).snapshots(options.snapshots).ctx(main.layout.ctx);
-            let own = own.threads(options.threads).max_rows(options.max_rows);
+            let mut own = own.threads(options.threads).max_rows(options.max_rows).device(options.device);
+            own.gpu.launch = options.gpu.launch;
             let draft = draft.map(|draft| open(draft, &own, &mut download_bar())).transpose()?;
             main.check_fits(draft.as_ref()).map(|()| (main, draft))
         };

@@ -50,7 +50,7 @@ enum Command {
     Plan(plan::Args),
     /// List the cards that `plan` knows, or print one
     Cards(cards::Args),
-    /// Measure this machine, and save it as the card `local`
+    /// Measure this machine, and save it as the cards `local` and `local-gpu`
     Calibrate(cards::CalibrateArgs),
 }
 

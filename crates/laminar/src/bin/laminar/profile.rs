@@ -29,8 +29,8 @@ struct Totals {
 }
 
 impl Profile {
-    pub fn new(phase: &'static str, sites: usize, trace: bool) -> Self {
-        Self { phase, sites, seconds: 0.0, stages: BTreeMap::new(), events: trace.then(Vec::new) }
+    pub fn new(phase: &'static str, trace: bool) -> Self {
+        Self { phase, sites: 1, seconds: 0.0, stages: BTreeMap::new(), events: trace.then(Vec::new) }
     }
 
     /// Adds the pass that `backend` has just recorded.
@@ -49,6 +49,8 @@ impl Profile {
         self.seconds += seconds;
         for event in activity {
             let totals = self.stages.entry(keys[event.stage]).or_default();
+            // A GPU reports as one site.
+            self.sites = self.sites.max(event.site + 1);
             totals.work += event.work;
             totals.waiting += (event.began - event.arrived).as_secs_f64();
             totals.busy += (event.ended - event.began).as_secs_f64();

@@ -47,9 +47,14 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     let address = server.address()?;
     let mut model = args.model.load(Options::default().sequences(SEQUENCES).snapshots(crate::flags::SNAPSHOTS))?;
 
-    let (layout, threads) = (model.layout(), count(model.program().target.sites(), "thread"));
-    say(format_args!("{} of {} positions, {threads}", count(layout.sequences, "sequence"), layout.ctx));
-    say("an answer does not depend on who else is being served");
+    let (layout, device) = (model.layout(), model.device());
+    say(format_args!("{} of {} positions, {device}", count(layout.sequences, "sequence"), layout.ctx));
+    say(match model.is_invariant() {
+        true => "an answer does not depend on who else is being served",
+        false => {
+            "note: an answer may depend on who else is being served, unless the model fits the GPU and has --no-cublas"
+        }
+    });
     if model.text()?.template().is_err() {
         say("note: the model has no chat template, so only /v1/completions works; --chat-template gives it one");
     }

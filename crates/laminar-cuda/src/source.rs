@@ -1,0 +1,188 @@
+//! Writes a program's CUDA source: the kernels' files, then one function for each distinct stage.
+//!
+//! Shapes and formats are compiled in. Addresses and tilings are in tables, so one compiled source serves any context,
+//! number of sequences or size of pass.
+
+use std::fmt::Write;
+
+use laminar_formats::{Format, Levels};
+use laminar_ir::{
+    BoundStage, BoundStep, CacheFormat, EngineNumerics, Form, MOST_TENTATIVE, OpKind, StateFormat, StateKind, Task,
+};
+use laminar_model::{HeadOrder, Pairing, Score, Within};
+
+use crate::GpuError;
+use crate::tables::{MOST_WAITS, NOT_FINITE, operand_count};
+use crate::tensor::PIECE;
+
+const FILES: [&str; 9] = [
+    include_str!("../kernels/tile.cu"),
+    include_str!("../kernels/formats.cu"),
+    include_str!("../kernels/matmul.cu"),
+    include_str!("../kernels/tensor.cu"),
+    include_str!("../kernels/rowwise.cu"),
+    include_str!("../kernels/attention.cu"),
+    include_str!("../kernels/delta.cu"),
+    include_str!("../kernels/route.cu"),
+    include_str!("../kernels/launch.cu"),
+];
+
+/// A look at a counter takes about half a microsecond, so a block waits for some tens of seconds.
+const MOST_SPINS: u32 = 1 << 26;
+/// What a block's shared memory has room for.
+const WIDEST_KEY: usize = 1024;
+const WIDEST_VALUE: usize = 512;
+const MOST_EXPERTS: usize = 2048;
+
+/// A program's source.
+pub(crate) struct Source {
+    pub text: String,
+    /// For each stage, the number `n` of its kernel `stage_n`.
+    pub functions: Vec<usize>,
+    pub most_operands: usize,
+    /// The formats that have a kernel `expand_FORMAT`.
+    pub formats: Vec<Format>,
+}
+
+impl Source {
+    pub fn of(stages: &[BoundStage], numerics: EngineNumerics) -> Result<Self, GpuError> {
+        let (mut bodies, mut functions) = (Vec::new(), Vec::new());
+        for stage in stages {
+            let (mut body, mut at) = (String::new(), 0);
+            for step in &stage.steps {
+                _ = writeln!(
+                    body,
+                    "        {};\n        __syncthreads();",
+                    call(step, &format!("t, of + {at}"), numerics)?
+                );
+                at += operand_count(step);
+            }
+            functions.push(bodies.iter().position(|known| *known == body).unwrap_or_else(|| {
+                bodies.push(body);
+                bodies.len() - 1
+            }));
+        }
+        let most_operands = stages.iter().map(|stage| stage.steps.iter().map(operand_count).sum()).max().unwrap_or(1);
+        let operands = stages.iter().flat_map(|stage| &stage.steps).flat_map(|step| &step.operands);
+        let mut formats: Vec<_> =
+            operands.filter(|it| matches!(it.form, Form::Strips(_))).map(|it| it.format).collect();
+        formats.sort();
+        formats.dedup();
+
+        let mut text = format!(
+            "constexpr unsigned MOST_OPERANDS = {most_operands}, MOST_WAITS = {MOST_WAITS}, MOST_SPINS = {MOST_SPINS};\n\
+             constexpr unsigned MOST_TENTATIVE = {MOST_TENTATIVE}, PIECE = {PIECE}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
+            FILES.join("\n")
+        );
+        for format in &formats {
+            _ = writeln!(text, "{}KERNEL expand_{format}(Rows job) {{ expand<{format}>(job); }}\n", define(*format));
+        }
+        let mut cases = String::new();
+        for (n, body) in bodies.iter().enumerate() {
+            _ = writeln!(
+                text,
+                "struct Steps{n} {{\n    static INLINE void run(const Tile& t, const Operand* of) {{\n{body}    }}\n}};"
+            );
+            _ = writeln!(text, "KERNEL stage_{n}(Args args) {{ run_stage<Steps{n}>(args); }}\n");
+            _ = writeln!(cases, "        if (function == {n}) run_tiles<Steps{n}>(args, nullptr, site, nth, of);");
+        }
+        _ = writeln!(
+            text,
+            "KERNEL whole_pass(Args args) {{\n    run_pass(args, [&](u32 function, u32 site, u32 nth, u32 of) {{\n{cases}    }});\n}}"
+        );
+        Ok(Self { text, functions, most_operands, formats })
+    }
+}
+
+/// The type of a block format, from its coding. The files define those of floats.
+fn define(format: Format) -> String {
+    let Some(coding) = format.coding() else { return String::new() };
+    let (zero, table) = match coding.levels {
+        Levels::Offset(zero) => (zero, [0; 4]),
+        Levels::Table(levels) => (0, bytemuck::cast::<_, [u32; 4]>(levels)),
+    };
+    let (len, bits, sub_zero) = coding.sub.map_or((0, 0, 0), |sub| (sub.len, sub.bits, sub.zero));
+    let (bytes, parts, table) =
+        (format.block_bytes(), format.block_len() / 32, table.map(|word| format!("{word:#x}")).join(", "));
+    let own = format!("{}, {zero}, {}, {}", coding.bits, coding.exponent_scale, coding.min_sign);
+    format!("typedef Coded<{bytes}, {parts}, {own}, {len}, {bits}, {sub_zero}, {table}> {format};\n")
+}
+
+fn float(x: f64) -> String {
+    match x as f32 {
+        x if x.is_finite() => format!("{x:e}f"),
+        x => format!("__uint_as_float({:#x}u)", x.to_bits()),
+    }
+}
+
+fn at_most(what: &str, found: usize, most: usize) -> Result<(), GpuError> {
+    let refusal = || GpuError::Unusable(format!("{what} is {found}, past the CUDA kernels' limit of {most}"));
+    (found <= most).then_some(()).ok_or_else(refusal)
+}
+
+/// The call of a step's op, whose first arguments are `args`.
+fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String, GpuError> {
+    let Task::Op(_, kind) = &step.task else { return Ok(format!("quantise({args})")) };
+    let (of, width) = (&step.operands, step.out().shape.cols);
+    let cols = |operand: usize| of[operand].shape.cols;
+    let product = |matrix: usize| format!("{}, {}, {}", of[matrix].format, cols(matrix), of[0].form == Form::Blocks);
+    let map = |value: &str| format!("map({args}, [](float x) {{ return {value}; }})");
+    let zip = |sign| format!("zip({args}, {}, [](float a, float b) {{ return a {sign} b; }})", step.result.is_none());
+    let cache = match numerics.cache {
+        CacheFormat::F32 => "CACHE_F32",
+        CacheFormat::F16 => "CACHE_F16",
+        CacheFormat::Int8 => "CACHE_INT8",
+        _ => "CACHE_HADAMARD",
+    };
+    Ok(match (kind, of[0].form) {
+        (OpKind::Embed {}, _) => format!("embed<{}, {width}>({args})", of[1].format),
+        (OpKind::Matmul { groups }, _) => format!("matmul<{}>({args}, {})", product(1), width / groups),
+        (OpKind::Experts {}, _) => format!("experts<{}, {}>({args}, {width})", product(2), of.len() == 4),
+        (OpKind::Norm { eps }, _) => format!("norm<{}>({args}, {})", cols(1), float(*eps)),
+        (OpKind::Rope { head, dims, pairing, .. }, _) => {
+            format!("rope<{head}, {dims}, {}>({args})", *pairing == Pairing::Halves)
+        }
+        (OpKind::Append {}, Form::State(StateKind::Cache { width, .. })) => format!("append<{cache}, {width}>({args})"),
+        (&OpKind::Attention { heads, kv_heads, scale, window }, _) => {
+            let (key, value, window) = (cols(0) / heads, width / heads, window.unwrap_or(usize::MAX).min(1 << 30));
+            at_most("the width of a key", key, WIDEST_KEY)?;
+            at_most("the width of a value", value, WIDEST_VALUE)?;
+            let (sinks, group) = (of.len() == 4, heads / kv_heads);
+            format!("attention<{cache}, {key}, {value}, {sinks}>({args}, {group}, {}, {window})", float(scale))
+        }
+        (OpKind::Conv {}, _) => format!("conv<{}>({args})", cols(1)),
+        (OpKind::Delta { key_heads, order }, _) => {
+            let (key, value, half) = (cols(0) / key_heads, width / cols(3), numerics.state == StateFormat::F16);
+            let (group, tiled) = (cols(3) / key_heads, *order == HeadOrder::Tiled);
+            format!("delta<{key}, {value}, {half}>({args}, {group}, {key_heads}, {tiled})")
+        }
+        (OpKind::Route(routing), _) => {
+            at_most("the number of experts", width, MOST_EXPERTS)?;
+            let groups = match routing.within {
+                Some(Within::Groups { of, keep, best }) => format!("{of}, {keep}, {best}"),
+                _ => "1, 1, 1".into(),
+            };
+            let choice = format!("{width}, {}, {}, {}", routing.top, routing.score == Score::Sigmoid, of.len() == 2);
+            format!("route<{choice}, {groups}>({args}, {}, {})", routing.normalize, float(routing.scale))
+        }
+        (OpKind::Combine {}, _) => format!("combine<{}, {}>({args})", cols(1), of[1].shape.rows),
+        (OpKind::Add {} | OpKind::AddTo {}, _) => zip('+'),
+        (OpKind::Mul {}, _) => zip('*'),
+        (OpKind::Scale { by }, _) => map(&format!("x * {}", float(*by))),
+        (OpKind::Shift { by }, _) => map(&format!("x + {}", float(*by))),
+        (OpKind::Clamp { min, max }, _) => map(&format!(
+            "clamp(x, {}, {})",
+            float(min.unwrap_or(f64::NEG_INFINITY)),
+            float(max.unwrap_or(f64::INFINITY))
+        )),
+        (OpKind::Silu {}, _) => map("x * logistic(x)"),
+        (OpKind::Gelu {}, _) => map("gelu(x)"),
+        (OpKind::Sigmoid {}, _) => map("logistic(x)"),
+        (OpKind::Softplus {}, _) => map("softplus(x)"),
+        (OpKind::Relu {}, _) => map("x < 0 ? 0.0f : x"),
+        (OpKind::Tanh {}, _) => map("tanhf(x)"),
+        (OpKind::Slice { start, .. }, _) => format!("slice({args}, {start})"),
+        (OpKind::Concat { heads }, _) => format!("concat<{}, {}>({args})", cols(0) / heads, cols(1) / heads),
+        _ => return Err(GpuError::Unusable(format!("the op `{}` has no CUDA kernel", kind.name()))),
+    })
+}

@@ -1,0 +1,246 @@
+//! What is particular to the GPU: its tensor cores, models that do not fit it, and the choice of a device.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use laminar::{
+    Backend, Card, Costs, Device, Error, Fact, GpuError, GpuSettings, Model, Options, Prompt, Provenance, Quant,
+    Request, Row, Sampling, Serving, Weights,
+};
+use laminar_cuda::Gpu;
+use laminar_emulator::Emulator;
+use laminar_engine::logits;
+
+use crate::backends::{LAUNCHES, gpu, on_gpu};
+use crate::command::{Outcome, command, laminar};
+use crate::fixtures::{FAMILIES, assert_close, compile, exact, golden, path, same_bits};
+use crate::rounding::{F16, INT8, assert_explained, gain};
+
+/// A window, experts with sinks, a DeltaNet and latent attention: between them, every kernel.
+const SOME: [&str; 4] = ["gemma3", "gpt_oss", "qwen3_5_moe", "deepseek_v3"];
+
+fn settings(change: impl FnOnce(&mut GpuSettings)) -> GpuSettings {
+    let mut settings = GpuSettings::default();
+    change(&mut settings);
+    settings
+}
+
+fn emulator() -> Emulator {
+    Emulator::new(3, 64, 1 << 30)
+}
+
+#[test]
+fn both_launches_give_the_golden_logits_in_the_same_bits() {
+    for family in SOME {
+        let golden = golden(family);
+        let [graph, single] = LAUNCHES.map(|launch| {
+            let mut backend = on_gpu(gpu(3), &path(family), &exact(), &settings(|it| it.launch = launch));
+            logits(&mut backend, &golden.tokens, 5).unwrap()
+        });
+        assert_close(&graph, &golden.logits, family);
+        assert!(same_bits(&graph.concat(), &single.concat()), "{family}");
+    }
+}
+
+#[test]
+fn a_pass_is_one_replay_or_one_kernel() {
+    for (launch, expected) in LAUNCHES.into_iter().zip([[3, 0, 0], [0, 3, 3]]) {
+        let (gpu, settings) = (emulator(), settings(|it| it.launch = launch));
+        let counts = gpu.counts();
+        logits(&mut on_gpu(Box::new(gpu), &path("gemma3"), &exact(), &settings), &[1, 2, 3], 1).unwrap();
+        assert_eq!(
+            [&counts.replays, &counts.launches, &counts.cooperative_launches].map(|it| it.load(Relaxed)),
+            expected
+        );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn blocks_as_large_as_a_real_cards_give_the_golden_logits() {
+    for (family, launch) in SOME.into_iter().zip(LAUNCHES.into_iter().cycle()) {
+        let (golden, gpu) = (golden(family), Box::new(Emulator::new(9, 512, 1 << 30)));
+        let mut backend = on_gpu(gpu, &path(family), &exact(), &settings(|it| it.launch = launch));
+        assert_close(&logits(&mut backend, &golden.tokens, 16).unwrap(), &golden.logits, family);
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_every_family() {
+    let mut sources = BTreeSet::new();
+    let quantised = [Quant::Q4_0, Quant::Q4_K_M].map(|quant| ("gpt_oss", Options::default().quant(quant)));
+    for (family, options) in FAMILIES.iter().map(|family| (*family, Options::default())).chain(quantised) {
+        let gpu = emulator();
+        let loaded = gpu.sources();
+        on_gpu(Box::new(gpu), &path(family), &options, &GpuSettings::default());
+        sources.extend(loaded.lock().unwrap().iter().cloned());
+    }
+    std::thread::scope(|scope| {
+        for capability in [(8, 0), (9, 0)] {
+            let cubins = sources.iter().map(move |source| laminar_cuda::compile(source, capability, 512));
+            scope.spawn(|| cubins.for_each(|cubin| assert!(cubin.unwrap().starts_with(b"\x7fELF"))));
+        }
+    });
+}
+
+#[test]
+fn many_rows_go_through_the_tensor_cores() {
+    const BF16: f64 = 8.0 * F16;
+    for (family, quant) in [("gemma3", None), ("gemma3", Some(Quant::Q8_0)), ("qwen3_5_moe", None)] {
+        let (golden, options) = (golden(family), Options::default().quant(quant));
+        let mut backend = on_gpu(gpu(3), &path(family), &options, &settings(|it| it.tensor_rows = 8));
+        let [many, few] = [16, 7].map(|rows| logits(&mut backend, &golden.tokens, rows).unwrap());
+        assert!(!backend.is_invariant() && !same_bits(&many.concat(), &few.concat()), "{family}");
+        let noises: &[f64] = if quant.is_some() { &[F16, BF16, BF16, INT8, INT8] } else { &[F16, BF16] };
+        assert_explained(&compile(&path(family), &options), gain(family), noises, &many, &golden.logits, family);
+    }
+}
+
+#[test]
+fn the_device_picks_the_likeliest_token() {
+    let (golden, mut backend) = (golden("gemma3"), on_gpu(gpu(3), &path("gemma3"), &exact(), &GpuSettings::default()));
+    let row = |(at, token): (usize, &u32)| Row::new(0, at, *token).logits(true).greedy(at % 3 > 0);
+    backend.pass(&golden.tokens.iter().enumerate().map(row).collect::<Vec<_>>()).unwrap();
+    for (n, expected) in golden.logits.iter().enumerate() {
+        let best = (0..).zip(expected).max_by(|a, b| a.1.total_cmp(b.1)).map(|(token, _)| token);
+        match backend.logits(n) {
+            Some(found) if n % 3 == 0 => assert_close(&[found.to_vec()], &golden.logits[n..=n], "a row between"),
+            _ => assert_eq!((backend.best(n), n % 3 > 0), (best, true)),
+        }
+    }
+}
+
+/// Free but for a byte's upload and a multiply-add on the CPU.
+fn costs(up: f64, cpu_gemm: f64) -> Costs {
+    let [latency, down, gpu_gemm, gpu_direct, gpu_col, cpu_conv, cpu_act, gpu_act] = [0.0; 8];
+    Costs { latency, up, down, gpu_gemm, gpu_direct, gpu_col, cpu_gemm, cpu_conv, cpu_act, gpu_act }
+}
+
+#[test]
+fn a_split_model_gives_the_golden_logits_wherever_its_stages_run() {
+    for family in SOME {
+        let (golden, options) = (golden(family), exact().ctx(64).max_rows(16).sequences(2));
+        let whole = on_gpu(gpu(3), &path(family), &options, &GpuSettings::default());
+        let layout = whole.layout();
+        // Never on the GPU, always, and only with several rows.
+        for costs in [costs(1.0, 0.0), costs(0.0, 1.0), costs(1.0, 0.5)] {
+            let memory = layout.regions + layout.region - layout.weight_bytes() / 3;
+            let settings = settings(|it| (it.memory, it.costs) = (Some(memory), Some(costs)));
+            let mut backend = on_gpu(gpu(3), &path(family), &options, &settings);
+            assert!(!backend.placement().host_tensors.is_empty() && backend.placement().card_bytes <= memory);
+            for rows in [1, 16] {
+                let what = format!("{family}, {rows} rows, {costs:?}");
+                assert_close(&logits(&mut backend, &golden.tokens, rows).unwrap(), &golden.logits, &what);
+            }
+        }
+    }
+}
+
+#[test]
+fn experts_leave_the_card_first_and_come_back_only_for_many_rows() {
+    let (model, options) = (path("gpt_oss"), exact().ctx(64).max_rows(32));
+    let layout = on_gpu(Box::new(emulator()), &model, &options, &GpuSettings::default()).layout().clone();
+    let (gpu, memory) = (emulator(), layout.regions - layout.weight_bytes() / 8);
+    let (counts, settings) =
+        (gpu.counts(), settings(|it| (it.memory, it.costs) = (Some(memory), Some(costs(1.0, 1.0)))));
+    let mut backend = on_gpu(Box::new(gpu), &model, &options, &settings);
+    let away: Vec<_> = backend.placement().host_tensors.iter().map(|tensor| &layout.tensors[*tensor]).collect();
+    assert!(away.len() > 2 && away.iter().all(|tensor| tensor.name.contains("experts")), "{away:?}");
+    let bytes: u64 = away.iter().map(|tensor| tensor.bytes).sum();
+    // A weight is 2 bytes, and a row multiplies by at most half of the experts: the upload pays from some rows on.
+    let [one, many] = [1, 32].map(|rows| {
+        let before = counts.bytes_uploaded.load(Relaxed);
+        logits(&mut backend, &vec![1; rows], rows).unwrap();
+        counts.bytes_uploaded.load(Relaxed) - before
+    });
+    assert!(one < bytes / 2 && many >= bytes, "{one} and {many} of {bytes}");
+}
+
+#[test]
+fn sequences_past_the_card_are_in_host_memory_as_planned() {
+    let (model, golden, options) = (path("gemma3"), golden("gemma3"), exact().sequences(5).ctx(512).threads(3));
+    let compiled = compile(&model, &options);
+    let memory = compiled.layout.regions + compiled.layout.region * 5 / 2;
+    let gpu = emulator();
+    let counts = gpu.counts();
+    let mut backend = on_gpu(Box::new(gpu), &model, &options, &settings(|it| it.memory = Some(memory)));
+
+    let mut card = Card::find("h100-sxm").unwrap();
+    card.memory_gib.value = memory as f64 / f64::from(1 << 30);
+    card.host_memory_gib = Some(Fact::new(1.0, Provenance::Assumed, "plenty"));
+    let mut serving = Serving::new(5, 512);
+    serving.weights = Weights::Loaded;
+    let planned = compiled.planner().cost(&card, &serving).unwrap().host_sequences;
+    assert_eq!((backend.placement().host_sequences, planned), (3, 3));
+    assert_eq!(counts.bytes_on_host.load(Relaxed), 3 * compiled.layout.region);
+
+    // A prefix moves from the card to the host, and goes on there.
+    let last = golden.tokens.len() - 1;
+    logits(&mut backend, &golden.tokens[..last], 16).unwrap();
+    assert_eq!(backend.resume(4, 0, last).unwrap(), last);
+    backend.pass(&[Row::new(4, last, golden.tokens[last]).logits(true)]).unwrap();
+    assert_close(&[backend.logits(0).unwrap().to_vec()], &golden.logits[last..], "on the host");
+}
+
+fn start(options: Options, open: impl Fn() -> Box<dyn Gpu>) -> Result<Model, Error> {
+    Model::with_gpus(compile(&path("gemma3"), &options), &|_| Ok(open()))
+}
+
+#[test]
+fn a_gpu_that_gives_known_answers_is_used_and_writes_what_the_cpu_does() {
+    let request = Request::new(Prompt::Raw("the cat".into())).sampling(Sampling::greedy()).limit(12);
+    let [cpu, auto] = [Device::Cpu, Device::Auto].map(|device| {
+        let mut model = start(exact().device(device).threads(2), || gpu(3)).unwrap();
+        let text = model.generate(&request).unwrap().collect::<Result<String, _>>().unwrap();
+        (model.device().to_owned(), text)
+    });
+    assert_eq!((&*cpu.0, &auto.0, &auto.1), ("2 threads", &gpu(3).facts().name, &cpu.1));
+}
+
+#[test]
+fn a_gpu_that_is_wrong_or_too_small_is_passed_over_with_the_reason_or_refused() {
+    let wrong = || Box::new(emulator().miscompiling("squares / WIDTH", "squares / 2 / WIDTH")) as Box<dyn Gpu>;
+    let mut small = exact();
+    small.gpu.memory = Some(1000);
+    let cases: [(_, &dyn Fn() -> Box<dyn Gpu>, _); 2] =
+        [(exact(), &wrong, "known answer wrong"), (small, &|| Box::new(emulator()), "1000 bytes")];
+    for (options, open, cause) in cases {
+        let model = start(options.clone().threads(2), open).unwrap();
+        assert!(model.device().starts_with("2 threads (no GPU: ") && model.device().contains(cause), "{model:?}");
+        let refusal = start(options.device(Device::Cuda), open).unwrap_err().to_string();
+        assert!(refusal.starts_with("cannot use a GPU: ") && refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn with_no_card_in_sight_cuda_is_refused_and_auto_says_why() {
+    let model = path("llama");
+    let run = |device| -> Outcome {
+        let mut command = command(&["run", &model, "--raw", "-p", "a", "-n", "1", "--device", device]);
+        command.env("CUDA_VISIBLE_DEVICES", "").output().unwrap().into()
+    };
+    run("cuda").refused(&["cannot use a GPU"]);
+    assert!(run("auto").ok().stderr.contains("(no GPU: "));
+    let missing = || Err(GpuError::Missing { library: "NVRTC", remedy: "install it" });
+    let refusal = Model::with_gpus(compile(&model, &exact().device(Device::Cuda)), &|_| missing()).unwrap_err();
+    assert_eq!(refusal.to_string(), "cannot use a GPU: NVRTC is not installed; install it");
+}
+
+#[test]
+fn a_config_alone_can_be_timed() {
+    let config = format!("{}/config.json", path("qwen3_5_moe"));
+    let report = laminar(&["bench", &config, "--random-weights", "--prompt", "8", "--generate", "2", "--json"]).json();
+    assert!(report["generate_tokens_per_s"].as_f64().unwrap() > 0.0, "{report}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn calibration_makes_a_measured_card_of_the_gpu() {
+    let measured = laminar_engine::calibrate_on(&|_| Ok(gpu(3)), 2, Duration::ZERO).unwrap();
+    measured.costs.check().unwrap();
+    let card = Card::parse(&measured.card.to_string(), "the card").unwrap();
+    assert_eq!(card.name, Card::LOCAL_GPU);
+    assert!(card.facts().all(|(_, fact)| fact.provenance == Provenance::Measured && fact.value > 0.0));
+}
