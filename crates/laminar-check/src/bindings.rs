@@ -105,14 +105,10 @@ pub(crate) fn check(graphs: &Graphs, program: &Program, layout: &Layout) -> Chec
 
     // Token ids are checked against `vocab` as they enter a pass.
     let (embedding, head) = (&cuts[0].graph, &cuts[cuts.len() - 1].graph);
-    for table in embedding.ops.iter().filter(|op| op.kind == OpKind::Embed {}).map(|op| &op.inputs[1]) {
-        require!(
-            (1..=embedding.tensors[table].shape.rows).contains(&program.vocab),
-            Bounds,
-            [table],
-            "it has no {} rows",
-            program.vocab
-        );
+    for op in &embedding.ops {
+        let OpKind::Embed { part } = op.kind else { continue };
+        let tokens = part.map_or(embedding.tensors[&op.inputs[1]].shape.rows, |(_, all)| all);
+        require!((1..=tokens).contains(&program.vocab), Bounds, [op.inputs[1]], "it has no {} rows", program.vocab);
     }
     let widths = (head.tensors[RESIDUAL].shape.cols, head.tensors[LOGITS].shape.cols);
     require!(widths == (program.width, program.logits), Bounds, [], "the residual or the logits have another width");

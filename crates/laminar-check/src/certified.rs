@@ -1,16 +1,17 @@
 //! The one way to a program that a back end will take.
 
-use laminar_ir::{Graphs, LayerKind, Layout, Program, TensorGraph};
+use laminar_ir::{EngineError, Graphs, LayerKind, Layout, Program, TensorGraph};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Checked, Fault, fault, require};
-use crate::{bindings, buffers, memory, order, replay, tiles};
+use crate::{Link, bindings, buffers, memory, order, replay, tiles};
 
 /// A program and its layout that [`certify`] has accepted. Neither can be changed.
 #[derive(Clone, Debug)]
 pub struct Certified {
     program: Program,
     layout: Layout,
+    place: (usize, usize),
 }
 
 /// What was certified of one kind. It is a record and no proof: whoever loads a program checks it again.
@@ -35,10 +36,24 @@ pub struct Certificate {
 ///
 /// That is [`certify_kinds`], then one scan of the tables that bind each layer to its constants and its state.
 pub fn certify(graphs: &Graphs, program: Program, layout: Layout) -> Result<Certified, Box<Fault>> {
+    let mut ops = graphs.cuts().iter().flat_map(|cut| &cut.graph.ops);
+    let is_split = ops.any(|op| op.kind.needs_chips())
+        || program.tensors.iter().any(|constant| constant.portion.is_some())
+        || program.ends.iter().chain(&program.kinds).any(|kind| kind.tp.is_some());
+    require!(!is_split, RightData, [], "it is one chip's share, which is certified only with the others");
+    certify_share(graphs, program, layout, (0, 1))
+}
+
+pub(crate) fn certify_share(
+    graphs: &Graphs,
+    program: Program,
+    layout: Layout,
+    place: (usize, usize),
+) -> Checked<Certified> {
     certify_kinds(graphs, &program, &layout)?;
     bindings::check(graphs, &program, &layout)?;
     memory::check(&program, &layout)?;
-    Ok(Certified { program, layout })
+    Ok(Certified { program, layout, place })
 }
 
 /// Checks each kind's stages against its graph, once however many layers it has.
@@ -58,7 +73,7 @@ fn check_kind(graph: &TensorGraph, kind: &LayerKind, program: &Program, layout: 
     if let Some(name) = kind.carried.symmetric_difference(&graph.step_io().carried).next() {
         return Err(fault!(State, [name], "the kind and its graph disagree on whether it is carried"));
     }
-    require!(kind.tp.is_none(), RightData, [], "it is split over chips");
+
     for rope in graph.ops.iter().filter_map(|op| op.kind.rope()) {
         require!(layout.rotary.iter().any(|(table, _)| *table == rope), RightData, [], "a rotary table is missing");
     }
@@ -77,6 +92,19 @@ impl Certified {
     /// Its memory.
     pub fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    /// Its chip's rank, and how many chips the model is split over.
+    pub fn place(&self) -> (usize, usize) {
+        self.place
+    }
+
+    /// Refuses a `link` that is not this chip's. One chip needs none.
+    pub fn check_link(&self, link: Option<&Link>) -> Result<(), EngineError> {
+        let (found, expected) = (link.map_or((0, 1), |link| link.place()), self.place);
+        let [found_words, expected_words] = [found, expected].map(|(rank, chips)| format!("{rank} of {chips}"));
+        let error = EngineError::Setting { name: "the chip's rank", found: found_words, expected: expected_words };
+        if found == expected { Ok(()) } else { Err(error) }
     }
 
     /// A record for the embedding, the head and each kind of layer.

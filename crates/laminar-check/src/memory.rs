@@ -1,7 +1,7 @@
 //! The parts of a layout are aligned, apart, and as large as the longest context and the fullest pass need.
 
 use laminar_formats::Format;
-use laminar_ir::{CACHE_BLOCK, Form, Layout, MOST_TENTATIVE, Program, StateKind};
+use laminar_ir::{CACHE_BLOCK, Form, Layout, MOST_TENTATIVE, OpKind, Program, StateKind, Task};
 
 use crate::buffers::inside;
 use crate::fault::{Checked, require};
@@ -87,6 +87,15 @@ pub(crate) fn check(program: &Program, layout: &Layout) -> Checked {
     );
     memory.past("the sites' scratch", scratch.sites, scratch.site.saturating_mul(program.target.sites() as u64))?;
     memory.past("the logits", scratch.logits, rows(program.logits))?;
+    for (kind, step) in kinds().flat_map(|kind| kind.steps().map(move |step| (kind, step))) {
+        let floats = match &step.task {
+            Task::Op(_, OpKind::AllReduce { chips }) => chips * kind.buffers[step.operands[0].buffer].shape.cols,
+            Task::Op(_, OpKind::Gather { widths }) => widths.len() * widths.iter().max().unwrap_or(&0),
+            _ => continue,
+        };
+        let mut exchange = Walk { reached: memory.reached, end: layout.regions };
+        exchange.past("the exchange", scratch.exchange, 4 * floats as u64 * program.max_rows as u64)?;
+    }
     require!(inside(layout.region, 0, u64::MAX), Bounds, [], "regions are not aligned");
     memory.past("the regions", layout.regions, layout.region.saturating_mul(layout.sequences as u64))?;
 

@@ -77,6 +77,14 @@ impl Tiles<'_> {
                     [name],
                     "one tile must have all the rows"
                 );
+                let is_shared = |(access, _)| !matches!(self.buffer(access).home, Home::Site { .. });
+                let is_alone = self.stage.steps.len() == 1 && step.accesses().all(is_shared);
+                require!(
+                    is_alone || !kind.is_collective(),
+                    NoRace,
+                    [name],
+                    "a collective must be a stage by itself, in shared memory"
+                );
                 let form = |(i, name): (usize, &String)| self.form(op, Some(i), name);
                 let forms = (
                     op.inputs.iter().enumerate().map(form).collect(),
@@ -139,7 +147,7 @@ impl Tiles<'_> {
             (Per::Sequence | Per::Cache, _) => {
                 self.graph.state_kind(self.graph.viewed(name)).map_or(Form::Floats, Form::State)
             }
-            (Per::Model, OpKind::Embed {}) => Form::Strips(1),
+            (Per::Model, OpKind::Embed { .. }) => Form::Strips(1),
             (Per::Model, OpKind::Matmul { groups }) => Form::Strips(*groups),
             (Per::Model, OpKind::Experts {}) if operand == Some(2) => {
                 Form::Strips(self.graph.tensors[&op.inputs[1]].shape.cols)

@@ -45,8 +45,9 @@ impl<'g> Group<'g> {
     /// The tile width once `node` has joined, if it can.
     fn tile_with(&self, node: &Node<'g>) -> Option<Option<usize>> {
         let first = &self.nodes[0];
-        let routes = |node: &Node| matches!(node.kind(), Some(OpKind::Route(_)));
-        if node.by_expert != first.by_expert || routes(node) || routes(first) || self.clashes(node) {
+        let is_alone =
+            |node: &Node| node.kind().is_some_and(|kind| matches!(kind, OpKind::Route(_)) || kind.is_collective());
+        if node.by_expert != first.by_expert || is_alone(node) || is_alone(first) || self.clashes(node) {
             return None;
         }
         let Some(tile) = self.tile else { return node.tile.is_none().then_some(None) };

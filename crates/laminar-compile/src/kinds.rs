@@ -51,20 +51,18 @@ pub fn compile(
         let bind = |buffer: &laminar_ir::Buffer| {
             let (name, shape, form) = (own_name[&buffer.tensor], buffer.shape, buffer.form);
             *constants.entry((name, shape, form)).or_insert_with(|| {
-                program.tensors.push(Constant {
-                    name: name.into(),
-                    shape,
-                    form,
-                    storage: graph.tensors[name].storage.clone(),
-                });
+                program.tensors.push(Constant::new(name, shape, form, graph.tensors[name].storage.clone()));
                 program.tensors.len() - 1
             })
         };
         program.cuts.push(Binding { cut: identity.cut, kind, constants: buffers.map(bind).collect() });
     }
     let (embedding, head) = (&graphs.cuts()[0].graph, &graphs.cuts()[graphs.cuts().len() - 1].graph);
-    let tables = embedding.ops.iter().filter(|op| op.kind == OpKind::Embed {});
-    program.vocab = tables.map(|op| embedding.tensors[&op.inputs[1]].shape.rows).min().unwrap_or(0);
+    let tokens = embedding.ops.iter().filter_map(|op| match op.kind {
+        OpKind::Embed { part } => Some(part.map_or(embedding.tensors[&op.inputs[1]].shape.rows, |(_, all)| all)),
+        _ => None,
+    });
+    program.vocab = tokens.min().unwrap_or(0);
     (program.width, program.logits) = (head.tensors[RESIDUAL].shape.cols, head.tensors[LOGITS].shape.cols);
     Ok(program)
 }
@@ -75,7 +73,7 @@ fn add_needs(
     graph: &TensorGraph,
     takes_blocks: &dyn Fn(&str) -> Result<bool, EngineError>,
 ) -> Result<(), EngineError> {
-    for (needs, op) in needs.iter_mut().zip(&graph.ops).filter(|(_, op)| op.kind != OpKind::Embed {}) {
+    for (needs, op) in needs.iter_mut().zip(&graph.ops).filter(|(_, op)| !matches!(op.kind, OpKind::Embed { .. })) {
         if let Some(matrix) = op.kind.matrix() {
             let blocks = takes_blocks(&op.inputs[matrix])?;
             *needs = Needs { floats: needs.floats || !blocks, blocks: needs.blocks || blocks };

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use laminar_formats::FormatError;
-use laminar_ir::{EngineError, GraphError};
+use laminar_ir::EngineError;
 
 /// Why a card cannot be read, or a serving cannot be priced. Not fitting is a result, and no error.
 #[derive(Debug, thiserror::Error)]
@@ -34,8 +34,6 @@ pub enum PlanError {
     MissingFact { card: &'static str, fact: &'static str, need: &'static str },
     #[error("there is no engine `{name}`; choose one of {known}")]
     UnknownEngine { name: String, known: String },
-    #[error("the model does not split over {chips} chips ({cause}); --tp can be {possible}")]
-    Unsplittable { chips: usize, cause: GraphError, possible: String },
     #[error("a bundle's formats are fixed; give --quant with the checkpoint or its config.json")]
     FixedFormats,
     #[error("cannot draw the page: {0}")]

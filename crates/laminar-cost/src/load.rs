@@ -1,7 +1,7 @@
 //! A pass's work, sorted by the unit that could do it. It is the same on every card.
 
 use laminar_formats::Format;
-use laminar_ir::{ActivationFormat, BLOCK, Cut, EvenPass, Home, OpKind, Task, Work};
+use laminar_ir::{ActivationFormat, BLOCK, Cut, EvenPass, Home, OpKind, Step, Task, Work};
 
 use crate::planner::Lowered;
 use crate::{MatrixFormat, PlanError, Planner, Serving};
@@ -54,14 +54,16 @@ impl Load {
         self.sampled += times * pass.rows_of(Cut::Head);
         for (cut, count) in classes.iter().map(|(cut, count)| (&program.cuts[*cut], count * times)) {
             let lowered = &program.kind_of(cut).program;
-            self.stages += count * lowered.stages.len() as f64;
+            // Collectives are priced as sums.
+            let meets = |step: &&Step| matches!(&step.task, Task::Op(_, kind) if kind.is_collective());
+            self.stages += count * (lowered.stages.len() - lowered.steps().filter(meets).count()) as f64;
             for step in lowered.steps() {
                 let Task::Op(_, kind) = &step.task else { continue };
                 let work = layout.work(program, cut, step, pass).times(count);
                 self.work += work;
                 let matrix = kind.matrix().map(|matrix| lowered.buffers[step.operands[matrix].buffer].home);
                 match (kind, matrix) {
-                    (OpKind::AddTo {} | OpKind::Embed {}, _) => {
+                    (OpKind::AddTo {} | OpKind::Embed { .. }, _) => {
                         self.sums += count;
                         self.sum_bytes += count * 2.0 * program.width as f64 * pass.rows_of(cut.cut);
                     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use laminar_compile::compile;
+use laminar_compile::{compile, shard};
 use laminar_formats::Format;
 use laminar_ir::{EngineError, Graphs, Layout, OpKind, Program};
 use laminar_model::ModelSpec;
@@ -77,13 +77,19 @@ impl<'a> Planner<'a> {
         let format = self.formats(serving.weights)?;
         let split = (serving.chips, serving.weights);
         if serving.chips > 1 && share.as_ref().is_none_or(|(known, _)| *known != split) {
-            *share = Some((split, self.share(serving.chips, &format)?));
+            *share = Some((split, shard(self.graphs, &format, 0, serving.chips)?));
         }
         let share = share.as_ref().filter(|_| serving.chips > 1).map(|(_, graphs)| graphs);
         let Program { target, packing, max_rows, snapshots, .. } = *self.program;
         let program = match share {
             None if serving.weights == Weights::Loaded && rows == max_rows => self.program.clone(),
-            _ => compile(share.unwrap_or(self.graphs), &|name| Ok(format(name)), target, packing, rows)?,
+            _ => compile(
+                share.unwrap_or(self.graphs),
+                &|name| Ok(format(name)),
+                target.share(serving.chips),
+                packing,
+                rows,
+            )?,
         };
         let program = program.with_snapshots(snapshots);
         let layout = Layout::with_formats(self.layout.numerics, &program, &format, 1, serving.ctx)?;
@@ -95,15 +101,6 @@ impl<'a> Planner<'a> {
         let new = Arc::new(Lowered { classes: classes.into_values().collect(), program, layout });
         lowered.push((key, new.clone()));
         Ok(new)
-    }
-
-    fn share(&self, chips: usize, format: &dyn Fn(&str) -> Format) -> Result<Graphs, PlanError> {
-        let split = |chips| self.graphs.share(chips, &|name| format(name).block_len());
-        split(chips).map_err(|cause| {
-            let counts = (1..=8).chain([16, 32, 64]).filter(|chips| split(*chips).is_ok());
-            let possible = counts.map(|chips| chips.to_string()).collect::<Vec<_>>().join(", ");
-            PlanError::Unsplittable { chips, cause, possible }
-        })
     }
 
     /// The format of each constant, by its name.

@@ -96,7 +96,12 @@ impl Planner<'_> {
             for chips in &search.chips {
                 let serving = Serving { weights: *weights, chips: *chips, ..serving.clone() };
                 serving.check()?;
-                if search.chips.len() > 1 && matches!(self.lower(&serving), Err(PlanError::Unsplittable { .. })) {
+                if search.chips.len() > 1
+                    && matches!(
+                        self.lower(&serving),
+                        Err(PlanError::Engine(laminar_ir::EngineError::Unsplittable { .. }))
+                    )
+                {
                     continue;
                 }
                 for (best, (card, hourly)) in own.iter_mut().zip(&search.cards) {

@@ -1,10 +1,12 @@
 //! The CPU back end: an executor, and how far its sequences have come.
 
-use laminar_check::{Activity, Backend, Certified, Progress, Row};
-use laminar_ir::{Cut, EngineError, Form};
+use std::time::Instant;
+
+use laminar_check::{Activity, Backend, Certified, Link, Progress, Row};
+use laminar_ir::{Cut, EngineError, Exchange, Form, ScratchMap, Work, bind};
 
 use crate::simd::Isa;
-use crate::{Executor, Image};
+use crate::{Executor, Image, exchange};
 
 /// How many threads this process can run at once: the lower of its affinity mask and its container's quota.
 pub fn default_threads() -> usize {
@@ -18,13 +20,30 @@ pub struct CpuBackend {
     executor: Executor,
     /// Where the logits start, and how many rows of them the last pass gave.
     logits: (usize, usize),
+    link: Option<Link>,
+    /// Each collective's stage, and whether its rows are the head's.
+    exchanges: Vec<(usize, bool, Exchange)>,
+    scratch: ScratchMap,
+    /// What they did, while recording.
+    activity: Option<Vec<Activity>>,
 }
 
 impl CpuBackend {
     /// Reserves the layout's memory around its packed `weights`, and starts the program's threads on `isa`'s kernels.
     pub fn new(certified: Certified, weights: Image, isa: Isa) -> Result<Self, EngineError> {
+        Self::linked(certified, weights, isa, None)
+    }
+
+    /// The same for one of several chips, which all run each pass together through their `link`s.
+    pub fn linked(certified: Certified, weights: Image, isa: Isa, link: Option<Link>) -> Result<Self, EngineError> {
+        certified.check_link(link.as_ref())?;
         let (program, layout) = (certified.program(), certified.layout());
+        let stages = link.iter().flat_map(|_| bind(program, layout)).enumerate();
         Ok(Self {
+            exchanges: stages.filter_map(|(i, stage)| Some((i, stage.cut == Cut::Head, stage.exchange()?))).collect(),
+            link,
+            scratch: layout.scratch(program),
+            activity: None,
             executor: Executor::new(&certified, weights, isa, program.target.sites())?,
             progress: Progress::new(program, layout),
             logits: (layout.scratch(program).logits as usize, 0),
@@ -55,8 +74,22 @@ impl CpuBackend {
 
     fn run(&mut self, cut: Cut, rows: &[Row]) -> Result<(), EngineError> {
         self.executor.begin(&mut self.progress, rows)?;
-        self.executor.run_cut(cut);
-        self.logits.1 = rows.iter().filter(|row| row.logits).count();
+        let (mut left, wanted) = (self.executor.stages_of(cut), rows.iter().filter(|row| row.logits).count());
+        self.logits.1 = 0;
+        for (stage, is_head, exchange) in &self.exchanges {
+            let count = if *is_head { wanted } else { rows.len() };
+            let Some(link) = self.link.as_ref().filter(|_| left.contains(stage)) else { continue };
+            self.executor.run(std::mem::replace(&mut left.start, stage + 1)..*stage);
+            if count > 0 {
+                let arrived = Instant::now();
+                let met = exchange::run(&mut self.executor, link, &self.scratch, exchange, count)?;
+                let each = |site| Activity::until_now(site, *stage, arrived, met, 0, Work::default());
+                let sites = 0..self.certified.program().target.sites();
+                self.activity.iter_mut().for_each(|activity| activity.extend(sites.clone().map(each)));
+            }
+        }
+        self.executor.run(left);
+        self.logits.1 = wanted;
         Ok(())
     }
 }
@@ -84,10 +117,11 @@ impl Backend for CpuBackend {
 
     fn record(&mut self, on: bool) {
         self.executor.record(on);
+        self.activity = on.then(Vec::new);
     }
 
     fn take_activity(&mut self) -> Vec<Activity> {
-        self.executor.take_activity()
+        [self.executor.take_activity(), self.activity.as_mut().map(std::mem::take).unwrap_or_default()].concat()
     }
 
     fn logits(&self, n: usize) -> Option<&[f32]> {

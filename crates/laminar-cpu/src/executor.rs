@@ -81,19 +81,14 @@ impl Executor {
         runs.clone_from(&self.pool.edit().pass.runs);
     }
 
-    /// Runs the stages of `cut` over that pass.
-    pub fn run_cut(&mut self, cut: Cut) {
-        self.run(|schedule| schedule.stages_of(cut));
+    pub(crate) fn stages_of(&mut self, cut: Cut) -> Range<usize> {
+        self.pool.edit().schedule.stages_of(cut)
     }
 
-    /// Runs one stage, counted through all the cuts. What it reads must be in [`memory`](Self::memory_mut).
-    pub fn run_stage(&mut self, stage: usize) {
-        self.run(|_| stage..stage + 1);
-    }
-
-    fn run(&mut self, stages: impl FnOnce(&Schedule) -> Range<usize>) {
+    /// Runs `stages`, counted through all the cuts, over that pass. None may be a collective. What they read must be in
+    /// [`memory`](Self::memory_mut).
+    pub fn run(&mut self, stages: Range<usize>) {
         let mut work = self.pool.edit();
-        let stages = stages(&work.schedule);
         work.schedule.rewind(stages);
         drop(work);
         self.pool.run();

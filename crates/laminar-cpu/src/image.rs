@@ -92,6 +92,12 @@ impl Image {
     }
 }
 
+impl AsRef<[u8]> for Image {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 /// An image as a source of f32 tensors under their names in the program. Each is unpacked when first read, and kept.
 pub struct UnpackedImage<'a> {
     image: &'a Image,

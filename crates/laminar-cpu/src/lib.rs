@@ -2,6 +2,7 @@
 
 mod arena;
 mod backend;
+mod exchange;
 mod executor;
 mod image;
 mod kernels;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use laminar_formats::{Format, Matrix, WeightSource};
-use laminar_ir::{Constant, EngineError, Form, GraphError, Layout, Program, STRIP};
+use laminar_ir::{Constant, EngineError, Form, GraphError, Layout, Portion, Program, Runs, STRIP};
 
 use crate::simd::{Isa, with_simd};
 use crate::strips::pack;
@@ -53,10 +53,17 @@ fn pack_constant(
     out: &mut [u8],
 ) -> Result<(), EngineError> {
     let (shape, matrix) = (constant.shape, constant.open(source)?);
+    let whole = Portion { of: shape, slice: [(0..shape.rows).into(), (0..shape.cols).into()] };
+    let Portion { of, slice: [own_rows, own_cols] } = constant.portion.unwrap_or(whole);
     let Form::Strips(stack) = constant.form else {
         let (values, out) = (matrix.to_f32(), bytemuck::cast_slice_mut::<_, f32>(out));
         for (i, out) in out.iter_mut().enumerate() {
-            *out = values[if constant.form == Form::Taps { i % shape.rows * shape.cols + i / shape.rows } else { i }];
+            let (row, col) = if constant.form == Form::Taps {
+                (i % shape.rows, i / shape.rows)
+            } else {
+                (i / shape.cols, i % shape.cols)
+            };
+            *out = values[own_rows.at(row) * of.cols + own_cols.at(col)];
         }
         matrix.release(0..matrix.rows());
         return Ok(());
@@ -66,43 +73,53 @@ fn pack_constant(
     }
     let outputs = shape.rows / stack;
     let (strips, mut released) = (outputs.div_ceil(STRIP), 0);
-    let mut converter = Converter::new(format, &matrix);
+    let mut converter = Converter::new(format, &matrix, [own_rows, own_cols]);
     for (i, out) in out.chunks_exact_mut(out.len() / (stack * strips)).enumerate() {
         let (first, within) = (i / strips * outputs, i % strips * STRIP);
         let rows = first + within..first + outputs.min(within + STRIP);
         let bytes = converter.rows(rows.clone());
         with_simd!(isa, s => pack(s, format, &bytes, out));
-        if (rows.end - released) * shape.cols >= JOB_WEIGHTS || rows.end == shape.rows {
-            matrix.release(released..rows.end);
+        if (rows.end - released) * of.cols >= JOB_WEIGHTS || rows.end == shape.rows {
+            matrix.release(own_rows.at(released)..own_rows.at(rows.end - 1) + 1);
             released = rows.end;
         }
     }
     Ok(())
 }
 
-/// Gives a matrix's rows in another format, if it is not in that one.
+/// Gives the rows of a slice of a matrix, in another format if it is not in that one.
 struct Converter<'a> {
     format: Format,
     matrix: &'a Matrix<'a>,
+    slice: [Runs; 2],
     floats: Vec<f32>,
     encoded: Vec<u8>,
 }
 
 impl<'a> Converter<'a> {
-    fn new(format: Format, matrix: &'a Matrix<'a>) -> Self {
-        Self { format, matrix, floats: vec![0.0; matrix.cols()], encoded: Vec::new() }
+    fn new(format: Format, matrix: &'a Matrix<'a>, slice: [Runs; 2]) -> Self {
+        Self { format, matrix, slice, floats: vec![0.0; slice[1].len], encoded: Vec::new() }
     }
 
     fn rows(&mut self, rows: Range<usize>) -> Vec<&[u8]> {
-        if self.format == self.matrix.format() {
-            return rows.map(|i| self.matrix.row(i)).collect();
+        let (matrix, stored, [own_rows, cols]) = (self.matrix, self.matrix.format(), self.slice);
+        let at = |col: usize| stored.bytes(col as u64) as usize;
+        let count = rows.len();
+        let runs =
+            rows.flat_map(|i| cols.ranges().map(move |run| &matrix.row(own_rows.at(i))[at(run.start)..at(run.end)]));
+        if self.format == stored && cols.count == 1 {
+            return runs.collect();
         }
-        let row_bytes = self.format.bytes(self.floats.len() as u64) as usize;
-        self.encoded.resize(rows.len() * row_bytes, 0);
-        for (i, encoded) in rows.zip(self.encoded.chunks_exact_mut(row_bytes)) {
-            self.matrix.format().decode(self.matrix.row(i), &mut self.floats);
-            self.format.encode(&self.floats, encoded);
+        let run_bytes = self.format.bytes(cols.len as u64) as usize;
+        self.encoded.resize(count * cols.count * run_bytes, 0);
+        for (run, encoded) in runs.zip(self.encoded.chunks_exact_mut(run_bytes)) {
+            if self.format == stored {
+                encoded.copy_from_slice(run);
+            } else {
+                stored.decode(run, &mut self.floats);
+                self.format.encode(&self.floats, encoded);
+            }
         }
-        self.encoded.chunks_exact(row_bytes).collect()
+        self.encoded.chunks_exact(cols.count * run_bytes).collect()
     }
 }

@@ -71,10 +71,10 @@ impl Schedule {
         self.stages.iter().position(own).unwrap_or(0)..self.stages.iter().rposition(own).map_or(0, |last| last + 1)
     }
 
-    /// Readies it to run `stages`, of which the last must follow all the others.
+    /// Readies it to run `stages`.
     pub fn rewind(&mut self, stages: Range<usize>) {
+        self.done[stages.clone()].fill_with(Alone::default);
         self.range = stages;
-        self.done.fill_with(Alone::default);
         self.taken.fill_with(Alone::default);
     }
 
@@ -117,7 +117,7 @@ impl Schedule {
             }
         }
         if site == 0 {
-            self.wait(s, pass, self.range.end.saturating_sub(1), &mut [].chunks(1));
+            self.range.clone().rev().for_each(|stage| self.wait(s, pass, stage, &mut [].chunks(1)));
         }
     }
 

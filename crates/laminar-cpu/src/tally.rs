@@ -29,7 +29,7 @@ pub(crate) fn tally(tile: &Tile, step: &BoundStep) -> Work {
     for (i, operand) in operands.iter().enumerate().filter(|(_, operand)| tile.is_first_at(operand)) {
         let own = tile.cols(operand).len();
         work.weight_bytes += match (operand.form, kind) {
-            (Form::Strips(_), OpKind::Embed {}) => rows * operand.format.bytes(operand.shape.cols as u64) as usize,
+            (Form::Strips(_), OpKind::Embed { .. }) => rows * operand.format.bytes(operand.shape.cols as u64) as usize,
             _ if tile.band.start > 0 && operand.rows != RowSet::Expert => 0,
             (Form::Strips(stack), _) => {
                 let outputs = operand.shape.rows / stack;

@@ -83,17 +83,19 @@ INLINE void experts(const Tile& t, const Operand* of, u32 outputs) {
     }
 }
 
-// tokens, table, result.
+// tokens, table, result. The table starts at the token `lowest`, and gives zeros for those that it lacks.
 template <class F, u32 DEPTH>
-INLINE void embed(const Tile& t, const Operand* of) {
+INLINE void embed(const Tile& t, const Operand* of, u32 lowest) {
     constexpr u32 UNITS = (DEPTH + F::INPUTS - 1) / F::INPUTS;
     View out = t.view(of[2]);
     EACH(i, t.count * UNITS) {
-        u32 token = t.row(i / UNITS).token, first = i % UNITS * F::INPUTS;
+        u32 token = t.row(i / UNITS).token - lowest, first = i % UNITS * F::INPUTS;
+        bool is_held = token < of[1].end;
+        token = is_held ? token : 0;
         const u8* strip = (const u8*)of[1].address + u64(token / 32) * of[1].stride;
         float* row = out.row(i / UNITS);
         F::each(strip, i % UNITS, token % 32 / F::OUTPUTS, [&](u32 k, u32 o, float weight) {
-            if (o == token % F::OUTPUTS && first + k < DEPTH) row[first + k] = weight;
+            if (o == token % F::OUTPUTS && first + k < DEPTH) row[first + k] = is_held ? weight : 0.0f;
         });
     }
 }

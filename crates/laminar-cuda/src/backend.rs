@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use laminar_check::{Activity, Backend, Certified, Mover, Progress, Row, Run};
+use laminar_check::{Activity, Backend, Certified, Link, Mover, Progress, Row, Run};
 use laminar_cost::Costs;
 use laminar_cpu::{Executor, Image, Isa};
 use laminar_ir::{Angles, EngineError, EvenPass, Target};
@@ -62,22 +62,29 @@ pub struct CudaBackend {
 
 impl CudaBackend {
     /// Compiles the kernels and uploads the `weights`. The program must be lowered for `gpu`. `threads` of the CPU run
-    /// the stages that are left to it.
+    /// the stages that are left to it. One of several GPUs needs a `link` to the others.
     pub fn new(
         certified: Certified,
         weights: Image,
         gpu: Box<dyn Gpu>,
         settings: &GpuSettings,
         threads: usize,
+        link: Option<&Link>,
     ) -> Result<Self, EngineError> {
         weights.check(&certified)?;
+        certified.check_link(link)?;
+        if link.is_some() && settings.launch == LaunchMode::Single {
+            return Err(EngineError::Device(
+                "a single kernel cannot wait for other GPUs; use --launch graph with --tp".into(),
+            ));
+        }
         let (program, layout, target) =
             (certified.program(), certified.layout(), Target::Cuda(gpu.facts().multiprocessors));
         if program.target != target {
             let (found, expected) = (format!("{:?}", program.target), format!("{target:?}"));
             return Err(EngineError::Setting { name: "the program's target", found, expected });
         }
-        let mut runner = Runner::new(gpu, &certified, weights.bytes(), settings)?;
+        let mut runner = Runner::new(gpu, &certified, weights.bytes(), settings, link)?;
         let mut offload = None;
         if !runner.memory.placement.host_tensors.is_empty() {
             let name = &runner.gpu.facts().name;

@@ -9,10 +9,12 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr::{self, null_mut};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use laminar_check::{Collective, Link};
 
 use crate::cublas::{self, Cublas};
+use crate::nccl::Nccl;
 use crate::nvrtc::{self, Nvrtc};
-use crate::{Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+use crate::{CardMemory, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
 
 const THREADS: u32 = 512;
 
@@ -348,6 +350,12 @@ impl Gpu for Cuda {
         let graph = *self.graphs.get(&graph.0).ok_or_else(|| unknown("graph"))?;
         // SAFETY: the caller's promise.
         unsafe { call!(cuGraphLaunch(graph, self.stream)) }
+    }
+
+    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<CardMemory>>, GpuError> {
+        self.enter()?;
+        // SAFETY: the context is current, and the caller drops the result before it and the stream.
+        Ok(Box::new(unsafe { Nccl::join(host, self.stream) }?))
     }
 
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError> {

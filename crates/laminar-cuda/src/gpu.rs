@@ -1,6 +1,7 @@
 //! All that Laminar asks of a GPU.
 #![allow(unsafe_code)]
 
+use laminar_check::{Collective, Link};
 use laminar_ir::EngineError;
 
 /// Why a GPU cannot be used, or has failed.
@@ -93,6 +94,25 @@ pub struct Gemm {
     pub stride: usize,
 }
 
+/// Bytes of a card's memory.
+#[derive(Debug)]
+pub struct CardMemory(u64, usize);
+
+impl CardMemory {
+    /// So many `bytes` from `address`.
+    ///
+    /// # Safety
+    /// They must lie in one allocation of the GPU that they are used on, for as long as this lives.
+    pub unsafe fn new(address: u64, bytes: usize) -> Self {
+        Self(address, bytes)
+    }
+
+    /// Their address and their number.
+    pub fn extent(&self) -> (u64, usize) {
+        (self.0, self.1)
+    }
+}
+
 /// One stream on one GPU. Work runs in the order that it is given, and all that was made is freed on drop.
 ///
 /// The unsafe methods take raw addresses. Their callers must see that every byte touched, by a kernel too, lies in one
@@ -140,6 +160,9 @@ pub trait Gpu: Send {
 
     /// Runs a graph's launches.
     unsafe fn replay(&mut self, graph: Graph) -> Result<(), GpuError>;
+
+    /// Joins the GPUs that `host` reaches, which all call this. The result must be dropped before this value.
+    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<CardMemory>>, GpuError>;
 
     /// Multiplies with cuBLAS.
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError>;

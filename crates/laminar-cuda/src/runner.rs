@@ -6,16 +6,17 @@
 
 use std::ops::Range;
 
-use laminar_check::{Certified, Row, Run};
-use laminar_ir::{ActivationFormat, BoundStage, Form, bind};
+use laminar_check::{Certified, Link, Row, Run};
+use laminar_ir::{ActivationFormat, BoundStage, Exchange, Form, bind};
 
+use crate::exchange::Exchanger;
 use crate::memory::Memory;
 use crate::source::Source;
 use crate::tables::{self, RowRecord};
 use crate::tensor::{Products, TensorCores};
 use crate::{Gpu, GpuError, GpuSettings, Graph, Kernel, Launch, Place, Placement, schedule};
 
-/// Graphs that are kept, each for one shape of pass.
+/// Shapes of pass whose graphs are kept.
 const GRAPHS: usize = 64;
 /// Memory that is left for the driver and cuBLAS, or an eighth of what is free if that is less.
 const SPARE: u64 = 512 << 20;
@@ -28,7 +29,17 @@ pub(crate) struct Shape {
     pub greedy: bool,
 }
 
+/// A part of a pass: stages that are replayed, or a stage at which GPUs meet.
+#[derive(Clone, Copy)]
+enum Piece {
+    Graph(Graph),
+    Exchange(usize),
+}
+
 pub(crate) struct Runner {
+    /// Ahead of the GPU, so that it is dropped first.
+    exchanger: Option<Exchanger>,
+    exchanges: Vec<Option<Exchange>>,
     pub gpu: Box<dyn Gpu>,
     pub memory: Memory,
     pub stages: Vec<BoundStage>,
@@ -52,7 +63,7 @@ pub(crate) struct Runner {
     pub shape: Shape,
     turns: Vec<Range<usize>>,
     /// From the least lately used.
-    graphs: Vec<(Shape, Graph)>,
+    graphs: Vec<(Shape, Vec<Piece>)>,
 }
 
 impl Runner {
@@ -61,7 +72,11 @@ impl Runner {
         certified: &Certified,
         weights: &[u8],
         settings: &GpuSettings,
+        link: Option<&Link>,
     ) -> Result<Self, GpuError> {
+        // First, since the others wait for it.
+        // SAFETY: here and in `Runner`, the result is dropped before the GPU.
+        let link = link.map(|link| unsafe { gpu.join(link) }).transpose()?;
         let (program, layout) = (certified.program(), certified.layout());
         let stages = bind(program, layout);
         let source = Source::of(&stages, layout.numerics)?;
@@ -87,6 +102,8 @@ impl Runner {
         unsafe { gpu.upload(records, &tables::stages(&stages, &source, &products, &memory)?) }?;
         let scratch = layout.scratch(program);
         Ok(Self {
+            exchanger: link.map(|link| Exchanger::new(&mut *gpu, module, link, scratch.exchange)).transpose()?,
+            exchanges: stages.iter().map(BoundStage::exchange).collect(),
             whole_pass: gpu.kernel(module, "whole_pass")?,
             argmax: gpu.kernel(module, "argmax")?,
             records: (records, record),
@@ -154,6 +171,9 @@ impl Runner {
     pub fn run_stage(&mut self, index: usize) -> Result<(), GpuError> {
         let (stage, mut products) = (&self.stages[index], 0);
         let rows = stage.rows(self.shape.rows, self.shape.wanted);
+        if let Some((exchanger, exchange)) = self.exchanger.as_ref().zip(self.exchanges[index].as_ref()) {
+            return exchanger.run(&mut *self.gpu, &self.memory, exchange, rows);
+        }
         if let Some((cores, _)) = self.tensor.as_ref().filter(|(_, least)| rows >= *least) {
             products = cores.multiply(&mut *self.gpu, &self.memory, (index, stage), &self.products[index], rows)?;
         }
@@ -162,20 +182,45 @@ impl Runner {
     }
 
     pub fn run_graph(&mut self) -> Result<(), GpuError> {
-        let graph = match self.graphs.iter().position(|(shape, _)| *shape == self.shape) {
+        let pieces = match self.graphs.iter().position(|(shape, _)| *shape == self.shape) {
             Some(known) => self.graphs.remove(known).1,
-            None => {
-                if self.graphs.len() == GRAPHS {
-                    self.gpu.free_graph(self.graphs.remove(0).1)?;
-                }
-                let order = schedule::order(&self.stages, &self.turns, self.site_count).into_iter().enumerate();
-                let launches: Vec<_> = order.map(|(stage, after)| (self.launch_of(stage, 0), after)).collect();
-                self.gpu.graph(&launches)?
-            }
+            None => self.record()?,
         };
-        self.graphs.push((self.shape, graph));
-        // SAFETY: see the top of this file.
-        unsafe { self.gpu.replay(graph) }
+        let ran = pieces.iter().try_for_each(|piece| match *piece {
+            // SAFETY: see the top of this file.
+            Piece::Graph(graph) => unsafe { self.gpu.replay(graph) },
+            Piece::Exchange(stage) => self.run_stage(stage),
+        });
+        self.graphs.push((self.shape, pieces));
+        ran
+    }
+
+    /// The pieces of a pass of this shape.
+    fn record(&mut self) -> Result<Vec<Piece>, GpuError> {
+        if self.graphs.len() == GRAPHS {
+            for piece in self.graphs.remove(0).1 {
+                if let Piece::Graph(graph) = piece {
+                    self.gpu.free_graph(graph)?;
+                }
+            }
+        }
+        let order: Vec<_> =
+            schedule::order(&self.stages, &self.turns, self.site_count).into_iter().enumerate().collect();
+        let mut pieces = Vec::new();
+        for run in order.chunk_by(|a, b| self.exchanges[a.0].is_none() && self.exchanges[b.0].is_none()) {
+            let first = run[0].0;
+            // Earlier pieces are done before this one starts.
+            let launch = |(stage, after): &(usize, Vec<usize>)| {
+                (self.launch_of(*stage, 0), after.iter().filter_map(|earlier| earlier.checked_sub(first)).collect())
+            };
+            let launches: Vec<_> = run.iter().map(launch).collect();
+            pieces.push(if self.exchanges[first].is_some() {
+                Piece::Exchange(first)
+            } else {
+                Piece::Graph(self.gpu.graph(&launches)?)
+            });
+        }
+        Ok(pieces)
     }
 
     pub fn run_as_one_kernel(&mut self) -> Result<(), GpuError> {

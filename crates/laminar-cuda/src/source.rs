@@ -15,7 +15,7 @@ use crate::GpuError;
 use crate::tables::{MOST_WAITS, NOT_FINITE, operand_count};
 use crate::tensor::PIECE;
 
-const FILES: [&str; 9] = [
+const FILES: [&str; 10] = [
     include_str!("../kernels/tile.cu"),
     include_str!("../kernels/formats.cu"),
     include_str!("../kernels/matmul.cu"),
@@ -24,6 +24,7 @@ const FILES: [&str; 9] = [
     include_str!("../kernels/attention.cu"),
     include_str!("../kernels/delta.cu"),
     include_str!("../kernels/route.cu"),
+    include_str!("../kernels/exchange.cu"),
     include_str!("../kernels/launch.cu"),
 ];
 
@@ -135,7 +136,11 @@ fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String
         _ => "CACHE_HADAMARD",
     };
     Ok(match (kind, of[0].form) {
-        (OpKind::Embed {}, _) => format!("embed<{}, {width}>({args})", of[1].format),
+        (OpKind::Embed { part }, _) => {
+            format!("embed<{}, {width}>({args}, {})", of[1].format, part.map_or(0, |(first, _)| first))
+        }
+        // These have kernels of their own.
+        _ if kind.is_collective() => String::new(),
         (OpKind::Matmul { groups }, _) => format!("matmul<{}>({args}, {})", product(1), width / groups),
         (OpKind::Experts {}, _) => format!("experts<{}, {}>({args}, {width})", product(2), of.len() == 4),
         (OpKind::Norm { eps }, _) => format!("norm<{}>({args}, {})", cols(1), float(*eps)),

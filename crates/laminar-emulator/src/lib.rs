@@ -15,7 +15,9 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use laminar_cuda::{Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+use laminar_check::{Collective, Link};
+use laminar_cuda::{CardMemory, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+use laminar_ir::EngineError;
 use libloading::Library;
 
 use block::{Code, Grid, Runner};
@@ -54,6 +56,21 @@ pub struct Emulator {
     counts: Arc<Counts>,
     sources: Arc<Mutex<Vec<String>>>,
     fault: Option<(&'static str, &'static str)>,
+}
+
+/// An emulated card's memory is the host's, so the host's link can gather it.
+struct Joined(Link);
+
+impl Collective<CardMemory> for Joined {
+    fn place(&self) -> (usize, usize) {
+        self.0.place()
+    }
+
+    fn all_gather(&self, all: &mut CardMemory) -> Result<(), EngineError> {
+        let (address, bytes) = all.extent();
+        // SAFETY: the bytes lie in one allocation, and no kernel is running.
+        self.0.all_gather(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, bytes) })
+    }
 }
 
 fn failure(call: &'static str, cause: impl Display) -> GpuError {
@@ -251,6 +268,10 @@ impl Gpu for Emulator {
         self.counts.replays.fetch_add(1, Relaxed);
         // SAFETY: the caller's promise.
         launches.into_iter().try_for_each(|launch| unsafe { self.run(launch, false) })
+    }
+
+    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<CardMemory>>, GpuError> {
+        Ok(Box::new(Joined(host.clone())))
     }
 
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError> {

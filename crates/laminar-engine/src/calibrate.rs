@@ -1,6 +1,7 @@
 //! Measures this machine's CPU and GPU as cards, by running the real kernels on random weights.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use laminar_check::{Backend, Row};
@@ -11,8 +12,9 @@ use laminar_ir::{EngineError, Work};
 use laminar_model::Quant;
 use serde_json::{Value, json};
 
-use crate::device::{OpenGpu, open_cuda, refusal, trusted};
+use crate::device::{OpenGpu, cuda, refusal};
 use crate::fit::memory_bytes;
+use crate::known_answers::trusted;
 use crate::{Compiled, Device, Error, Options};
 
 /// Bytes that a pass reads when memory is timed: far more than any processor's caches.
@@ -40,7 +42,7 @@ pub fn calibrate(threads: usize, time: Duration) -> Result<Card, Error> {
         "intermediate_size": 64 });
     let options = Options::default().device(Device::Cpu).threads(threads);
     let probe =
-        |config, quant, sequences| Probe::new(config, options.clone().quant(quant).sequences(sequences), &open_cuda);
+        |config, quant, sequences| Probe::new(config, options.clone().quant(quant).sequences(sequences), &cuda());
 
     let reads = probe(dense(streamed / LAYER), Some(Quant::Q8_0), 1)?.rate(1, time / 2, |work| work.weight_bytes)?;
     let sequences = (streamed >> 24).max(1) as usize;
@@ -85,14 +87,14 @@ pub struct GpuCalibration {
 
 /// Times the first GPU, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
 pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
-    calibrate_on(&open_cuda, threads, time)
+    calibrate_on(&cuda(), threads, time)
 }
 
 /// The same with another GPU than the driver's, for tests.
-pub fn calibrate_on(open: OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
+pub fn calibrate_on(open: &OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
     let mut options = Options::default().device(Device::Cuda).threads(threads);
     options.gpu.tensor_rows = usize::MAX;
-    let mut gpu = trusted(open, &options).map_err(refusal)?;
+    let mut gpu = trusted(open, 0, &options).map_err(refusal)?;
     let facts = gpu.facts().clone();
     let costs = measure_costs(&mut *gpu, threads).map_err(EngineError::from)?;
     let (copies, bf16) = measure_peaks(&mut *gpu).map_err(EngineError::from)?;
@@ -131,8 +133,8 @@ struct Rate {
 struct Probe(Box<dyn Backend>);
 
 impl Probe {
-    fn new(config: Value, options: Options, open: OpenGpu) -> Result<Self, Error> {
-        Ok(Self(Compiled::random(config, &options.ctx(ROWS).max_rows(ROWS))?.start(open)?.0))
+    fn new(config: Value, options: Options, open: &OpenGpu) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Compiled::random(config, &options.ctx(ROWS).max_rows(ROWS))?).start(open)?.0))
     }
 
     /// Passes of `rows` rows a second, from the median one. A GPU's stages are too short to time by themselves.

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use laminar_check::{Certified, certify};
+use laminar_check::{Certified, Chip};
 use laminar_compile::bundle::{About, Bundle, Contents, check_target};
 use laminar_compile::compile;
 use laminar_cpu::Image;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, Storage, WeightSource, locate, remote_header};
 use laminar_ir::{
-    Cut, EngineError, EngineNumerics, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape,
-    Target, author, reference_logits,
+    Cut, EngineError, GraphError, Graphs, Layout, Packing, Program, RecognizedProgram, Role, Shape, Target, author,
+    reference_logits,
 };
 use laminar_model::ModelSpec;
 
@@ -38,6 +38,8 @@ pub struct Compiled {
     pub program: Program,
     /// Its memory.
     pub layout: Layout,
+    /// Each chip's share of those three, if the model is split.
+    pub chips: Vec<Chip>,
     pub(crate) bundle: Option<Bundle>,
     pub(crate) options: Options,
     is_random: bool,
@@ -93,7 +95,8 @@ impl Compiled {
         .with_snapshots(options.snapshots);
         let ctx = options.ctx.unwrap_or(CTX.min(spec.max_positions));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
-        Ok(Self {
+        Self {
+            chips: Vec::new(),
             checkpoint,
             about: About::of(&spec),
             spec: Some(spec),
@@ -104,14 +107,18 @@ impl Compiled {
             bundle: None,
             options: options.clone(),
             is_random: false,
-        })
+        }
+        .split()
     }
 
     /// The stored stages run if they were lowered for these options. Otherwise the text is lowered again.
     fn of_bundle(path: &Path, options: &Options) -> Result<Self, Error> {
         let bundle = Bundle::open(path)?;
         let (stored, placed) = (bundle.certified.program(), bundle.certified.layout());
-        if options.program.is_some() || options.quant.is_some_and(|quant| Some(quant) != stored.packing.quant) {
+        if options.program.is_some()
+            || options.chips != bundle.chips.len().max(1)
+            || options.quant.is_some_and(|quant| Some(quant) != stored.packing.quant)
+        {
             return Err(Error::FixedInBundle);
         }
         let format = placed.formats();
@@ -139,7 +146,8 @@ impl Compiled {
         drop(format);
         let checkpoint = Checkpoint::open_headers(Metadata::saved_in(path))?;
         let (about, text, graphs) = (bundle.about.clone(), bundle.text.clone(), bundle.graphs.clone());
-        Ok(Self {
+        Self {
+            chips: Vec::new(),
             checkpoint,
             spec: None,
             about,
@@ -150,34 +158,8 @@ impl Compiled {
             bundle: Some(bundle),
             options: options.clone(),
             is_random: false,
-        })
-    }
-
-    /// Runs the checker over the program and the layout. Back ends take nothing else.
-    pub fn certify(&self) -> Result<Certified, Error> {
-        Ok(certify(&self.graphs, self.program.clone(), self.layout.clone())?)
-    }
-
-    /// The same, lowered for `target`.
-    pub fn certify_for(&self, target: Target) -> Result<Certified, Error> {
-        let Layout { numerics, sequences, ctx, .. } = self.layout;
-        self.lower_again(target, numerics, self.program.max_rows, sequences, ctx)
-    }
-
-    /// A program that reads the same packed weights.
-    pub(crate) fn lower_again(
-        &self,
-        target: Target,
-        numerics: EngineNumerics,
-        max_rows: usize,
-        sequences: usize,
-        ctx: usize,
-    ) -> Result<Certified, Error> {
-        let (format, packing) = (self.layout.formats(), Packing::new(self.program.packing.quant, numerics.activations));
-        let program = compile(&self.graphs, &|name| Ok(format(name)), target, packing, max_rows)?
-            .with_snapshots(self.program.snapshots);
-        let layout = Layout::with_formats(numerics, &program, &format, sequences, ctx)?;
-        Ok(certify(&self.graphs, program, layout)?)
+        }
+        .split()
     }
 
     /// The number of parameters that the program reads, with tied weights counted once.
@@ -186,25 +168,34 @@ impl Compiled {
         sizes.values().map(|shape| shape.rows as u64 * shape.cols as u64).sum()
     }
 
-    /// The packed weights: mapped from a bundle, or packed from a checkpoint.
-    pub(crate) fn image(&self, certified: &Certified) -> Result<Image, EngineError> {
-        if self.is_random {
-            return Image::random(certified);
+    /// The packed weights of the model or of a chip: mapped from a bundle, or packed from a checkpoint.
+    pub(crate) fn image(&self, certified: &Certified) -> Result<Image, Error> {
+        let (chip, chips) = certified.place();
+        match &self.bundle {
+            _ if self.is_random => Ok(Image::random(certified)?),
+            None => Ok(Image::pack(certified, &self.checkpoint)?),
+            Some(bundle) if bundle.weights.len() != chips => Err(Error::SplitBundle),
+            Some(bundle) => Image::map(&bundle.weights[chip].file).map_err(|error| {
+                EngineError::Memory { bytes: certified.layout().weight_bytes(), cause: error.to_string() }.into()
+            }),
         }
-        let Some(bundle) = &self.bundle else { return Image::pack(certified, &self.checkpoint) };
-        Image::map(&bundle.weights)
-            .map_err(|error| EngineError::Memory { bytes: self.layout.weight_bytes(), cause: error.to_string() })
+    }
+
+    /// The same, checked against any checksum.
+    pub(crate) fn checked_image(&self, certified: &Certified) -> Result<Image, Error> {
+        let image = self.image(certified)?;
+        self.bundle.iter().try_for_each(|bundle| bundle.weights[certified.place().0].check(image.bytes()))?;
+        Ok(image)
     }
 
     /// Writes a bundle as the folder `path`, which must be absent, empty or an older bundle.
     pub fn write_bundle(&self, path: &Path) -> Result<(), Error> {
         check_target(path)?;
-        let certified = &self.certify()?;
-        let (image, text_files) = (self.image(certified)?, &self.checkpoint.metadata().text_files()?);
+        let (certified, chips) = (&self.certify()?, &self.certify_chips()?);
+        let text_files = &self.checkpoint.metadata().text_files()?;
         // Damage must not get a fresh checksum.
-        self.bundle.iter().try_for_each(|bundle| bundle.check_weights(image.bytes()))?;
-        Ok(Contents { about: &self.about, text: &self.text, certified, weights: image.bytes(), text_files }
-            .write(path)?)
+        let weights = &|certified: &Certified| self.checked_image(certified);
+        Contents { about: &self.about, text: &self.text, certified, chips, weights, text_files }.write(path)
     }
 
     /// The logits at every position of `tokens`, from the f64 reference on the weights as stored. It is slow.

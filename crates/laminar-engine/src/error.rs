@@ -42,6 +42,23 @@ pub enum Error {
     #[error("cannot use a GPU: {0}")]
     NoGpu(String),
 
+    /// Another chip could not start.
+    #[error("chip {chip}: {cause}")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    OnChip { chip: usize, cause: String },
+
+    /// The model cannot be split over the ranks of this job.
+    #[error("cannot run as an MPI job: {0}")]
+    Mpi(String),
+
+    /// No failure: this process was a rank other than 0, and has done its share of every pass until rank 0 ended.
+    #[error("this rank has followed rank 0 to its end")]
+    Followed,
+
+    /// The whole model's weights were needed of a bundle that has only its chips'.
+    #[error("this bundle holds each chip's slices, and no whole weights; use the checkpoint")]
+    SplitBundle,
+
     /// The device failed in a pass, which ends every answer in it.
     #[error(transparent)]
     Pass(Arc<EngineError>),
@@ -51,7 +68,9 @@ pub enum Error {
     UnfitDraft(String),
 
     /// A bundle was asked for other weights or another program than it holds.
-    #[error("a bundle's program and formats are fixed; give --program or --quant to `compile`, with the checkpoint")]
+    #[error(
+        "a bundle's program, formats and chips are fixed; give --program, --quant or --tp to `compile`, with the checkpoint"
+    )]
     FixedInBundle,
 
     /// The kernels and the f64 reference disagree.

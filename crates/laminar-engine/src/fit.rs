@@ -4,7 +4,7 @@ use laminar_cost::{Planner, Serving, Weights};
 use laminar_ir::Layout;
 use sysinfo::System;
 
-use crate::device::open_cuda;
+use crate::device::cuda;
 use crate::{Compiled, Device, Error};
 
 /// The machine's memory, or its container's limit if that is less.
@@ -22,26 +22,31 @@ impl Compiled {
 
     /// Refuses a layout that is larger than this machine's memory and its GPU's, with a `draft` model's, and says what would fit.
     pub fn check_fits(&self, draft: Option<&Self>) -> Result<(), Error> {
-        let capacity = memory_bytes();
+        // A rank has a machine to itself, and chips in one process share it. The first chip is the largest.
+        let (capacity, here) = (memory_bytes(), if self.options.rank.is_some() { 1 } else { self.chips.len().max(1) });
+        let own = || {
+            self.chips.iter().take(here).map(|chip| &chip.layout).chain(self.chips.is_empty().then_some(&self.layout))
+        };
+        let sum = |bytes: fn(&Layout) -> u64| own().chain(draft.map(|draft| &draft.layout)).map(bytes).sum::<u64>();
         // 0 is a system that does not say.
-        let sum = |bytes: fn(&Layout) -> u64| bytes(&self.layout) + draft.map_or(0, |draft| bytes(&draft.layout));
         if sum(|layout| layout.bytes) <= capacity || capacity == 0 {
             return Ok(());
         }
         // Weights are packed on the host, wherever they go afterwards.
+        let gpus = || (0..here).map(|gpu| cuda()(gpu).map(|gpu| gpu.facts().memory)).sum::<Result<u64, _>>();
         if self.options.device != Device::Cpu
             && sum(Layout::weight_bytes) <= capacity
-            && open_cuda(0).is_ok_and(|gpu| sum(|layout| layout.bytes) <= capacity + gpu.facts().memory)
+            && gpus().is_ok_and(|more| sum(|layout| layout.bytes) <= capacity + more)
         {
             return Ok(());
         }
         let mut serving = Serving::new(self.layout.sequences, self.layout.ctx);
-        serving.weights = Weights::Loaded;
+        (serving.weights, serving.chips) = (Weights::Loaded, self.options.chips);
         let mut planner = self.planner();
         if let Some(draft) = draft {
             (planner, serving.accept) = (planner.with_draft(draft.planner()), vec![1.0]);
         }
-        let mut room = planner.room(&serving, capacity as f64)?;
+        let mut room = planner.room(&serving, capacity as f64 / here as f64)?;
         let is_float = |spec: &laminar_model::ModelSpec| {
             spec.weights.keys().all(|name| spec.format_of(name, &self.checkpoint, None).is_ok_and(|it| it.is_float()))
         };

@@ -6,6 +6,7 @@
 
 mod answer;
 mod calibrate;
+mod chips;
 mod compiled;
 mod device;
 mod draft;
@@ -13,8 +14,10 @@ mod error;
 mod fit;
 mod generation;
 mod intake;
+mod known_answers;
 mod logits;
 mod lookup;
+mod lowering;
 mod model;
 mod options;
 mod perplexity;
@@ -27,6 +30,7 @@ mod verify;
 
 pub use answer::{Finish, Update};
 pub use calibrate::{GpuCalibration, calibrate, calibrate_gpu, calibrate_on};
+pub use chips::Rank;
 pub use compiled::Compiled;
 pub use device::{Device, OpenGpu};
 pub use draft::Draft;

@@ -9,7 +9,7 @@ use laminar_formats::Progress;
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_text::TextError;
 
-use crate::device::{OpenGpu, open_cuda};
+use crate::device::{OpenGpu, cuda};
 use crate::draft::Drafter;
 use crate::prefixes::Prefixes;
 use crate::{Compiled, Draft, Error, Generation, Intake, Options, Request, Scheduler, Text};
@@ -42,12 +42,17 @@ impl Model {
 
     /// Certifies a compiled model and loads its weights onto its device, and meanwhile reads its tokenizer.
     pub fn new(compiled: Compiled) -> Result<Self, Error> {
-        Self::with_gpus(compiled, &open_cuda)
+        Self::with_gpus(compiled, &cuda())
     }
 
     /// The same with other GPUs than the driver's, for tests.
     #[doc(hidden)]
-    pub fn with_gpus(compiled: Compiled, open: OpenGpu) -> Result<Self, Error> {
+    pub fn with_gpus(compiled: Compiled, open: &OpenGpu) -> Result<Self, Error> {
+        let compiled = Arc::new(compiled);
+        if compiled.options.rank.is_some_and(|rank| rank.rank > 0) {
+            // It has no use for a tokenizer.
+            return compiled.start(open).and(Err(Error::Followed));
+        }
         thread::scope(|scope| {
             let read =
                 || Text::of(compiled.checkpoint.metadata(), compiled.options.chat_template.clone()).map_err(Arc::new);
@@ -108,7 +113,7 @@ impl Model {
         self.prefixes.backend.is_invariant()
     }
 
-    /// What the model runs.
+    /// What the model runs, or its first chip.
     pub fn program(&self) -> &Program {
         self.prefixes.backend.program()
     }

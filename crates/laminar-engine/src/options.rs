@@ -5,7 +5,7 @@ use laminar_cuda::GpuSettings;
 use laminar_ir::EngineNumerics;
 use laminar_model::Quant;
 
-use crate::{Device, Error};
+use crate::{Device, Error, Rank};
 
 /// How to compile a model and lay out its memory.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,11 @@ pub struct Options {
     pub device: Device,
     /// How a GPU is used.
     pub gpu: GpuSettings,
+    /// How many chips the model is split over: groups of the threads, GPUs, or ranks. 1 by default.
+    pub chips: usize,
+    /// Makes the chips the ranks of an MPI job, each with all its `threads`. Loading then ends in [`Error::Followed`] on
+    /// every rank but 0. None by default.
+    pub rank: Option<Rank>,
     /// The most rows that a pass may hold. A longer prompt takes several passes. 256 by default.
     pub max_rows: usize,
     /// The places in a conversation that each sequence can go back to, if the model has windows or recurrent state.
@@ -47,6 +52,8 @@ impl Default for Options {
             threads: laminar_cpu::default_threads(),
             device: Device::Auto,
             gpu: GpuSettings::default(),
+            chips: 1,
+            rank: None,
             max_rows: 256,
             snapshots: 0,
             chat_template: None,
@@ -56,13 +63,13 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults for `model`: if it is a bundle, with the numerics and the sequences that it was compiled for.
+    /// The defaults for `model`: if it is a bundle, with the numerics, sequences and chips that it was compiled for.
     pub fn of(model: &str) -> Result<Self, Error> {
         if !Bundle::is_at(model.as_ref()) {
             return Ok(Self::default());
         }
-        let layout = Bundle::layout(model.as_ref())?;
-        Ok(Self::default().numerics(layout.numerics).sequences(layout.sequences))
+        let (layout, chips) = Bundle::settings(model.as_ref())?;
+        Ok(Self::default().numerics(layout.numerics).sequences(layout.sequences).chips(chips))
     }
 
     /// Runs the program `text` in place of the model's own.
@@ -98,6 +105,11 @@ impl Options {
     /// Sets the number of threads.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// Sets the number of chips.
+    pub fn chips(self, chips: usize) -> Self {
+        Self { chips, ..self }
     }
 
     /// Sets the device.

@@ -25,7 +25,7 @@ pub struct Verification {
     pub certificates: Vec<Certificate>,
     /// Whether there was a checksum of the weights to check, as in a bundle.
     pub checksummed: bool,
-    /// Each cut that was run.
+    /// Each cut that was run, whole. A bundle that is split over chips has no whole weights, so none is.
     pub trials: Vec<Trial>,
 }
 
@@ -47,9 +47,13 @@ impl Compiled {
     /// Certifies the program, checks a bundle's weights against their checksum, and runs the embedding, the head and
     /// one layer for each kind and mix of formats against the f64 reference. A difference is an error.
     pub fn verify(&self) -> Result<Verification, Error> {
-        let certified = self.certify()?;
-        let image = self.image(&certified)?;
-        self.bundle.iter().try_for_each(|bundle| bundle.check_weights(image.bytes()))?;
+        let (certified, chips) = (self.certify()?, self.certify_chips()?);
+        let certificates = chips.first().unwrap_or(&certified).certificates();
+        if self.bundle.is_some() && !chips.is_empty() {
+            chips.iter().try_for_each(|chip| self.checked_image(chip).map(drop))?;
+            return Ok(Verification { certificates, checksummed: true, trials: Vec::new() });
+        }
+        let image = self.checked_image(&certified)?;
         let mut backends = [self.probe(EngineNumerics::EXACT, &image)?, self.probe(self.layout.numerics, &image)?];
 
         let token = |position: usize| (position * 7919 + 13) % self.program.vocab;
@@ -90,7 +94,7 @@ impl Compiled {
             // Each cut reads what the one before gave, rounded so that both sides start from the same numbers.
             input = (RESIDUAL, expected.iter().map(|row| row.iter().map(|x| f64::from(*x as f32)).collect()).collect());
         }
-        Ok(Verification { certificates: certified.certificates(), checksummed: self.bundle.is_some(), trials })
+        Ok(Verification { certificates, checksummed: self.bundle.is_some(), trials })
     }
 
     /// A back end over `image` with `numerics`, and just enough room for a trial.

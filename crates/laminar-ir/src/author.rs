@@ -153,7 +153,7 @@ impl Author<'_> {
     fn embedding(&mut self) -> Written<()> {
         let (spec, tokens) = (self.spec, self.input(TOKENS, 1, Per::Id));
         let name = if spec.embedding_scale == 1.0 { RESIDUAL } else { "row" };
-        let row = self.weighted(name, OpKind::Embed {}, tokens, &spec.embedding)?;
+        let row = self.weighted(name, OpKind::Embed { part: None }, tokens, &spec.embedding)?;
         self.scale(RESIDUAL, row, spec.embedding_scale).map(drop)
     }
 

@@ -38,6 +38,10 @@ pub enum EngineError {
     Memory { bytes: u64, cause: String },
     #[error("the GPU cannot run the model: {0}")]
     Device(String),
+    #[error("the model does not split over {chips} chips ({cause}); --tp can be {possible}")]
+    Unsplittable { chips: usize, cause: GraphError, possible: String },
+    #[error("the chips cannot go on: {0}")]
+    Chips(String),
     #[error("cannot start a thread ({0}); lower --threads")]
     Thread(std::io::Error),
     #[error("the token id {token} is past the vocabulary, whose ids end at {}", vocab - 1)]

@@ -34,7 +34,12 @@ pub fn evaluate(
     let touches = graph.touches();
     for (index, op) in graph.ops.iter().enumerate() {
         let tensors: Vec<_> = op.inputs.iter().map(|name| &graph.tensors[name]).collect();
-        if op.kind == (OpKind::Embed {}) {
+        if op.kind.needs_chips() {
+            return Err(
+                GraphError::new(op.kind.name(), "the reference runs a whole model, and not one chip's share").into()
+            );
+        }
+        if matches!(op.kind, OpKind::Embed { .. }) {
             let vocab = tensors[1].shape.rows;
             if let Some(id) = values[&op.inputs[0]].iter().find(|id| id[0] as usize >= vocab) {
                 return Err(EngineError::TokenPastVocabulary { token: id[0] as u32, vocab });

@@ -34,7 +34,9 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub use laminar_check::{Activity, Backend, Certificate, Certified, Fault, Property, Row, certify};
+pub use laminar_check::{
+    Activity, Backend, Certificate, Certified, Chip, Fault, Property, Row, certify, certify_chips,
+};
 pub use laminar_compile::bundle::{About, BundleError};
 pub use laminar_cost::{
     Card, ConvShape, Costs, Engine, Fact, MatrixFormat, Memory, Offer, Plan, PlanError, Planner, PromptTime,
@@ -44,16 +46,16 @@ pub use laminar_cpu::Activation;
 pub use laminar_cuda::{Cuda, DispatchError, Dispatcher, GpuError, GpuSettings, LaunchMode, Side, WeightsHandle};
 pub use laminar_engine::{
     Compiled, Corpus, Device, Divergence, Draft, Error, Finish, Generation, GpuCalibration, Intake, Job, Model,
-    Options, Perplexity, Prompt, Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update, Verification,
-    calibrate, calibrate_gpu,
+    Options, Perplexity, Prompt, Rank, Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update,
+    Verification, calibrate, calibrate_gpu,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
     ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, EvenPass,
     Fill, GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed,
-    PlacedState, Program, RecognizedProgram, Role, Rows, ScratchMap, Shape, Shard, SpatialProgram, SpatialReject,
-    StateFormat, StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches, TpManifest, Work,
-    evaluate,
+    PlacedState, Portion, Program, RecognizedProgram, Role, Rows, Runs, ScratchMap, Shape, Shard, SpatialProgram,
+    SpatialReject, StateFormat, StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches,
+    TpManifest, Work, evaluate,
 };
 pub use laminar_model::{HeadOrder, ModelError, ModelSpec, Pairing, Quant, Rope, Routing, Scaling, Score, Within};
 pub use laminar_server::{Server, ServerError, ServerSettings};

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use read::Bundle;
+pub use read::{Bundle, Weights};
 use serde::{Deserialize, Serialize};
 pub use write::{Contents, check_target};
 
@@ -24,6 +24,11 @@ const STAGES: &str = "stages.json";
 const LAYOUT: &str = "layout.json";
 const CERTIFICATES: &str = "certificates.json";
 const WEIGHTS: &str = "weights.bin";
+
+/// The file `name` of one of several chips.
+fn of_chip(chip: usize, name: &str) -> String {
+    format!("chip{chip}-{name}")
+}
 
 /// What is known of a model beyond its program.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +52,9 @@ struct Manifest {
     format: String,
     version: u64,
     model: About,
+    /// How many chips it is split over, if several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    chips: Option<usize>,
     /// Every other file but the seal.
     files: BTreeMap<String, Sum>,
 }

@@ -3,14 +3,16 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use laminar_check::{Certificate, Certified, certify};
+use laminar_check::{Certificate, Certified, Chip, certify, certify_chips};
 use laminar_formats::Storage;
 use laminar_ir::{Graphs, Layout, RecognizedProgram};
 use serde::de::DeserializeOwned;
 
 use super::{
     About, BundleError, CERTIFICATES, FORMAT, LAYOUT, MANIFEST, Manifest, SEAL, STAGES, Sum, TEXT, VERSION, WEIGHTS,
+    of_chip,
 };
+use crate::shard;
 
 /// No file but the weights is read past this size.
 const LARGEST_FILE: u64 = 256 << 20;
@@ -27,9 +29,20 @@ pub struct Bundle {
     pub graphs: Graphs,
     /// Its stored program and layout.
     pub certified: Certified,
-    /// Its weight image, open since it was checked, so that a newer bundle in the same place cannot be mixed in.
-    pub weights: File,
-    weights_sum: (PathBuf, String),
+    /// Those of its chips, if it is split.
+    pub chips: Vec<Chip>,
+    /// Its weight image, or each of its chips'.
+    pub weights: Vec<Weights>,
+}
+
+/// A bundle's image of weights.
+#[derive(Debug)]
+pub struct Weights {
+    /// Open since it was checked, so that a newer bundle in the same place cannot be mixed in.
+    pub file: File,
+    /// Its BLAKE3 hash, as the manifest has it.
+    pub checksum: String,
+    path: PathBuf,
 }
 
 /// The size of a regular file. Opening anything else might wait for ever.
@@ -70,15 +83,15 @@ impl Bundle {
         [MANIFEST, SEAL].iter().any(|name| path.join(name).exists())
     }
 
-    /// The layout that the bundle in `folder` was compiled with. It is checked only when the bundle is opened.
-    pub fn layout(folder: &Path) -> Result<Layout, BundleError> {
-        let path = &manifest(folder).map(|_| folder.join(LAYOUT))?;
-        parse(path, &read(path)?)
+    /// The layout that the bundle in `folder` was compiled with, and its chips. They are checked only when it is opened.
+    pub fn settings(folder: &Path) -> Result<(Layout, usize), BundleError> {
+        let (chips, path) = (manifest(folder)?.0.chips, &folder.join(LAYOUT));
+        Ok((parse(path, &read(path)?)?, chips.unwrap_or(1)))
     }
 
-    /// Opens the bundle in `folder`. The weights are checked by size only: see [`check_weights`](Self::check_weights).
+    /// Opens the bundle in `folder`. The weights are checked by size only: see [`Weights::check`].
     pub fn open(folder: &Path) -> Result<Self, BundleError> {
-        let (Manifest { model, files, .. }, bytes) = manifest(folder)?;
+        let (Manifest { model, files, chips, .. }, bytes) = manifest(folder)?;
         if read(&folder.join(SEAL))? != Sum::of(&bytes).blake3.as_bytes() {
             return Err(BundleError::damaged(&folder.join(MANIFEST), format!("its checksum is not the one in {SEAL}")));
         }
@@ -103,28 +116,57 @@ impl Bundle {
                 Err(BundleError::damaged(&path, "its checksum is wrong"))
             }
         };
-        let mut text_files =
-            files.keys().filter(|name| ![TEXT, STAGES, LAYOUT, CERTIFICATES, WEIGHTS].contains(&name.as_str()));
+        let mut text_files = files
+            .keys()
+            .filter(|name| ![TEXT, STAGES, LAYOUT, CERTIFICATES, WEIGHTS].iter().any(|own| name.ends_with(own)));
         text_files.try_for_each(|name| checked(name).map(drop))?;
 
         let (path, bytes) = checked(TEXT)?;
         let text: RecognizedProgram =
             String::from_utf8_lossy(&bytes).parse().map_err(|error| BundleError::damaged(&path, error))?;
         let graphs = Graphs::lift(&text, &|_| Storage::Unplaced).map_err(|error| BundleError::damaged(&path, error))?;
-        let (stages, layout, certificates) = (checked(STAGES)?, checked(LAYOUT)?, checked(CERTIFICATES)?);
-        let certified = certify(&graphs, parse(&stages.0, &stages.1)?, parse(&layout.0, &layout.1)?);
-        let certified = certified.map_err(|fault| BundleError::damaged(&stages.0, fault))?;
-        if parse::<Vec<Certificate>>(&certificates.0, &certificates.1)? != certified.certificates() {
-            return Err(BundleError::damaged(&certificates.0, "they are of another program"));
-        }
-        let (path, sum) = listed(WEIGHTS)?;
-        let weights = File::open(&path).map_err(BundleError::io("read", &path))?;
-        Ok(Self { about: model, text, graphs, certified, weights, weights_sum: (path, sum.blake3.clone()) })
-    }
+        let lowered = |name: &dyn Fn(&str) -> String| {
+            let (stages, layout) = (checked(&name(STAGES))?, checked(&name(LAYOUT))?);
+            Ok::<_, BundleError>((parse(&stages.0, &stages.1)?, parse(&layout.0, &layout.1)?))
+        };
+        let damaged = |problem: &dyn std::fmt::Display| BundleError::damaged(&folder.join(STAGES), problem);
+        let (program, layout) = lowered(&str::to_owned)?;
+        let certified = certify(&graphs, program, layout).map_err(|fault| damaged(&fault))?;
 
-    /// Checks the bytes of the weight image against their checksum. It reads them all, which loading does not wait for.
-    pub fn check_weights(&self, image: &[u8]) -> Result<(), BundleError> {
-        let (path, sum) = &self.weights_sum;
-        if Sum::of(image).blake3 == *sum { Ok(()) } else { Err(BundleError::damaged(path, "its checksum is wrong")) }
+        let (format, count) = (certified.layout().formats(), chips.unwrap_or(0));
+        let chip = |chip: usize| {
+            let (program, layout) = lowered(&|name| of_chip(chip, name))?;
+            Ok(Chip::new(shard(&graphs, &format, chip, count).map_err(|error| damaged(&error))?, program, layout))
+        };
+        let chips = (0..count).map(chip).collect::<Result<Vec<_>, BundleError>>()?;
+        let shares =
+            if count > 0 { certify_chips(&graphs, &chips).map_err(|fault| damaged(&fault))? } else { Vec::new() };
+        let mut weights = Vec::new();
+        for own in [&certified].into_iter().chain(&shares) {
+            let (chip, of) = own.place();
+            let name = |name: &str| if of > 1 { of_chip(chip, name) } else { name.into() };
+            let (path, bytes) = checked(&name(CERTIFICATES))?;
+            if parse::<Vec<Certificate>>(&path, &bytes)? != own.certificates() {
+                return Err(BundleError::damaged(&path, "they are of another program"));
+            }
+            if of == count.max(1) {
+                let (path, sum) = listed(&name(WEIGHTS))?;
+                let file = File::open(&path).map_err(BundleError::io("read", &path))?;
+                weights.push(Weights { file, checksum: sum.blake3.clone(), path });
+            }
+        }
+        drop(format);
+        Ok(Self { about: model, text, graphs, certified, chips, weights })
+    }
+}
+
+impl Weights {
+    /// Checks the bytes of the image against their checksum. It reads them all, which loading does not wait for.
+    pub fn check(&self, image: &[u8]) -> Result<(), BundleError> {
+        if Sum::of(image).blake3 == self.checksum {
+            Ok(())
+        } else {
+            Err(BundleError::damaged(&self.path, "its checksum is wrong"))
+        }
     }
 }

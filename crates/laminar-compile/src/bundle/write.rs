@@ -6,22 +6,26 @@ use std::path::Path;
 
 use laminar_check::Certified;
 use laminar_ir::RecognizedProgram;
+use serde_json::json;
 
 use super::read::manifest;
 use super::{
     About, BundleError, CERTIFICATES, FORMAT, LAYOUT, MANIFEST, Manifest, SEAL, STAGES, Sum, TEXT, VERSION, WEIGHTS,
+    of_chip,
 };
 
 /// What goes into a bundle.
-pub struct Contents<'a> {
+pub struct Contents<'a, I, E> {
     /// What the model is.
     pub about: &'a About,
     /// Its program's text.
     pub text: &'a RecognizedProgram,
     /// Its lowered program and layout.
     pub certified: &'a Certified,
-    /// Its packed weights.
-    pub weights: &'a [u8],
+    /// Those of its chips, if it is split.
+    pub chips: &'a [Certified],
+    /// Packs the weights of the model, or of one of its chips.
+    pub weights: &'a dyn Fn(&Certified) -> Result<I, E>,
     /// Its tokenizer's and its template's files, by name.
     pub text_files: &'a [(&'static str, Vec<u8>)],
 }
@@ -46,9 +50,9 @@ pub fn check_target(path: &Path) -> Result<(), BundleError> {
     Ok(())
 }
 
-impl Contents<'_> {
+impl<I: AsRef<[u8]>, E: From<BundleError>> Contents<'_, I, E> {
     /// Writes the bundle as the folder `path`, which must be absent, empty or a bundle.
-    pub fn write(&self, path: &Path) -> Result<(), BundleError> {
+    pub fn write(&self, path: &Path) -> Result<(), E> {
         let path = &std::path::absolute(path).map_err(BundleError::io("write", path))?;
         let parent = path.parent().unwrap_or(path);
         fs::create_dir_all(parent).map_err(BundleError::io("create", parent))?;
@@ -57,41 +61,46 @@ impl Contents<'_> {
             .tempdir_in(parent)
             .map_err(BundleError::io("write in", parent))?;
         let (new, old) = (work.path().join("new"), work.path().join("old"));
-        self.fill(&new).map_err(BundleError::io("write", path))?;
+        self.fill(&new, path)?;
 
         // A folder that holds anything cannot be renamed over, so the old bundle moves aside first.
         check_target(path)?;
         if path.exists() {
             fs::rename(path, &old).map_err(BundleError::io("replace", path))?;
         }
-        fs::rename(&new, path).inspect_err(|_| _ = fs::rename(&old, path)).map_err(BundleError::io("write", path))
+        Ok(fs::rename(&new, path)
+            .inspect_err(|_| _ = fs::rename(&old, path))
+            .map_err(BundleError::io("write", path))?)
     }
 
-    fn fill(&self, folder: &Path) -> io::Result<()> {
-        fs::create_dir(folder)?;
+    /// Errors name `path`, where the folder is going.
+    fn fill(&self, folder: &Path, path: &Path) -> Result<(), E> {
+        fs::create_dir(folder).map_err(BundleError::io("write", path))?;
         let save = |name: &str, bytes: &[u8]| {
-            let mut file = File::create(folder.join(name))?;
-            file.write_all(bytes)?;
-            file.sync_all().map(|()| (name.to_owned(), Sum::of(bytes)))
+            let saved = File::create(folder.join(name))
+                .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()));
+            saved.map(|()| (name.to_owned(), Sum::of(bytes))).map_err(BundleError::io("write", path))
         };
-        let own = [
-            (TEXT, self.text.to_string().into_bytes()),
-            (STAGES, serde_json::to_vec(self.certified.program())?),
-            (LAYOUT, serde_json::to_vec(self.certified.layout())?),
-            (CERTIFICATES, serde_json::to_vec_pretty(&self.certified.certificates())?),
-        ];
-        let files = own
-            .iter()
-            .chain(self.text_files)
-            .map(|(name, bytes)| save(name, bytes))
-            .chain([save(WEIGHTS, self.weights)]);
-        let manifest = Manifest {
-            format: FORMAT.into(),
-            version: VERSION,
-            model: self.about.clone(),
-            files: files.collect::<io::Result<_>>()?,
-        };
-        let (_, sum) = save(MANIFEST, &serde_json::to_vec_pretty(&manifest)?)?;
-        save(SEAL, sum.blake3.as_bytes()).map(drop)
+        let mut files = vec![save(TEXT, self.text.to_string().as_bytes())?];
+        for (name, bytes) in self.text_files {
+            files.push(save(name, bytes)?);
+        }
+        for certified in [self.certified].into_iter().chain(self.chips) {
+            let (chip, chips) = certified.place();
+            let name = |name: &str| if chips > 1 { of_chip(chip, name) } else { name.into() };
+            files.push(save(&name(STAGES), json!(certified.program()).to_string().as_bytes())?);
+            files.push(save(&name(LAYOUT), json!(certified.layout()).to_string().as_bytes())?);
+            files.push(save(&name(CERTIFICATES), format!("{:#}", json!(certified.certificates())).as_bytes())?);
+            // One image at a time is in memory.
+            if chips == self.chips.len().max(1) {
+                files.push(save(&name(WEIGHTS), (self.weights)(certified)?.as_ref())?);
+            }
+        }
+        let (model, chips) = (self.about.clone(), Some(self.chips.len()).filter(|chips| *chips > 1));
+        let manifest =
+            Manifest { format: FORMAT.into(), version: VERSION, model, chips, files: files.into_iter().collect() };
+        let (_, sum) = save(MANIFEST, format!("{:#}", json!(manifest)).as_bytes())?;
+        save(SEAL, sum.blake3.as_bytes())?;
+        Ok(())
     }
 }

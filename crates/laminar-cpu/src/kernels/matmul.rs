@@ -145,11 +145,21 @@ fn expand_any<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; STR
     with_packed!(format, P => vectorised!(s, expand::<S, P>(s, blocks, out)), unreachable!("{format} is refused at load"));
 }
 
-pub(super) fn embed<S: Simd>(s: S, tile: &Tile, step: &BoundStep) {
+/// The table starts at the token `first`.
+pub(super) fn embed<S: Simd>(s: S, tile: &Tile, step: &BoundStep, first: usize) {
     let (table, mut out) = (&step.operands[1], tile.write(step.out()));
     for (i, row) in tile.rows().iter().enumerate() {
-        let strip = tile.strip(table, table.shape.rows, 0, row.token as usize);
-        strip_weights(s, table.format, strip, row.token as usize % STRIP, table.shape.cols, out.row(i));
+        match (row.token as usize).checked_sub(first).filter(|own| *own < table.shape.rows) {
+            Some(own) => strip_weights(
+                s,
+                table.format,
+                tile.strip(table, table.shape.rows, 0, own),
+                own % STRIP,
+                table.shape.cols,
+                out.row(i),
+            ),
+            None => out.row(i).fill(0.0),
+        }
     }
 }
 

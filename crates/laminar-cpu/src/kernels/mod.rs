@@ -32,7 +32,7 @@ pub(crate) fn run<S: Simd>(s: S, tile: &Tile, steps: &[BoundStep]) {
             continue;
         };
         match *kind {
-            OpKind::Embed {} => matmul::embed(s, tile, step),
+            OpKind::Embed { part } => matmul::embed(s, tile, step, part.map_or(0, |(first, _)| first)),
             OpKind::Matmul { groups } => matmul::matmul(s, tile, step, groups),
             OpKind::Experts {} => matmul::experts(s, tile, step),
             OpKind::Append {} => cache::append(s, tile, step),

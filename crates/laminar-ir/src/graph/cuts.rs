@@ -21,6 +21,15 @@ pub struct CutGraph {
     pub constants: Vec<String>,
 }
 
+impl CutGraph {
+    /// The cut that `identity` names, whose graph this is.
+    pub fn new(identity: Identity, graph: TensorGraph) -> Self {
+        let used = graph.names_in_order().into_iter();
+        let constants = used.filter(|name| graph.tensors[*name].role == Role::Constant).map(str::to_owned).collect();
+        Self { identity, graph, constants }
+    }
+}
+
 impl Graphs {
     /// Lifts each cut of a whole program. `storage` places each constant.
     pub fn lift(program: &RecognizedProgram, storage: &dyn Fn(&str) -> Storage) -> Result<Self, GraphError> {
@@ -42,28 +51,15 @@ impl Graphs {
                     format!("it must have `input {RESIDUAL}[{}]`", expected.unwrap_or(0)),
                 ));
             }
-            let used = graph.names_in_order().into_iter();
-            let constants =
-                used.filter(|name| graph.tensors[*name].role == Role::Constant).map(str::to_owned).collect();
-            graphs.extend(graph.identity.clone().map(|identity| CutGraph { identity, graph, constants }));
+            graphs.extend(graph.identity.clone().map(|identity| CutGraph::new(identity, graph)));
         }
         Ok(Self(graphs))
     }
 
-    /// The graphs of the chip that holds most when the program is split over `chips`. They have its sizes, and no
-    /// reductions. `block` gives the values that must stay together in a row of a constant.
-    pub fn share(&self, chips: usize, block: &dyn Fn(&str) -> usize) -> Result<Self, GraphError> {
-        let share = |cut: &CutGraph| {
-            // Layers of one kind must split alike, whatever their formats.
-            let kind = || self.0.iter().filter(|other| other.identity.hash == cut.identity.hash);
-            let widest = |op: usize| {
-                let matrix = |cut: &CutGraph| Some(block(&cut.graph.ops[op].inputs[cut.graph.ops[op].kind.matrix()?]));
-                kind().filter_map(matrix).max().unwrap_or(1)
-            };
-            let graph = cut.graph.share(chips, &widest)?;
-            Ok(CutGraph { identity: cut.identity.clone(), graph, constants: cut.constants.clone() })
-        };
-        self.0.iter().map(share).collect::<Result<_, _>>().map(Self)
+    /// One chip's share of each cut, which the checker does not trust.
+    #[doc(hidden)]
+    pub fn of_chip(cuts: Vec<CutGraph>) -> Self {
+        Self(cuts)
     }
 
     /// Every cut, in the order that they run.

@@ -206,6 +206,9 @@ impl<'a> Lifter<'a> {
         if kind.updates() == Some(0) && inputs[0] == inputs[1] {
             return Err("an op cannot read the operand that it updates".into());
         }
+        if kind.needs_chips() {
+            return Err("a text is the whole model, which --tp splits over chips".into());
+        }
         let routes = |kind: &OpKind| matches!(kind, OpKind::Route(_));
         if routes(&kind) && self.graph.ops.iter().any(|op| routes(&op.kind)) {
             return Err("a block has at most one `route`".into());

@@ -5,7 +5,7 @@ mod dot;
 mod identity;
 mod lift;
 mod queries;
-mod share;
+
 mod single;
 mod state;
 

@@ -39,7 +39,7 @@ impl TensorGraph {
             op.inputs.iter().for_each(|name| note(name, |touches| &mut touches.reads, i));
             op.output.iter().chain(op.updated()).for_each(|name| note(name, |touches| &mut touches.writes, i));
             let addressed = match op.kind {
-                OpKind::Embed {} => 1..2,
+                OpKind::Embed { .. } => 1..2,
                 OpKind::Append {} => 0..1,
                 OpKind::Attention { .. } => 1..3,
                 OpKind::Conv {} => 2..3,

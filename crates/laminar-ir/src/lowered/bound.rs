@@ -6,8 +6,8 @@ use std::ops::Range;
 use laminar_formats::Format;
 
 use crate::{
-    Access, Bands, Binding, Cut, Form, Home, Layout, Program, RowSet, ScratchMap, Shape, Span, Stage, StateShape, Step,
-    Task, Wait,
+    Access, Bands, Binding, Cut, Form, Home, Layout, OpKind, Program, RowSet, ScratchMap, Shape, Span, Stage,
+    StateShape, Step, Task, Wait,
 };
 
 /// A stage of one cut.
@@ -44,7 +44,33 @@ impl BoundStep {
     }
 }
 
+/// A stage at which chips meet.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exchange {
+    pub from: Operand,
+    pub to: Operand,
+    /// The columns of the result that each chip's part goes to, and whether they add up there.
+    pub columns: Vec<Range<usize>>,
+    pub is_sum: bool,
+    /// The widest part.
+    pub part: usize,
+}
+
 impl BoundStage {
+    /// What it exchanges, if it is a collective. It then has no tile for a site to run.
+    pub fn exchange(&self) -> Option<Exchange> {
+        let (from, to) = (*self.steps[0].operands.first()?, self.steps[0].result?);
+        let (columns, is_sum) = match &self.steps[0].task {
+            Task::Op(_, OpKind::AllReduce { chips }) => (vec![0..to.shape.cols; *chips], true),
+            Task::Op(_, OpKind::Gather { widths }) => {
+                (widths.iter().scan(0, |end, width| Some(std::mem::replace(end, *end + width)..*end)).collect(), false)
+            }
+            _ => return None,
+        };
+        Some(Exchange { from, to, part: columns.iter().map(Range::len).max()?, columns, is_sum })
+    }
+
     /// How many bands it has in a pass of `rows` rows, `wanted` of which need logits. Those past the number of experts
     /// that were chosen are empty.
     #[inline]

@@ -6,7 +6,10 @@ use laminar_formats::{Format, WeightSource};
 use laminar_model::{ModelSpec, Rope};
 use serde::{Deserialize, Serialize};
 
-use crate::{ALIGN, Constant, Cut, EngineError, EngineNumerics, Form, Home, Program, STRIP, Shape, StateKind};
+use crate::{
+    ALIGN, Constant, Cut, EngineError, EngineNumerics, Form, Home, OpKind, Program, STRIP, Shape, SpatialProgram,
+    StateKind, Task,
+};
 
 /// The parts of a layout start on pages, so that each can be mapped and advised by itself.
 const PAGE: u64 = 1 << 16;
@@ -89,6 +92,8 @@ pub struct ScratchMap {
     pub site: u64,
     /// The logits.
     pub logits: u64,
+    /// Where chips lay out their parts for each other. One chip has none.
+    pub exchange: u64,
     /// The end of it all.
     pub end: u64,
 }
@@ -226,6 +231,15 @@ impl Program {
         let rows = |cols| Form::Floats.bytes(Shape { rows: 1, cols }, self.max_rows);
         let site =
             programs().map(|program| program.site_scratch.min(LARGEST)).max().unwrap_or(0).next_multiple_of(ALIGN);
+        let exchanged = programs().flat_map(SpatialProgram::steps).filter_map(|step| match &step.task {
+            Task::Op(_, OpKind::AllReduce { chips }) => {
+                Some((*chips as u64).saturating_mul(step.operands.first()?.cols.end as u64))
+            }
+            Task::Op(_, OpKind::Gather { widths }) => {
+                Some((widths.len() as u64).saturating_mul(*widths.iter().max()? as u64))
+            }
+            _ => None,
+        });
         let mut memory = Cursor(start);
         ScratchMap {
             residual: memory.take(rows(self.width), ALIGN),
@@ -233,6 +247,7 @@ impl Program {
             sites: memory.take(site.saturating_mul(self.target.sites() as u64), ALIGN),
             site,
             logits: memory.take(rows(self.logits), ALIGN),
+            exchange: memory.take(exchanged.max().unwrap_or(0).saturating_mul(4 * self.max_rows as u64), ALIGN),
             end: memory.take(0, PAGE),
         }
     }

@@ -1,13 +1,14 @@
 //! The whole lowered step: kinds, and each cut's binding to one.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use laminar_formats::{Format, Matrix, Storage, WeightSource};
 use laminar_model::{Quant, Rope};
 use serde::{Deserialize, Serialize};
 
-use crate::{ActivationFormat, Cut, EngineError, Form, GraphError, Identity, Shape, SpatialProgram};
+use crate::{
+    ActivationFormat, Cut, EngineError, Form, GraphError, Identity, Portion, Shape, SpatialProgram, TpManifest,
+};
 
 /// One lowered and certified program that serves every layer of its kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,29 +27,6 @@ pub struct LayerKind {
     pub carried: BTreeSet<String>,
 }
 
-/// For each chip-local tensor of a kind, its chip and its slice of the checkpoint's tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-#[non_exhaustive]
-pub struct TpManifest {
-    /// The chip-local tensors.
-    pub shards: Vec<Shard>,
-}
-
-/// One chip's part of a tensor.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Shard {
-    /// The chip-local tensor.
-    pub name: String,
-    /// The chip that holds it.
-    pub chip: usize,
-    /// The tensor that it is a part of.
-    pub source: String,
-    /// Its rows and its columns there.
-    pub slice: [Range<usize>; 2],
-}
-
 /// What a program is lowered for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -61,6 +39,12 @@ pub enum Target {
 }
 
 impl Target {
+    /// What each of `chips` has of it: a CPU's threads are shared out, and each chip has a GPU of its own.
+    #[must_use]
+    pub fn share(self, chips: usize) -> Self {
+        if let Self::Cpu(threads) = self { Self::Cpu((threads / chips.max(1)).max(1)) } else { self }
+    }
+
     /// How many sites run tiles at once.
     pub fn sites(self) -> usize {
         let (Self::Cpu(sites) | Self::Cuda(sites)) = self;
@@ -92,6 +76,7 @@ impl Packing {
 
 /// A constant that a program reads, in one form. Cuts that read the same one share it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Constant {
     /// Its name in the graph.
     pub name: String,
@@ -102,12 +87,21 @@ pub struct Constant {
     /// Where its values come from. A bundle holds them packed, and does not record this.
     #[serde(skip, default = "unplaced")]
     pub storage: Storage,
+    /// On one of several chips, which of those values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub portion: Option<Portion>,
 }
 
 impl Constant {
-    /// Opens its values, and checks that they have its shape.
+    /// A whole constant.
+    pub fn new(name: &str, shape: Shape, form: Form, storage: Storage) -> Self {
+        Self { name: name.into(), shape, form, storage, portion: None }
+    }
+
+    /// Opens its values, or all those that it is a portion of, and checks their shape.
     pub fn open<'a>(&'a self, source: &'a dyn WeightSource) -> Result<Matrix<'a>, EngineError> {
-        open_constant(&self.name, self.shape, matches!(self.form, Form::Strips(_)), &self.storage, source)
+        let shape = self.portion.map_or(self.shape, |portion| portion.of);
+        open_constant(&self.name, shape, matches!(self.form, Form::Strips(_)), &self.storage, source)
     }
 }
 

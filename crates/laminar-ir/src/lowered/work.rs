@@ -121,7 +121,7 @@ impl Layout {
                 (Home::Constant(slot), _) => {
                     let placed = &self.tensors[binding.constants[slot]];
                     work.weight_bytes += match (kind, access.rows) {
-                        (OpKind::Embed {}, _) => rows * placed.format.bytes(placed.shape.cols as u64) as f64,
+                        (OpKind::Embed { .. }, _) => rows * placed.format.bytes(placed.shape.cols as u64) as f64,
                         (_, RowSet::Expert) => {
                             let (top, experts) = routing();
                             let expected = experts * (1.0 - (1.0 - top / experts).powf(rows));

@@ -57,7 +57,7 @@ impl OpKind {
             })
         };
         match *self {
-            Self::Embed {} => each(&|_, token| matrix_row(matrix(1), token[0] as usize)),
+            Self::Embed { .. } => each(&|_, token| matrix_row(matrix(1), token[0] as usize)),
             Self::Matmul { groups } => {
                 let (w, mut y) = (matrix(1), vec![Vec::new(); x.len()]);
                 for i in 0..w.rows() {
@@ -138,6 +138,7 @@ impl OpKind {
             Self::Relu {} => map(&|x| x.max(0.0)),
             Self::Tanh {} => map(&f64::tanh),
             Self::Slice { start, width } => each(&|_, x| x[start..start + width].to_vec()),
+            Self::AllReduce { .. } | Self::Gather { .. } => unreachable!("the reference refuses a chip's graph"),
             Self::Concat { heads } => each(&|t, a| {
                 (0..heads).flat_map(|h| [part(a, h, heads), part(&rows(1)[t], h, heads)].concat()).collect()
             }),

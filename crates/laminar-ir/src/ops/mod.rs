@@ -26,8 +26,12 @@ pub struct Op {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "attributes are described on their variants")]
 pub enum OpKind {
-    /// `(tokens, table)`: the table's row for the token.
-    Embed {},
+    /// `(tokens, table)`: the table's row for the token. A chip's `part` of a table is its first token and the tokens
+    /// in all, and gives zeros for those that it lacks.
+    Embed {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        part: Option<(usize, usize)>,
+    },
     /// `(x, w)`: `w · x`. With `groups`, `x` and the rows of `w` split into that many independent products.
     Matmul {
         #[serde(default = "one", skip_serializing_if = "is_one")]
@@ -98,6 +102,10 @@ pub enum OpKind {
     Slice { start: usize, width: usize },
     /// `(a, b)`: for each of `heads` heads, `a`'s part and then `b`'s.
     Concat { heads: usize },
+    /// `(x)`: the sum of every chip's `x`, in rank order.
+    AllReduce { chips: usize },
+    /// `(x)`: every chip's `x`, side by side. Each chip's has its own of the `widths`.
+    Gather { widths: Vec<usize> },
 }
 
 fn one() -> usize {
@@ -127,7 +135,7 @@ impl OpKind {
     /// The operand that is a matrix of weights.
     pub fn matrix(&self) -> Option<usize> {
         match self {
-            Self::Embed {} | Self::Matmul { .. } => Some(1),
+            Self::Embed { .. } | Self::Matmul { .. } => Some(1),
             Self::Experts {} => Some(2),
             _ => None,
         }
@@ -141,8 +149,18 @@ impl OpKind {
         }
     }
 
+    /// Whether chips meet at the op.
+    pub fn is_collective(&self) -> bool {
+        matches!(self, Self::AllReduce { .. } | Self::Gather { .. })
+    }
+
+    /// Whether the op has a meaning only beside other chips' ops. The shard pass writes those, and no text may.
+    pub fn needs_chips(&self) -> bool {
+        self.is_collective() || matches!(self, Self::Embed { part: Some(_) })
+    }
+
     /// Whether a row's result depends on the other rows of its pass, so that one tile must hold them all.
     pub fn needs_all_rows(&self) -> bool {
-        matches!(self, Self::Conv {} | Self::Delta { .. } | Self::Route(_))
+        matches!(self, Self::Conv {} | Self::Delta { .. } | Self::Route(_)) || self.is_collective()
     }
 }

@@ -33,7 +33,7 @@ impl OpKind {
         let units = |count: usize, i: usize| Reach { result: width / count, operand: ins[i].cols / count };
         let whole = |i: usize| units(1, i);
         let (grain, mut reaches) = match *self {
-            Self::Embed {} => (width, vec![whole(0), Reach { result: width, operand: ins[1].rows }]),
+            Self::Embed { .. } => (width, vec![whole(0), Reach { result: width, operand: ins[1].rows }]),
             Self::Matmul { groups } => (1, vec![units(groups, 0), own]),
             Self::Norm { .. } => (ins[1].cols, vec![own, whole(1)]),
             Self::Rope { head, .. } => (head, vec![own]),
@@ -53,6 +53,7 @@ impl OpKind {
                 (1, vec![own, if ins[1].cols == width { own } else { whole(1) }])
             }
             Self::Slice { .. } => (1, vec![whole(0)]),
+            Self::AllReduce { .. } | Self::Gather { .. } => (width, vec![whole(0)]),
             Self::Concat { heads } => (width / heads, vec![units(heads, 0), units(heads, 1)]),
             _ => (1, vec![own; ins.len()]),
         };

@@ -38,10 +38,10 @@ impl OpKind {
     pub(crate) fn signature(&self) -> (&'static [&'static [Per]], usize) {
         use Per::{Cache, Choice, Id, Model, Routing, Sequence, Token};
         match self {
-            Self::Embed {} => (&[&[Id], &[Model]], 2),
+            Self::Embed { .. } => (&[&[Id], &[Model]], 2),
             Self::Matmul { .. } => (&[&[Token], &[Model]], 2),
             Self::Norm { .. } => (&[&[Token, Choice], &[Model]], 2),
-            Self::Rope { .. } => (&[&[Token]], 1),
+            Self::Rope { .. } | Self::AllReduce { .. } | Self::Gather { .. } => (&[&[Token]], 1),
             Self::Append {} => (&[&[Sequence], &[Token]], 2),
             Self::Attention { .. } => (&[&[Token], &[Sequence], &[Sequence, Cache], &[Model]], 3),
             Self::Conv {} => (&[&[Token], &[Model], &[Sequence]], 3),
@@ -69,7 +69,7 @@ impl OpKind {
         let (x, width) = (ins[0], ins[0].shape.cols);
         let same = Ok(Some((x.shape, x.per)));
         match *self {
-            Self::Embed {} => row(ins[1].shape.cols),
+            Self::Embed { .. } => row(ins[1].shape.cols),
             Self::Matmul { groups } => {
                 let (w, depth) = (ins[1].shape, split("the input", width, groups)?);
                 require!(w.cols == depth, "the matrix takes {} inputs, but is given {depth}", w.cols);
@@ -137,6 +137,10 @@ impl OpKind {
                 Ok(Some((Shape { rows: top, cols }, Per::Choice)))
             }
             Self::Combine {} => row(width),
+            Self::Gather { ref widths } => {
+                require!(widths.contains(&width), "no chip's part is {width} wide");
+                row(widths.iter().fold(0, |sum: usize, width| sum.saturating_add(*width)))
+            }
             Self::Add {} | Self::Mul {} | Self::AddTo {} => {
                 let b = ins[1];
                 let rows_fit = b.per == x.per || (b.per == Per::Model && b.shape.rows == 1);

@@ -30,8 +30,8 @@ pub fn gpu(multiprocessors: usize) -> Box<dyn Gpu> {
 pub fn on_gpu(gpu: Box<dyn Gpu>, model: &str, options: &Options, settings: &GpuSettings) -> CudaBackend {
     let compiled = compile(model, options);
     let weights = Image::pack(&compiled.certify().unwrap(), &compiled.checkpoint).unwrap();
-    let certified = compiled.certify_for(Target::Cuda(gpu.facts().multiprocessors)).unwrap();
-    CudaBackend::new(certified, weights, gpu, settings, options.threads).unwrap()
+    let certified = compiled.certify_for(Target::Cuda(gpu.facts().multiprocessors), 0).unwrap();
+    CudaBackend::new(certified, weights, gpu, settings, options.threads, None).unwrap()
 }
 
 impl Device {

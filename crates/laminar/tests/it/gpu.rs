@@ -1,6 +1,7 @@
 //! What is particular to the GPU: its tensor cores, models that do not fit it, and the choice of a device.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use laminar::{
 };
 use laminar_cuda::Gpu;
 use laminar_emulator::Emulator;
-use laminar_engine::logits;
+use laminar_engine::{OpenGpu, logits};
 
 use crate::backends::{LAUNCHES, gpu, on_gpu};
 use crate::command::{Outcome, command, laminar};
@@ -184,8 +185,10 @@ fn sequences_past_the_card_are_in_host_memory_as_planned() {
     assert_close(&[backend.logits(0).unwrap().to_vec()], &golden.logits[last..], "on the host");
 }
 
-fn start(options: Options, open: impl Fn() -> Box<dyn Gpu>) -> Result<Model, Error> {
-    Model::with_gpus(compile(&path("gemma3"), &options), &|_| Ok(open()))
+type Open = fn() -> Box<dyn Gpu>;
+
+fn start(options: Options, open: Open) -> Result<Model, Error> {
+    Model::with_gpus(compile(&path("gemma3"), &options), &(Arc::new(move |_| Ok(open())) as _))
 }
 
 #[test]
@@ -204,8 +207,8 @@ fn a_gpu_that_is_wrong_or_too_small_is_passed_over_with_the_reason_or_refused() 
     let wrong = || Box::new(emulator().miscompiling("squares / WIDTH", "squares / 2 / WIDTH")) as Box<dyn Gpu>;
     let mut small = exact();
     small.gpu.memory = Some(1000);
-    let cases: [(_, &dyn Fn() -> Box<dyn Gpu>, _); 2] =
-        [(exact(), &wrong, "known answer wrong"), (small, &|| Box::new(emulator()), "1000 bytes")];
+    let cases: [(_, Open, _); 2] =
+        [(exact(), wrong, "known answer wrong"), (small, || Box::new(emulator()), "1000 bytes")];
     for (options, open, cause) in cases {
         let model = start(options.clone().threads(2), open).unwrap();
         assert!(model.device().starts_with("2 threads (no GPU: ") && model.device().contains(cause), "{model:?}");
@@ -223,8 +226,8 @@ fn with_no_card_in_sight_cuda_is_refused_and_auto_says_why() {
     };
     run("cuda").refused(&["cannot use a GPU"]);
     assert!(run("auto").ok().stderr.contains("(no GPU: "));
-    let missing = || Err(GpuError::Missing { library: "NVRTC", remedy: "install it" });
-    let refusal = Model::with_gpus(compile(&model, &exact().device(Device::Cuda)), &|_| missing()).unwrap_err();
+    let missing: OpenGpu = Arc::new(|_| Err(GpuError::Missing { library: "NVRTC", remedy: "install it" }));
+    let refusal = Model::with_gpus(compile(&model, &exact().device(Device::Cuda)), &missing).unwrap_err();
     assert_eq!(refusal.to_string(), "cannot use a GPU: NVRTC is not installed; install it");
 }
 
@@ -238,7 +241,7 @@ fn a_config_alone_can_be_timed() {
 #[test]
 #[ignore = "slow"]
 fn calibration_makes_a_measured_card_of_the_gpu() {
-    let measured = laminar_engine::calibrate_on(&|_| Ok(gpu(3)), 2, Duration::ZERO).unwrap();
+    let measured = laminar_engine::calibrate_on(&(Arc::new(|_| Ok(gpu(3))) as _), 2, Duration::ZERO).unwrap();
     measured.costs.check().unwrap();
     let card = Card::parse(&measured.card.to_string(), "the card").unwrap();
     assert_eq!(card.name, Card::LOCAL_GPU);

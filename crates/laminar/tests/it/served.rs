@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStderr, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -34,7 +34,12 @@ impl Served {
     pub fn start(family: &str, flags: &[&str]) -> Self {
         let mut child = command(&["serve", &path(family), "--port", "0", "--threads", "1", "--name", family]);
         // With a heap for each thread, glibc's memory would grow whenever a thread first met a large request.
-        let mut child = child.env("MALLOC_ARENA_MAX", "1").args(flags).stderr(Stdio::piped()).spawn().unwrap();
+        child.env("MALLOC_ARENA_MAX", "1").args(flags);
+        Self::spawn(child)
+    }
+
+    pub fn spawn(mut command: Command) -> Self {
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
         let find = |line: String| Some(line.strip_prefix("listening on http://")?.strip_suffix("/v1")?.to_owned());
         let address = log.by_ref().lines().find_map(|line| find(line.unwrap())).expect("the server did not start");

@@ -6,18 +6,18 @@ use serde::Deserialize;
 use crate::command::laminar;
 use crate::fixtures::{exact, load};
 
-const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 #[derive(Deserialize)]
-struct Case {
-    prompt: String,
+pub struct Case {
+    pub prompt: String,
     raw_ids: Vec<u32>,
     chat_ids: Vec<u32>,
     answer_ids: Vec<u32>,
-    answer: String,
+    pub answer: String,
 }
 
-fn cases() -> Vec<Case> {
+pub fn cases() -> Vec<Case> {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/smollm2.json");
     let cases = Vec::<Case>::deserialize(&laminar_formats::read_json(file).unwrap()["cases"]).unwrap();
     assert!(cases.iter().filter(|case| case.answer_ids.len() == 32).count() >= 5);

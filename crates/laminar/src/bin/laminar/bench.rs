@@ -12,7 +12,7 @@ use laminar_engine::check_finite;
 use serde_json::json;
 
 use crate::Failure;
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFlags, in_job};
 use crate::profile::{Profile, write_trace};
 use crate::terminal::download_bar;
 
@@ -56,7 +56,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let Args { prompt, generate, depth, .. } = args;
     let (batch, repeat) = (args.batch.get(), args.repeat.get());
     let needed = depth.saturating_add(prompt.max(generate)).max(1);
-    let mut options = Options::default().ctx(needed).sequences(batch);
+    let mut options = in_job(Options::default().ctx(needed).sequences(batch));
     options.max_rows = options.max_rows.max(batch);
     let compiled = match args.random_weights {
         true => Compiled::open_headers(args.model.name(), &args.model.options(options)?, &mut download_bar())?

@@ -21,10 +21,11 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<(), Failure> {
     let compiled = args.model.compile(Options::default())?;
     compiled.write_bundle(&args.output)?;
+    let split: u64 = compiled.chips.iter().map(|chip| chip.layout.weight_bytes()).sum();
     say(format_args!(
         "wrote {}, with {} of weights",
         args.output.display(),
-        DecimalBytes(compiled.layout.weight_bytes())
+        DecimalBytes(split.max(compiled.layout.weight_bytes()))
     ));
     Ok(())
 }

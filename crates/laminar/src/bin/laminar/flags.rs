@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use laminar::{
     CacheFormat, Chat, Compiled, Device, Draft, EngineNumerics, Error, LaunchMode, Message, Model, Options, Program,
-    Progress, Prompt, Quant, Request, Text,
+    Progress, Prompt, Quant, Rank, Request, Text,
 };
 
 use crate::terminal::{download_bar, say};
@@ -60,6 +60,7 @@ impl ProgramFlags {
         let stored = Options::of(&self.model)?;
         let mut options = defaults.numerics(self.numerics.unwrap_or(stored.numerics));
         options.sequences = options.sequences.max(stored.sequences);
+        options.chips = stored.chips;
         options.program = self.program.as_ref().map(laminar_formats::read_text).transpose()?;
         options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);
         options.snapshots = self.snapshots.map_or(options.snapshots, usize::from);
@@ -82,6 +83,9 @@ pub struct ModelFlags {
     /// Sequences to lay out memory for [default: 1; bench's batch; 16 for serve, if they fit]
     #[arg(long, value_name = "N")]
     sequences: Option<NonZeroUsize>,
+    /// Split the model over N chips: groups of the threads, GPUs, or the ranks of mpirun [default: 1]
+    #[arg(long, value_name = "N")]
+    tp: Option<NonZeroUsize>,
     /// auto: an NVIDIA GPU if one works, and otherwise the CPU
     #[arg(long, default_value = "auto", value_parser = named(DEVICES), env = "LAMINAR_DEVICE")]
     device: Device,
@@ -106,6 +110,7 @@ impl ModelFlags {
         let mut options = self.program.options(defaults)?.quant(self.quant).device(self.device);
         (options.gpu.launch, options.gpu.memory) = (self.launch, self.gpu_memory.map(|mib| u64::from(mib) << 20));
         options.gpu.tensor_rows = if self.no_cublas { usize::MAX } else { options.gpu.tensor_rows };
+        options.chips = self.tp.map_or(options.chips, usize::from);
         options.ctx = self.ctx.map(usize::from).or(options.ctx);
         options.sequences = self.sequences.map_or(options.sequences, usize::from);
         // A pass has room for a row of every sequence.
@@ -119,6 +124,17 @@ impl ModelFlags {
         note_long_context(&compiled);
         Ok(compiled)
     }
+}
+
+/// This process's place in an MPI job of several.
+pub fn rank() -> Option<Rank> {
+    Rank::of_launcher().filter(|rank| rank.ranks > 1)
+}
+
+/// The defaults of a command that can run as an MPI job.
+pub fn in_job(mut defaults: Options) -> Options {
+    defaults.rank = rank();
+    defaults
 }
 
 /// The snapshots of `chat` and `serve`: the ends of the first message and of the last two.
@@ -145,7 +161,7 @@ impl AnswerFlags {
 
     /// Loads the model, unless the plan says that it cannot fit. A hub model is sized before its weights are fetched.
     pub fn load(&self, defaults: Options) -> Result<Model, Error> {
-        let mut options = self.model.options(defaults)?;
+        let mut options = self.model.options(in_job(defaults))?;
         options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
         let draft = self.draft.as_deref().filter(|draft| *draft != "ngram");
         let open = |options: &Options, open: fn(&str, &Options, &mut dyn FnMut(Progress)) -> _| {

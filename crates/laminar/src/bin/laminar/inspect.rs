@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use indicatif::{DecimalBytes, HumanCount};
-use laminar::{Compiled, Cut, Error, Layout, Options, Program, StateKind, Storage};
+use laminar::{Compiled, Cut, Error, LayerKind, Layout, Options, Program, Shard, StateKind, Storage};
 use serde_json::{Value, json};
 
 use crate::Failure;
@@ -45,8 +45,9 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let options = args.model.options(Options::default())?;
     let compiled = Compiled::open_headers(args.model.name(), &options, &mut download_bar())?;
     compiled.certify()?;
+    compiled.certify_chips()?;
     note_long_context(&compiled);
-    let (program, chosen) = (&compiled.program, args.cut.unwrap_or(Cut::Step));
+    let (program, chosen) = (largest(&compiled).0, args.cut.unwrap_or(Cut::Step));
     let graph = |cut: Cut| compiled.text.graph(cut, &|_| Storage::Unplaced).map_err(Error::from);
     // Refuses a cut that the program lacks.
     args.cut.map(graph).transpose()?;
@@ -67,7 +68,13 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     Ok(())
 }
 
-fn to_json(compiled @ Compiled { about, program, layout, .. }: &Compiled) -> Value {
+/// The program and the layout of the chip that holds most.
+fn largest(compiled: &Compiled) -> (&Program, &Layout) {
+    compiled.chips.first().map_or((&compiled.program, &compiled.layout), |chip| (&chip.program, &chip.layout))
+}
+
+fn to_json(compiled @ Compiled { about, chips, .. }: &Compiled) -> Value {
+    let (program, layout) = largest(compiled);
     let kinds = program.kinds.iter().enumerate().map(
         |(i, kind)| json!({ "name": kind.name, "layers": program.layers_of(i), "carried": kind.carried, "tp": kind.tp }),
     );
@@ -77,10 +84,12 @@ fn to_json(compiled @ Compiled { about, program, layout, .. }: &Compiled) -> Val
         "max_positions": about.max_positions,
         "kinds": kinds.collect::<Value>(),
         "layout": layout,
+        "layouts": (!chips.is_empty()).then(|| chips.iter().map(|chip| &chip.layout).collect::<Vec<_>>()),
     })
 }
 
-fn report(compiled @ Compiled { about, program, layout, .. }: &Compiled, out: &mut dyn Write) -> io::Result<()> {
+fn report(compiled @ Compiled { about, chips, .. }: &Compiled, out: &mut dyn Write) -> io::Result<()> {
+    let (program, layout) = largest(compiled);
     let (parameters, layers) = (HumanCount(compiled.parameters()), count(layout.blocks.len(), "layer"));
     writeln!(out, "{}: {parameters} parameters, {layers}, trained on {} positions", about.family, about.max_positions)?;
     writeln!(out, "\nKinds of layer")?;
@@ -92,9 +101,29 @@ fn report(compiled @ Compiled { about, program, layout, .. }: &Compiled, out: &m
         writeln!(out, "    layers  {}", ranges(&program.layers_of(i)))?;
         writeln!(out, "    stages  {}", kind.program.stages.len())?;
         writeln!(out, "    state   {}", if states.is_empty() { "none".into() } else { states.join(", ") })?;
+        slices(kind, chips.len(), out)?;
+    }
+    for kind in program.ends.iter().filter(|kind| kind.tp.is_some()) {
+        writeln!(out, "  {}", kind.name)?;
+        slices(kind, chips.len(), out)?;
     }
     writeln!(out, "\nMemory for {} of {}", count(layout.sequences, "sequence"), count(layout.ctx, "position"))?;
-    memory_map(program, layout, out)
+    for (i, chip) in chips.iter().enumerate() {
+        writeln!(out, "Chip {i}")?;
+        memory_map(&chip.program, &chip.layout, out)?;
+    }
+    if chips.is_empty() { memory_map(program, layout, out) } else { Ok(()) }
+}
+
+/// A line for each tensor of a kind that is split over `chips`: each chip's rows and columns.
+fn slices(kind: &LayerKind, chips: usize, out: &mut dyn Write) -> io::Result<()> {
+    for shards in kind.tp.iter().flat_map(|manifest| manifest.shards.chunk_by(|a, b| a.name == b.name)) {
+        let each = shards.iter().map(|Shard { chip, slice: [rows, cols], .. }| format!("{chip}: [{rows}, {cols}]"));
+        let is_copied = shards.len() == chips && shards.iter().all(|shard| shard.slice == shards[0].slice);
+        let words = if is_copied { "whole on each chip".into() } else { each.collect::<Vec<_>>().join("  ") };
+        writeln!(out, "    {:<28} {words}", shards[0].name)?;
+    }
+    Ok(())
 }
 
 fn memory_map(program: &Program, layout: &Layout, out: &mut dyn Write) -> io::Result<()> {

@@ -7,7 +7,7 @@ use laminar::{Model, Options};
 use serde::Serialize;
 
 use crate::Failure;
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFlags, in_job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +35,7 @@ struct Report<T> {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut options = Options::default().ctx(args.tokens.len());
+    let mut options = in_job(Options::default().ctx(args.tokens.len()));
     let chunk = args.chunk.map_or(options.max_rows, usize::from).min(args.tokens.len());
     options.max_rows = options.max_rows.max(chunk);
     let compiled = args.model.compile(options)?;

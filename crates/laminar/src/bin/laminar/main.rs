@@ -102,7 +102,7 @@ impl Command {
 
 fn main() -> ExitCode {
     match Command::parse().execute(&mut io::BufWriter::new(io::stdout())) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) | Err(Failure::Refused(laminar::Error::Followed)) => ExitCode::SUCCESS,
         // The reader has all that it wants, as with `| head`.
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(failure) => {

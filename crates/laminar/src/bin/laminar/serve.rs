@@ -5,7 +5,7 @@ use std::time::Duration;
 use laminar::{Options, Server, ServerSettings};
 
 use crate::Failure;
-use crate::flags::AnswerFlags;
+use crate::flags::{AnswerFlags, SNAPSHOTS, rank};
 use crate::terminal::{count, say};
 
 /// The default number of sequences, where memory has room for them.
@@ -43,9 +43,14 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     (settings.host, settings.port, settings.queue) = (args.host, args.port, args.queue);
     (settings.api_key, settings.cors, settings.ping) = (args.api_key, args.cors, Duration::from_millis(args.ping));
     let is_open = settings.api_key.is_none();
+    let load = || args.model.load(Options::default().sequences(SEQUENCES).snapshots(SNAPSHOTS));
+    if rank().is_some_and(|rank| rank.rank > 0) {
+        // Only rank 0 takes requests.
+        return Ok(load().map(drop)?);
+    }
     let server = Server::bind(settings)?;
     let address = server.address()?;
-    let mut model = args.model.load(Options::default().sequences(SEQUENCES).snapshots(crate::flags::SNAPSHOTS))?;
+    let mut model = load()?;
 
     let (layout, device) = (model.layout(), model.device());
     say(format_args!("{} of {} positions, {device}", count(layout.sequences, "sequence"), layout.ctx));

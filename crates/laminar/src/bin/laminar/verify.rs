@@ -22,7 +22,12 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     for Certificate { kind, stages, accesses, max_rows, .. } in &found.certificates {
         writeln!(out, "  {kind:<36} {stages:>3} stages {accesses:>4} accesses, up to {max_rows} rows")?;
     }
-    writeln!(out, "\nRelative error against the f64 reference           exact   as run")?;
+    match found.trials.is_empty() {
+        true => {
+            writeln!(out, "\nNo kernel was run: this bundle holds only its chips' slices, so verify its checkpoint")?
+        }
+        false => writeln!(out, "\nRelative error against the f64 reference           exact   as run")?,
+    }
     for Trial { cut, kind, exact, own, .. } in &found.trials {
         writeln!(out, "  {:<9}  {kind:<34} {exact:>8.1e} {own:>8.1e}", cut.to_string())?;
     }

@@ -1,0 +1,23 @@
+//! How the chips of one model exchange what they have computed.
+
+use std::sync::Arc;
+
+use laminar_ir::EngineError;
+
+/// One chip's end of a group that exchanges memory `M`: the host's bytes, or a GPU's.
+///
+/// There is no all-reduce. A library's may add in an order that depends on the message's size, so chips gather the
+/// partial sums and add them in rank order.
+pub trait Collective<M: ?Sized = [u8]>: Send + Sync {
+    /// This chip's rank, and how many chips there are.
+    fn place(&self) -> (usize, usize);
+
+    /// `all` has an equal part for each chip, in rank order. Sends this chip's, and fills in the others'.
+    fn all_gather(&self, all: &mut M) -> Result<(), EngineError>;
+
+    /// Says that this chip has failed, so that no other waits for it.
+    fn abandon(&self, _why: &str) {}
+}
+
+/// A chip's end of a group, in host memory.
+pub type Link = Arc<dyn Collective>;

@@ -1,0 +1,91 @@
+//! Keeps a chip's threads on one NUMA node.
+
+/// The processors of a node that this thread may use.
+#[derive(Clone, Copy)]
+pub(super) struct Node(#[cfg(target_os = "linux")] rustix::thread::CpuSet);
+
+/// Puts the thread back where it was when dropped.
+pub(super) struct Pinned(Option<Node>);
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs;
+    use std::path::Path;
+
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    use super::{Node, Pinned};
+
+    impl Node {
+        /// The machine's nodes, if it has several.
+        pub fn all() -> Vec<Self> {
+            sched_getaffinity(None)
+                .map_or(Vec::new(), |allowed| Self::listed("/sys/devices/system/node".as_ref(), &allowed))
+        }
+
+        /// A node's folder has an entry `cpuN` for each of its processors.
+        fn listed(folder: &Path, allowed: &CpuSet) -> Vec<Self> {
+            let numbers = |folder: &Path, prefix: &str| {
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                let mut numbers: Vec<usize> = entries
+                    .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok())
+                    .collect();
+                numbers.sort_unstable();
+                numbers
+            };
+            let node = |number| {
+                let (cpus, mut set) = (numbers(&folder.join(format!("node{number}")), "cpu"), CpuSet::new());
+                cpus.into_iter()
+                    .filter(|cpu| *cpu < CpuSet::MAX_CPU && allowed.is_set(*cpu))
+                    .for_each(|cpu| set.set(cpu));
+                (set.count() > 0).then_some(Self(set))
+            };
+            let nodes: Vec<_> = numbers(folder, "node").into_iter().filter_map(node).collect();
+            if nodes.len() > 1 { nodes } else { Vec::new() }
+        }
+
+        /// Moves this thread there. Failing to costs only speed.
+        pub fn enter(self) -> Pinned {
+            Pinned(sched_getaffinity(None).ok().filter(|_| sched_setaffinity(None, &self.0).is_ok()).map(Self))
+        }
+    }
+
+    impl Drop for Pinned {
+        fn drop(&mut self) {
+            _ = self.0.map(|before| sched_setaffinity(None, &before.0));
+        }
+    }
+
+    #[test]
+    fn a_thread_stays_on_its_node_until_it_is_let_go() {
+        let (folder, before) = (tempfile::tempdir().unwrap(), sched_getaffinity(None).unwrap());
+        let first = (0..).find(|cpu| before.is_set(*cpu)).unwrap();
+        let [own, other, barred] = [first, first + 1, first + 2].map(|cpu| format!("cpu{cpu}"));
+        for (node, entry) in
+            [("node10", &*other), ("node2", &own), ("node2", "cpulist"), ("node3", &barred), ("power", "x")]
+        {
+            fs::create_dir_all(folder.path().join(node).join(entry)).unwrap();
+        }
+        let mut allowed = CpuSet::new();
+        allowed.set(first);
+        assert!(Node::listed(folder.path(), &allowed).is_empty());
+        allowed.set(first + 1);
+        let nodes = Node::listed(folder.path(), &allowed);
+        let pinned = nodes[0].enter();
+        let now = sched_getaffinity(None).unwrap();
+        assert_eq!((nodes.len(), now.count(), now.is_set(first)), (2, 1, true));
+        drop(pinned);
+        assert!(sched_getaffinity(None).unwrap() == before);
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Node {
+    pub fn all() -> Vec<Self> {
+        Vec::new()
+    }
+
+    pub fn enter(self) -> Pinned {
+        Pinned(None)
+    }
+}

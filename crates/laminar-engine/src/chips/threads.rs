@@ -1,0 +1,87 @@
+//! A group whose chips are threads of one process.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use laminar_check::{Collective, Link};
+use laminar_ir::EngineError;
+
+use super::patiently;
+
+/// What one chip has sent.
+#[derive(Default)]
+#[repr(align(128))]
+struct Outbox {
+    rounds: AtomicU64,
+    /// Used in turn. No chip is more than a round ahead of another, since each round needs them all.
+    parts: [RwLock<Vec<u8>>; 2],
+    /// Why it will send no more.
+    left: OnceLock<String>,
+}
+
+struct Member {
+    rank: usize,
+    outboxes: Arc<[Outbox]>,
+}
+
+/// A link for each of `chips` threads.
+pub(super) fn group(chips: usize) -> Vec<Link> {
+    let outboxes: Arc<[Outbox]> = (0..chips).map(|_| Outbox::default()).collect();
+    (0..chips).map(|rank| Arc::new(Member { rank, outboxes: outboxes.clone() }) as Link).collect()
+}
+
+impl Collective for Member {
+    fn place(&self) -> (usize, usize) {
+        (self.rank, self.outboxes.len())
+    }
+
+    fn all_gather(&self, all: &mut [u8]) -> Result<(), EngineError> {
+        let (own, size) = (&self.outboxes[self.rank], all.len() / self.outboxes.len());
+        let round = own.rounds.load(Relaxed) + 1;
+        let turn = round as usize % 2;
+        all[self.rank * size..][..size]
+            .clone_into(&mut own.parts[turn].write().unwrap_or_else(PoisonError::into_inner));
+        own.rounds.store(round, Release);
+        for (chip, other) in self.outboxes.iter().enumerate().filter(|(chip, _)| *chip != self.rank) {
+            patiently(|| match (other.left.get(), other.rounds.load(Acquire) >= round) {
+                (_, true) => Some(Ok(())),
+                (why, _) => why.map(|why| Err(EngineError::Chips(format!("chip {chip} {why}")))),
+            })?;
+            all[chip * size..][..size]
+                .copy_from_slice(&other.parts[turn].read().unwrap_or_else(PoisonError::into_inner));
+        }
+        Ok(())
+    }
+
+    fn abandon(&self, why: &str) {
+        _ = self.outboxes[self.rank].left.set(format!("failed: {why}"));
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        _ = self.outboxes[self.rank].left.set("has ended".into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn chips_get_every_part_until_one_leaves() {
+        let run = |(rank, link): (u8, super::Link)| {
+            for round in 0..100 {
+                let mut all = [round + rank; 6];
+                link.all_gather(&mut all).unwrap();
+                assert_eq!(all, [0, 0, 1, 1, 2, 2].map(|rank| round + rank));
+            }
+            match rank {
+                0 => link.abandon("it broke"),
+                _ => {
+                    assert!(link.all_gather(&mut [0; 3]).unwrap_err().to_string().ends_with("chip 0 failed: it broke"))
+                }
+            }
+        };
+        std::thread::scope(|scope| (0..).zip(super::group(3)).for_each(|chip| _ = scope.spawn(move || run(chip))));
+    }
+}
