@@ -10,7 +10,7 @@ import argparse
 import json
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -44,7 +44,7 @@ TASKS = {
 def server(*command: object) -> Iterator[int]:
     with subprocess.Popen([*map(str, command), "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
         try:
-            lines = process.stderr or []
+            lines: Iterable[str] = process.stderr or []
             yield next(int(line.split(":")[-1].split("/")[0]) for line in lines if line.startswith("listening on"))
         finally:
             process.terminate()
@@ -61,7 +61,9 @@ def stream(port: int, route: str, **fields: object) -> tuple[int, str]:
 
 def crowd(port: int) -> float:
     def ask(client: int) -> int:
-        return stream(port, "/v1/completions", prompt=[100 + client], max_tokens=TOKENS, ignore_eos=True, seed=client)[0]
+        return stream(port, "/v1/completions", prompt=[100 + client], max_tokens=TOKENS, ignore_eos=True, seed=client)[
+            0
+        ]
 
     began = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as pool:
@@ -70,8 +72,9 @@ def crowd(port: int) -> float:
 
 def answer(port: int, prompt: str, texts: set[str]) -> float:
     began = time.perf_counter()
-    tokens, text = stream(port, "/v1/chat/completions", messages=[{"role": "user", "content": prompt}], temperature=0,
-                          max_tokens=192)
+    tokens, text = stream(
+        port, "/v1/chat/completions", messages=[{"role": "user", "content": prompt}], temperature=0, max_tokens=192
+    )
     texts.add(text)
     return tokens / (time.perf_counter() - began)
 
@@ -80,7 +83,10 @@ def report(name: str, pairs: int, ours: Callable[[], float], base: Callable[[], 
     # The first pair touches the memory, and leaves the prompt in the cache.
     speeds = [(ours(), base()) for _ in range(1 + pairs)][1:]
     ratios, (first, second) = [a / b for a, b in speeds], map(median, zip(*speeds, strict=True))
-    print(f"| {name} | {first:.0f} / {second:.0f} | **{median(ratios):.2f}** ({min(ratios):.2f}-{max(ratios):.2f}) |", flush=True)
+    print(
+        f"| {name} | {first:.0f} / {second:.0f} | **{median(ratios):.2f}** ({min(ratios):.2f}-{max(ratios):.2f}) |",
+        flush=True,
+    )
 
 
 def main() -> None:
@@ -101,8 +107,12 @@ def main() -> None:
         report(f"{CLIENTS} streaming clients / `bench --batch {CLIENTS}`", args.pairs, partial(crowd, plain), bench)
         for name, prompt in TASKS.items():
             texts: set[str] = set()
-            report(f"{name}: `--draft ngram` / no drafts", args.pairs, partial(answer, drafted, prompt, texts),
-                   partial(answer, plain, prompt, texts))
+            report(
+                f"{name}: `--draft ngram` / no drafts",
+                args.pairs,
+                partial(answer, drafted, prompt, texts),
+                partial(answer, plain, prompt, texts),
+            )
             if len(texts) > 1:
                 raise SystemExit("drafts changed the answer")
 

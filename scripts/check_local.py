@@ -31,9 +31,12 @@ def main() -> None:
     args = parser.parse_args()
     rows, errors = [], []
     with tempfile.TemporaryDirectory() as cards:
+
         def laminar(*words: object) -> bytes:
             command = [str(word) for word in (args.laminar, *words)]
-            return subprocess.run(command, check=True, capture_output=True, env={**os.environ, "XDG_CONFIG_HOME": cards}).stdout
+            return subprocess.run(
+                command, check=True, capture_output=True, env={**os.environ, "XDG_CONFIG_HOME": cards}
+            ).stdout
 
         print("| File | " + " | ".join(f"Batch {batch}, depth {depth}" for batch, depth in CASES) + " |")
         print("|---" * (1 + len(CASES)) + "|")
@@ -42,8 +45,20 @@ def main() -> None:
             for batch, depth in CASES:
                 laminar("calibrate", "--seconds", 3)
                 both = (file, "--json", "--batch", batch)
-                speed = json.loads(laminar("bench", *both, "--prompt", 0, "--generate", GENERATED, "--depth", depth,
-                                           "--repeat", 1 if depth else 3))["generate_tokens_per_s"]
+                speed = json.loads(
+                    laminar(
+                        "bench",
+                        *both,
+                        "--prompt",
+                        0,
+                        "--generate",
+                        GENERATED,
+                        "--depth",
+                        depth,
+                        "--repeat",
+                        1 if depth else 3,
+                    )
+                )["generate_tokens_per_s"]
                 plan = json.loads(laminar("plan", *both, "--card", "local", "--position", depth + GENERATED // 2))
                 errors.append(plan["tokens_per_s"]["expected"] / speed - 1)
                 cells.append(f"{speed:.0f} ({errors[-1]:+.0%})")
@@ -51,7 +66,9 @@ def main() -> None:
             print(f"| {file.stem} | {' | '.join(cells)} |", flush=True)
     print(f"\nMedian error {median(map(abs, errors)):.1%}")
     if args.save:
-        rounded = json.loads(json.dumps([asdict(row) for row in rows]), parse_float=lambda text: float(f"{float(text):.4g}"))
+        rounded = json.loads(
+            json.dumps([asdict(row) for row in rows]), parse_float=lambda text: float(f"{float(text):.4g}")
+        )
         text = "[\n" + ",\n".join(map(json.dumps, rounded)) + "\n]\n"
         (ROOT / "scripts/local_speeds.json").write_text(text, encoding="utf-8")
 

@@ -1,7 +1,7 @@
 """OpenAI's own client against `laminar serve`, on SmolLM2-135M-Instruct.
 
-    pip install openai
-    cargo build --release && python tests/client/test_openai.py
+pip install openai
+cargo build --release && python tests/client/test_openai.py
 """
 
 import json
@@ -28,11 +28,28 @@ class Client(unittest.TestCase):
     def setUpClass(cls):
         binary = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent.parent / "target")) / "release/laminar"
         cls.server = subprocess.Popen(
-            [binary, "serve", "HuggingFaceTB/SmolLM2-135M-Instruct", "--port", "0", "--api-key", "sesame", "--ctx", "512",
-             "--chat-template", HERE / "tools.jinja", "--draft", "ngram"], stderr=subprocess.PIPE, text=True)
+            [
+                binary,
+                "serve",
+                "HuggingFaceTB/SmolLM2-135M-Instruct",
+                "--port",
+                "0",
+                "--api-key",
+                "sesame",
+                "--ctx",
+                "512",
+                "--chat-template",
+                HERE / "tools.jinja",
+                "--draft",
+                "ngram",
+            ],
+            stderr=subprocess.PIPE,
+            text=True,
+        )
         url = next(line.split()[-1] for line in cls.server.stderr if line.startswith("listening on"))
-        cls.client = openai.OpenAI(base_url=url, api_key="sesame", max_retries=0,
-                                   http_client=openai.DefaultHttpxClient(trust_env=False))
+        cls.client = openai.OpenAI(
+            base_url=url, api_key="sesame", max_retries=0, http_client=openai.DefaultHttpxClient(trust_env=False)
+        )
 
     @classmethod
     def tearDownClass(cls):
@@ -78,11 +95,19 @@ class Client(unittest.TestCase):
         self.assertTrue(self.chat(tools=tools, messages=[*QUESTION, choice.message, result]).choices)
 
     def test_several_streamed_calls_have_their_own_indices_and_ids(self):
-        tools = [{"type": "function", "function": {"name": "record", "parameters": Capital.model_json_schema()
-                                                   | {"additionalProperties": False}}}]
+        tools = [
+            {
+                "type": "function",
+                "function": {
+                    "name": "record",
+                    "parameters": Capital.model_json_schema() | {"additionalProperties": False},
+                },
+            }
+        ]
         # With the end tokens out of reach, calls follow one another up to the limit.
-        with self.chat("stream", tools=tools, tool_choice="required", logit_bias={"0": -100, "2": -100},
-                       max_completion_tokens=150) as stream:
+        with self.chat(
+            "stream", tools=tools, tool_choice="required", logit_bias={"0": -100, "2": -100}, max_completion_tokens=150
+        ) as stream:
             stream.until_done()
             first, second, *_ = stream.current_completion_snapshot.choices[0].message.tool_calls
         self.assertEqual((first.index, second.index), (0, 1))
@@ -93,11 +118,14 @@ class Client(unittest.TestCase):
         (choice,) = self.chat(logprobs=True, top_logprobs=3).choices
         tokens = choice.logprobs.content
         self.assertEqual(b"".join(bytes(token.bytes) for token in tokens).decode(), choice.message.content)
-        self.assertTrue(all(len(it.top_logprobs) == 3 and it.top_logprobs[0].logprob == it.logprob < 0 for it in tokens))
+        self.assertTrue(
+            all(len(it.top_logprobs) == 3 and it.top_logprobs[0].logprob == it.logprob < 0 for it in tokens)
+        )
 
         def score(city):
-            reply = self.client.completions.create(model="any", prompt=f"The capital of France is {city}", echo=True,
-                                                   logprobs=1, max_tokens=0)
+            reply = self.client.completions.create(
+                model="any", prompt=f"The capital of France is {city}", echo=True, logprobs=1, max_tokens=0
+            )
             return reply.choices[0].logprobs.token_logprobs[-1]
 
         self.assertGreater(score("Paris"), score("Rome"))

@@ -179,7 +179,10 @@ impl Dialect {
     pub fn uses(&self, token: &str) -> bool {
         let thinking =
             self.thinking.iter().flat_map(|t| [t.open, t.close, t.next].into_iter().chain(t.content.iter().copied()));
-        let calls = self.calls.iter().flat_map(|f| f.heads.iter().map(|head| head.0).chain([f.open, f.close]));
+        let calls = self
+            .calls
+            .iter()
+            .flat_map(|f| f.heads.iter().map(|head| head.0).chain([f.open, f.close]).chain(f.misspelt));
         thinking.chain(calls).any(|markup| markup.contains(token))
     }
 }
