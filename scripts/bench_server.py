@@ -35,7 +35,8 @@ CODE = '''def summarise(orders, customers):
     return [(name, totals[name], largest[name]) for name in sorted(totals)]
 '''
 TASKS = {
-    "Copy and edit": f"Rewrite this function, renaming `totals` to `sums`. Change nothing else.\n\n```python\n{CODE}```",
+    "Copy and edit": "Rewrite this function, renaming `totals` to `sums`. Change nothing else.\n\n"
+    f"```python\n{CODE}```",
     "Free text": "Write a short story about a lighthouse keeper who finds a message in a bottle.",
 }
 

@@ -3,8 +3,8 @@
     pip install numpy
     python scripts/check_local.py [--save] A.gguf B.gguf
 
-Each file generates at several batches and depths. The machine is calibrated anew before each run, in a folder of its own,
-since a shared machine's speed drifts. --save keeps the measurements for fit_engines.py.
+Each file generates at several batches and depths. The machine is calibrated anew before each run, in a folder of its
+own, since a shared machine's speed drifts. --save keeps the measurements for fit_engines.py.
 """
 
 import argparse

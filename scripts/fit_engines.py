@@ -17,12 +17,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
 ROOT = Path(__file__).resolve().parent.parent
 START, END = "<!-- fit_engines.py: start -->", "<!-- fit_engines.py: end -->"
 TERMS = [
@@ -37,7 +37,7 @@ TERMS = [
     "reduces",
     "link_s",
 ]
-# Where the fits start, and what they are drawn toward. Laminar's card is measured with its own kernels, so it is near 1.
+# Where the fits start, and what they are drawn toward. Laminar's card is measured by its own kernels, so is near 1.
 PRIOR = {
     "weights": 1.1,
     "unpack": 1.0,

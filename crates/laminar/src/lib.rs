@@ -51,19 +51,13 @@ pub use laminar_engine::{
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
-    ActivationFormat, Binding, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, EvenPass,
-    Fill, GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed,
-    PlacedState, Portion, Program, RecognizedProgram, Role, Rows, Runs, ScratchMap, Shape, Shard, SpatialProgram,
-    SpatialReject, StateFormat, StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches,
-    TpManifest, Work, evaluate,
+    ActivationFormat, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, EvenPass, Fill,
+    GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed, PlacedState,
+    Program, RecognizedProgram, Role, Rows, Runs, ScratchMap, Shape, Shard, SpatialProgram, SpatialReject, StateFormat,
+    StateKind, StepIo, Symbol, Target, Tensor, TensorGraph, TensorOpSpec, Touches, TpManifest, Work, evaluate,
 };
 pub use laminar_model::{HeadOrder, ModelError, ModelSpec, Pairing, Quant, Rope, Routing, Scaling, Score, Within};
 pub use laminar_server::{Server, ServerError, ServerSettings};
 pub use laminar_text::{
     Chat, ChatPrompt, ChatTemplate, Message, Part, Sampler, Sampling, TextError, Tokenizer, ToolCall, ToolChoice,
 };
-
-/// The parts of a [`SpatialProgram`].
-pub mod spatial {
-    pub use laminar_ir::{Access, Bands, Buffer, Form, Home, RowSet, Span, Stage, Step, Task, Wait};
-}

@@ -28,6 +28,7 @@ pub enum DispatchError {
 
 /// Where an operation ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Side {
     /// On the CPU.
     Cpu,

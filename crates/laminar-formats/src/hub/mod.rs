@@ -42,6 +42,7 @@ pub enum Fetch {
 
 /// How far a download has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Progress {
     /// The file's name in its repository.
     pub file: String,

@@ -1,10 +1,10 @@
 //! The checker against chips that have been damaged on purpose, and then lowered as if they were sound.
 
-use laminar::spatial::{Task, Wait};
 use laminar::{
     Chip, Compiled, Cut, CutGraph, Fault, Graphs, Identity, Layout, OpKind, Options, Property, Runs, TensorGraph,
     certify, certify_chips,
 };
+use laminar_ir::{Task, Wait};
 
 use crate::fixtures::{FAMILIES, checkpoints, compile, path};
 
@@ -172,7 +172,7 @@ fn reordered_collectives_are_rejected() {
     }
     own.scratch = 0;
     for buffer in &mut own.buffers {
-        if let laminar::spatial::Home::Scratch { offset, bytes } = &mut buffer.home {
+        if let laminar_ir::Home::Scratch { offset, bytes } = &mut buffer.home {
             (*offset, own.scratch) = (own.scratch, own.scratch + *bytes);
         }
     }

@@ -140,12 +140,25 @@ fn only_text_needs_a_tokenizer() {
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
     let model = path("llama");
-    for args in [&["logits", &model, "--tokens", "1,2,3"][..], &["run", &model, "-p", "a"], &["inspect", &model]] {
+    for args in [
+        &["logits", &model, "--tokens", "1,2,3"][..],
+        &["run", &model, "-p", "a"],
+        &["inspect", &model],
+        &["completions", "zsh"],
+    ] {
         // This pipe's reader has gone before the command starts.
         let mut reader = command(&["--version"]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
         let pipe = reader.stdin.take().unwrap();
         reader.wait().unwrap();
         let output = command(args).stdout(pipe).output().unwrap();
         assert_eq!((output.status.code(), String::from_utf8(output.stderr).unwrap()), (Some(0), String::new()));
+    }
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = laminar(&["completions", shell]).ok().stdout;
+        assert!(["serve", "api-key", "q4_k_m"].iter().all(|word| script.contains(word)), "{shell}");
     }
 }

@@ -2,8 +2,8 @@
 
 use laminar::{
     Card, Compiled, Fact, Options, Provenance, Quant, Row, Serving, ServingBind, ServingCost, Weights, Work,
-    spatial::Bands,
 };
+use laminar_ir::Bands;
 
 use crate::fixtures::{FAMILIES, checkpoints, compile, load, shape, tokens};
 

@@ -26,6 +26,7 @@ mod perplexity;
 mod plans;
 mod prefixes;
 mod programs;
+mod prompts;
 mod ranks;
 mod refusals;
 mod rounding;

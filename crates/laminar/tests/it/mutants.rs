@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use laminar::spatial::{Bands, Home, Stage, Task, Wait};
 use laminar::{Compiled, Layout, OpKind, Options, Program, Property, Quant, SpatialProgram, certify};
 use laminar_cpu::{CpuBackend, Image, Isa};
+use laminar_ir::{Bands, Home, Stage, Task, Wait};
 use serde_json::{Value, json};
 
 use crate::fixtures::{FAMILIES, compile, path, same_bits, tokens};
@@ -106,7 +106,7 @@ fn overlap(dice: &mut Dice, program: &mut Program, layout: &mut Layout) -> Optio
         Some(spatial.stages.iter().position(touches)?..=spatial.stages.iter().rposition(touches)?)
     };
     let shared = || {
-        let place = |(i, buffer): (usize, &laminar::spatial::Buffer)| {
+        let place = |(i, buffer): (usize, &laminar_ir::Buffer)| {
             if let Home::Scratch { offset, bytes } = buffer.home { Some((i, offset, bytes)) } else { None }
         };
         spatial.buffers.iter().enumerate().filter_map(place)

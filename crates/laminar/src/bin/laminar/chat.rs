@@ -7,7 +7,8 @@ use laminar::{Chat, Message, Options, Prompt};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use crate::flags::{AnswerFlags, SNAPSHOTS, SamplingFlags};
+use crate::flags::{AnswerFlags, SNAPSHOTS};
+use crate::sampling::SamplingFlags;
 use crate::terminal::say;
 use crate::{Failure, answer};
 
@@ -40,7 +41,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         let line = match editor.readline(if interactive { "> " } else { "" }) {
             Err(ReadlineError::Eof) => return Ok(()),
             Err(ReadlineError::Interrupted) => continue,
-            line => line?,
+            line => line?.trim_start_matches('\u{feff}').to_owned(),
         };
         editor.add_history_entry(&line)?;
         match line.trim() {

@@ -1,13 +1,12 @@
-//! The flags that several commands share.
+//! The flags that choose a model and say how to compile it.
 
-use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use laminar::{
-    CacheFormat, Chat, Compiled, Device, Draft, EngineNumerics, Error, LaunchMode, Message, Model, Options, Program,
-    Progress, Prompt, Quant, Rank, Request, Text,
+    CacheFormat, Compiled, Device, Draft, EngineNumerics, Error, LaunchMode, Model, Options, Program, Progress, Quant,
+    Rank,
 };
 
 use crate::terminal::{download_bar, say};
@@ -126,14 +125,14 @@ impl ModelFlags {
     }
 }
 
-/// This process's place in an MPI job of several.
-pub fn rank() -> Option<Rank> {
-    Rank::of_launcher().filter(|rank| rank.ranks > 1)
+/// Whether this process is in an MPI job, and is not its rank 0.
+pub fn is_follower() -> bool {
+    Rank::of_launcher().is_some_and(|rank| rank.rank > 0)
 }
 
 /// The defaults of a command that can run as an MPI job.
 pub fn in_job(mut defaults: Options) -> Options {
-    defaults.rank = rank();
+    defaults.rank = Rank::of_launcher().filter(|rank| rank.ranks > 1);
     defaults
 }
 
@@ -198,79 +197,5 @@ pub fn note_long_context(compiled: &Compiled) {
         say(format_args!(
             "note: the context is {ctx}, but the model was trained on {trained} positions; quality falls past them"
         ));
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Prompt")]
-pub struct PromptFlags {
-    /// What the user says
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: String,
-    /// Instructions that go ahead of it
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
-    system: Option<String>,
-    /// Continue the text as it is, without the chat template
-    #[arg(long)]
-    raw: bool,
-}
-
-impl PromptFlags {
-    pub fn prompt(self) -> Prompt {
-        if self.raw {
-            return Prompt::Raw(self.prompt);
-        }
-        Prompt::Chat(Chat::new(
-            self.system.map(Message::system).into_iter().chain([Message::user(self.prompt)]).collect(),
-        ))
-    }
-}
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Sampling (defaults come from the checkpoint)", allow_negative_numbers = true)]
-pub struct SamplingFlags {
-    /// The most tokens in an answer [default: until an end token or a full context]
-    #[arg(short = 'n', long, value_name = "N")]
-    max_tokens: Option<usize>,
-    /// The temperature; 0 is greedy
-    #[arg(long, value_name = "T")]
-    temp: Option<f32>,
-    /// Keep the K likeliest tokens; 0 keeps all
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Keep the likeliest tokens whose probability adds up to P; 1 keeps all
-    #[arg(long, value_name = "P")]
-    top_p: Option<f32>,
-    /// Drop tokens less than P times as likely as the likeliest; 0 keeps all
-    #[arg(long, value_name = "P")]
-    min_p: Option<f32>,
-    /// Scale down the logits of tokens in the prompt or the answer; 1 is off
-    #[arg(long, value_name = "X")]
-    repeat_penalty: Option<f32>,
-    /// Subtract X from the logits of tokens in the answer
-    #[arg(long, value_name = "X")]
-    presence_penalty: Option<f32>,
-    /// Subtract X for each time that a token is in the answer
-    #[arg(long, value_name = "X")]
-    frequency_penalty: Option<f32>,
-    /// Fix the random draws [default: a fresh seed for each answer]
-    #[arg(long, value_name = "S")]
-    seed: Option<u64>,
-}
-
-impl SamplingFlags {
-    /// The request for `prompt`: the checkpoint's sampling, with the flags that were given in its place.
-    pub fn request(&self, prompt: Prompt, text: &Text) -> Request {
-        let mut sampling = text.sampling();
-        sampling.temperature = self.temp.unwrap_or(sampling.temperature);
-        sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
-        sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
-        sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
-        sampling.repeat_penalty = self.repeat_penalty.unwrap_or(sampling.repeat_penalty);
-        sampling.presence_penalty = self.presence_penalty.unwrap_or(sampling.presence_penalty);
-        sampling.frequency_penalty = self.frequency_penalty.unwrap_or(sampling.frequency_penalty);
-        // 32 bits are short enough to type back in.
-        sampling.seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
-        Request::new(prompt).sampling(sampling).limit(self.max_tokens)
     }
 }

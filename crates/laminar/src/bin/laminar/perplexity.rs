@@ -5,10 +5,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use laminar::{Compiled, Corpus, EngineNumerics, Error, Model, Options, Perplexity, Text};
-use laminar_formats::read_text;
 
 use crate::Failure;
 use crate::flags::ModelFlags;
+use crate::prompt::read_prose;
 use crate::terminal::{count, download_bar, say};
 
 /// The default length of a chunk, which is llama.cpp's.
@@ -16,7 +16,7 @@ const CTX: usize = 512;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A UTF-8 text. It is cut into chunks of --ctx tokens (512 by default), and the second half of each is scored
+    /// A UTF-8 text, or - for standard input. It is cut into chunks of --ctx tokens (512 by default), and the second half of each is scored
     #[arg(index = 2, help_heading = "Arguments")]
     file: PathBuf,
     /// Score only the first N chunks
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let scores = score(&args)?;
+    let scores = score(&args, &read_prose(&args.file)?)?;
     if args.json {
         serde_json::to_writer(&mut *out, &scores).map_err(io::Error::from)?;
         return Ok(writeln!(out)?);
@@ -56,12 +56,11 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     Ok(())
 }
 
-fn score(args: &Args) -> Result<Perplexity, Error> {
-    let (text, defaults) = (read_text(&args.file)?, Options::default().ctx(CTX));
+fn score(args: &Args, text: &str) -> Result<Perplexity, Error> {
+    let defaults = Options::default().ctx(CTX);
     let options = args.model.options(defaults.clone())?;
     let cut = |model: &str| -> Result<Corpus, Error> {
-        let corpus =
-            Corpus::new(Text::open(model, &mut download_bar())?.tokenizer(), &text, options.ctx.unwrap_or(CTX));
+        let corpus = Corpus::new(Text::open(model, &mut download_bar())?.tokenizer(), text, options.ctx.unwrap_or(CTX));
         Ok(corpus?.limit(args.chunks.map_or(usize::MAX, usize::from)))
     };
     // Everything that can be refused without loading weights comes first.

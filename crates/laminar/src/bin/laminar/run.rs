@@ -4,7 +4,9 @@ use std::io::Write;
 
 use laminar::Options;
 
-use crate::flags::{AnswerFlags, PromptFlags, SamplingFlags};
+use crate::flags::{AnswerFlags, is_follower};
+use crate::prompt::PromptFlags;
+use crate::sampling::SamplingFlags;
 use crate::{Failure, answer};
 
 #[derive(clap::Args)]
@@ -18,8 +20,12 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let mut model = args.model.load(Options::default())?;
-    let request = args.sampling.request(args.prompt.prompt(), model.text()?);
+    if is_follower() {
+        // Only rank 0 has the standard input.
+        return Ok(args.model.load(Options::default()).map(drop)?);
+    }
+    let (prompt, mut model) = (args.prompt.prompt()?, args.model.load(Options::default())?);
+    let request = args.sampling.request(prompt, model.text()?);
     answer::stream(&mut model, &request, out, &|| false)?;
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use laminar::{Options, Server, ServerSettings};
 
 use crate::Failure;
-use crate::flags::{AnswerFlags, SNAPSHOTS, rank};
+use crate::flags::{AnswerFlags, SNAPSHOTS, is_follower};
 use crate::terminal::{count, say};
 
 /// The default number of sequences, where memory has room for them.
@@ -44,7 +44,7 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     (settings.api_key, settings.cors, settings.ping) = (args.api_key, args.cors, Duration::from_millis(args.ping));
     let is_open = settings.api_key.is_none();
     let load = || args.model.load(Options::default().sequences(SEQUENCES).snapshots(SNAPSHOTS));
-    if rank().is_some_and(|rank| rank.rank > 0) {
+    if is_follower() {
         // Only rank 0 takes requests.
         return Ok(load().map(drop)?);
     }

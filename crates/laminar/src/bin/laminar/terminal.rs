@@ -14,7 +14,7 @@ pub fn say(line: impl Display) {
 /// A listener for downloads. It draws only on a terminal, and clears its bar when dropped.
 pub fn download_bar() -> impl FnMut(Progress) {
     let mut bar: Option<ProgressBar> = None;
-    move |Progress { file, done, total }| {
+    move |Progress { file, done, total, .. }| {
         bar.take_if(|bar| bar.message() != file);
         let new = || {
             let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");

@@ -5,7 +5,8 @@ use std::io::Write;
 use laminar::Text;
 
 use crate::Failure;
-use crate::flags::{MODEL_HELP, PromptFlags};
+use crate::flags::MODEL_HELP;
+use crate::prompt::PromptFlags;
 use crate::terminal::download_bar;
 
 #[derive(clap::Args)]
@@ -17,6 +18,6 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let text = Text::open(&args.model, &mut download_bar())?;
-    Ok(writeln!(out, "{:?}", text.encode(&args.prompt.prompt())?)?)
+    let (prompt, text) = (args.prompt.prompt()?, Text::open(&args.model, &mut download_bar())?);
+    Ok(writeln!(out, "{:?}", text.encode(&prompt)?)?)
 }

@@ -1,0 +1,54 @@
+//! The flags that choose each token.
+
+use std::hash::{BuildHasher, RandomState};
+
+use laminar::{Prompt, Request, Text};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sampling (defaults come from the checkpoint)", allow_negative_numbers = true)]
+pub struct SamplingFlags {
+    /// The most tokens in an answer [default: until an end token or a full context]
+    #[arg(short = 'n', long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// The temperature; 0 is greedy
+    #[arg(long, value_name = "T")]
+    temp: Option<f32>,
+    /// Keep the K likeliest tokens; 0 keeps all
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Keep the likeliest tokens whose probability adds up to P; 1 keeps all
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Drop tokens less than P times as likely as the likeliest; 0 keeps all
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Scale down the logits of tokens in the prompt or the answer; 1 is off
+    #[arg(long, value_name = "X")]
+    repeat_penalty: Option<f32>,
+    /// Subtract X from the logits of tokens in the answer
+    #[arg(long, value_name = "X")]
+    presence_penalty: Option<f32>,
+    /// Subtract X for each time that a token is in the answer
+    #[arg(long, value_name = "X")]
+    frequency_penalty: Option<f32>,
+    /// Fix the random draws [default: a fresh seed for each answer]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+impl SamplingFlags {
+    /// The request for `prompt`: the checkpoint's sampling, with the flags that were given in its place.
+    pub fn request(&self, prompt: Prompt, text: &Text) -> Request {
+        let mut sampling = text.sampling();
+        sampling.temperature = self.temp.unwrap_or(sampling.temperature);
+        sampling.top_k = self.top_k.unwrap_or(sampling.top_k);
+        sampling.top_p = self.top_p.unwrap_or(sampling.top_p);
+        sampling.min_p = self.min_p.unwrap_or(sampling.min_p);
+        sampling.repeat_penalty = self.repeat_penalty.unwrap_or(sampling.repeat_penalty);
+        sampling.presence_penalty = self.presence_penalty.unwrap_or(sampling.presence_penalty);
+        sampling.frequency_penalty = self.frequency_penalty.unwrap_or(sampling.frequency_penalty);
+        // 32 bits are short enough to type back in.
+        sampling.seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+        Request::new(prompt).sampling(sampling).limit(self.max_tokens)
+    }
+}

@@ -1,0 +1,40 @@
+//! Prompts from files and pipes, as people have them.
+
+use tempfile::TempDir;
+
+use crate::command::{laminar, laminar_with_input};
+use crate::fixtures::path;
+
+const TEXT: &str = "the café\n\nsat";
+
+#[test]
+fn a_file_or_a_pipe_gives_what_the_flag_does() {
+    let (model, folder) = (path("qwen3"), TempDir::new().unwrap());
+    let file = folder.path().join("ma première question.txt").display().to_string();
+    for command in [&["tokenize", &model][..], &["run", &model, "--raw", "-n", "5", "--temp", "0"]] {
+        let expected = laminar(&[command, &["-p", TEXT]].concat()).ok().stdout;
+        for saved in [TEXT.to_owned(), format!("{TEXT}\n"), format!("\u{feff}{TEXT}\n").replace('\n', "\r\n")] {
+            std::fs::write(&file, &saved).unwrap();
+            for (flags, piped) in [(&["-f", &file][..], ""), (&["-f", "-"], &saved), (&[], &saved)] {
+                assert_eq!(laminar_with_input(&[command, flags].concat(), piped).ok().stdout, expected, "{saved:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_piped_chat_may_have_a_mark_and_windows_line_ends() {
+    let chat = |lines| laminar_with_input(&["chat", &path("qwen3"), "-n", "5", "--temp", "0"], lines).ok().stdout;
+    assert_eq!(chat("\u{feff}the cat\r\nsat\r\n"), chat("the cat\nsat\n"));
+}
+
+#[test]
+fn a_prompt_that_is_absent_or_not_utf8_is_refused() {
+    let (model, file) = (path("qwen3"), tempfile::NamedTempFile::new().unwrap());
+    let name = file.path().to_str().unwrap();
+    std::fs::write(name, b"\xff\xfeh\0i\0").unwrap();
+    laminar(&["run", &model, "-f", name]).refused(&[name, "UTF-8"]);
+    laminar(&["run", &model, "-f", "./absent.txt"]).refused(&["absent.txt"]);
+    let none = laminar(&["run", &model]);
+    assert!(none.code == Some(2) && none.stderr.contains("--prompt"), "{none:?}");
+}
