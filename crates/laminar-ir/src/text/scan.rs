@@ -73,14 +73,16 @@ impl<'a> Scanner<'a> {
         taken
     }
 
-    /// The next character that is not a space or a comment.
+    /// The next character that is not a space or a comment. LF, CRLF and CR each read as one `\n`.
     fn peek(&mut self) -> Option<char> {
-        self.take_while(|c| c != '\n' && c.is_whitespace());
+        let in_line = |c| c != '\n' && c != '\r';
+        self.take_while(|c| in_line(c) && c.is_whitespace());
         if self.text[self.at..].starts_with('#') {
-            self.take_while(|c| c != '\n');
+            self.take_while(in_line);
         }
         self.token = self.at;
-        self.text[self.at..].chars().next()
+        self.at += usize::from(self.text[self.at..].starts_with("\r\n"));
+        self.text[self.at..].chars().next().map(|c| if in_line(c) { c } else { '\n' })
     }
 
     pub fn take(&mut self, mark: char) -> bool {
