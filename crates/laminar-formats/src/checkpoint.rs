@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, folder_lacks};
+use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, check_text_files, folder_lacks};
 use crate::gguf::Split;
 use crate::mapped::{MappedFile, Tensor};
 use crate::{FormatError, GgufMetadata, TensorInfo, WeightSource, gguf, read_json, safetensors};
@@ -121,6 +121,7 @@ impl Checkpoint {
         if !config.is_object() {
             return Err(FormatError::unreadable(path, "a model's config must be a JSON object"));
         }
+        check_text_files(folder)?;
         Ok(Checkpoint::new(Metadata::Folder { path: folder.into(), config }))
     }
 
@@ -135,21 +136,23 @@ impl Checkpoint {
             let tensors = safetensors::parse(&file)?;
             checkpoint.add(file, tensors);
         } else if folder.join(INDEX).exists() {
-            for (shard, names) in Index::read(&folder.join(INDEX))?.shards() {
-                checkpoint.add_shard(&folder.join(shard), &names)?;
+            let index = Index::read(&folder.join(INDEX))?;
+            for (shard, names) in index.shards() {
+                checkpoint.add_shard(&folder.join(shard), &names, &index)?;
             }
         }
         Ok(checkpoint)
     }
 
-    /// Adds the tensors that the index assigns to a shard. `names` is sorted.
-    fn add_shard(&mut self, path: &Path, names: &[&str]) -> Result<(), FormatError> {
+    /// Adds the tensors that the index assigns to a shard, whose `names` are sorted. Those that it assigns to no shard
+    /// are added too, because transformers loads them.
+    fn add_shard(&mut self, path: &Path, names: &[&str], index: &Index) -> Result<(), FormatError> {
         let file = MappedFile::open(path).map_err(|error| match error {
             FormatError::NotFound { path } => FormatError::MissingShard { path },
             error => error,
         })?;
         let mut tensors = safetensors::parse(&file)?;
-        tensors.retain(|tensor| names.binary_search(&tensor.name.as_str()).is_ok());
+        tensors.retain(|tensor| names.binary_search(&&*tensor.name).is_ok() || index.shard_of(&tensor.name).is_none());
         self.add(file, tensors);
         match names.iter().find(|name| !self.tensors.contains_key(**name)) {
             Some(name) => Err(FormatError::damaged(path, format!("it lacks tensor {name}, which {INDEX} puts in it"))),

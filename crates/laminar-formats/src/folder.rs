@@ -2,15 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::{FormatError, read_json};
+use crate::text::{LARGEST_TEXT, check_file};
+use crate::{FormatError, read_text};
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TEXT_FILES: [&str; 6] = [
+    "generation_config.json",
+    TOKENIZER,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+];
+
+/// Far more than any model has. Each shard is mapped, and has a header to parse.
+const MOST_SHARDS: usize = 4096;
 
 /// The index of a sharded checkpoint.
 #[derive(Deserialize)]
@@ -20,12 +33,21 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn read(path: &Path) -> Result<Index, FormatError> {
-        let index: Index = serde_json::from_value(read_json(path)?)
+        check_file(path, LARGEST_TEXT)?;
+        let index: Index = serde_json::from_str(&read_text(path)?)
             .map_err(|error| FormatError::damaged(path, format!("it is not an index of shards ({error})")))?;
+        if index.shards().len() > MOST_SHARDS {
+            return Err(FormatError::unreadable(path, format!("it lists more than {MOST_SHARDS} shards")));
+        }
         match index.weight_map.values().find(|shard| !stays_inside(shard)) {
             Some(shard) => Err(FormatError::damaged(path, format!("it lists {shard:?}, which is outside its folder"))),
             None => Ok(index),
         }
+    }
+
+    /// The shard that should hold a tensor, if the index lists it.
+    pub fn shard_of(&self, tensor: &str) -> Option<&str> {
+        self.weight_map.get(tensor).map(String::as_str)
     }
 
     /// Each shard's file name, with the tensors that it should hold.
@@ -38,9 +60,16 @@ impl Index {
     }
 }
 
-/// Whether joining `name` to a folder gives a path inside it. Links are not followed: the hub cache is made of them.
+/// Refuses a folder whose tokenizer, template or settings could not be read to their end.
+pub(crate) fn check_text_files(folder: &Path) -> Result<(), FormatError> {
+    let mut present = TEXT_FILES.iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    present.try_for_each(|path| check_file(&path, LARGEST_TEXT))
+}
+
+/// Whether joining `name` to a folder gives a path inside it, on any system. Where links lead is not checked: the hub
+/// cache is made of them.
 pub(crate) fn stays_inside(name: &str) -> bool {
-    !name.is_empty() && Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+    !name.contains(['\\', ':']) && name.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
 /// Explains that a folder lacks the file `wanted`.

@@ -1,12 +1,12 @@
 //! Weight files, mapped into memory.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
 
-use crate::text::refuse_lfs_pointer;
+use crate::text::{check_file, refuse_lfs_pointer};
 use crate::{FormatError, TensorInfo};
 
 /// A tensor as a header describes it.
@@ -34,9 +34,7 @@ enum Content {
 impl MappedFile {
     pub fn open(path: &Path) -> Result<MappedFile, FormatError> {
         // Asked first, because opening a pipe would wait for a writer.
-        if !fs::metadata(path).map_err(FormatError::io("read", path))?.is_file() {
-            return Err(FormatError::unreadable(path, "weights must be in a regular file"));
-        }
+        check_file(path, u64::MAX)?;
         let file = File::open(path).map_err(FormatError::io("read", path))?;
         #[allow(unsafe_code)]
         // SAFETY: the map is read-only, and we never change a weights file in place. Like every program that maps

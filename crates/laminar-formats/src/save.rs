@@ -3,8 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::folder::CONFIG;
-use crate::hub::TEXT_FILES;
+use crate::folder::{CONFIG, TEXT_FILES};
 use crate::{FormatError, GgufMetadata, GgufValue, Metadata};
 
 const GGUF: &str = "tokenizer.gguf";

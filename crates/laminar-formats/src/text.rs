@@ -5,6 +5,11 @@ use std::path::Path;
 
 use crate::FormatError;
 
+/// The most bytes in a model's settings, which take many times as much once parsed.
+const LARGEST_SETTINGS: u64 = 8 << 20;
+/// The most bytes in a model's other text files: about four times the largest tokenizers and indexes.
+pub(crate) const LARGEST_TEXT: u64 = 128 << 20;
+
 /// Reads a UTF-8 file, without its byte-order mark if it has one.
 pub fn read_text(path: impl AsRef<Path>) -> Result<String, FormatError> {
     let path = path.as_ref();
@@ -20,11 +25,27 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String, FormatError> {
     Ok(text)
 }
 
-/// Reads a JSON file. The `NaN`, `Infinity` and `-Infinity` that Python writes are read as null.
+/// Reads a JSON file of a model's settings, which must be a regular file of at most 8 MiB.
+///
+/// The `NaN`, `Infinity` and `-Infinity` that Python writes are read as strings, so that none passes for a number or
+/// for an absent setting.
 pub fn read_json(path: impl AsRef<Path>) -> Result<serde_json::Value, FormatError> {
     let path = path.as_ref();
-    let json = null_non_finite(read_text(path)?.as_bytes());
+    check_file(path, LARGEST_SETTINGS)?;
+    let json = quote_non_finite(read_text(path)?.as_bytes());
     serde_json::from_slice(&json).map_err(|error| FormatError::Json { path: path.into(), error })
+}
+
+/// Refuses a file of more than `limit` bytes, and a pipe or a device, which could wait or go on for ever.
+pub(crate) fn check_file(path: &Path, limit: u64) -> Result<(), FormatError> {
+    let file = fs::metadata(path).map_err(FormatError::io("read", path))?;
+    if !file.is_file() {
+        return Err(FormatError::unreadable(path, "it is not a regular file"));
+    }
+    if file.len() > limit {
+        return Err(FormatError::unreadable(path, format!("it has {} bytes, and the limit is {limit}", file.len())));
+    }
+    Ok(())
 }
 
 pub(crate) fn refuse_lfs_pointer(path: &Path, bytes: &[u8]) -> Result<(), FormatError> {
@@ -34,17 +55,16 @@ pub(crate) fn refuse_lfs_pointer(path: &Path, bytes: &[u8]) -> Result<(), Format
     Ok(())
 }
 
-fn null_non_finite(mut rest: &[u8]) -> Vec<u8> {
+fn quote_non_finite(mut rest: &[u8]) -> Vec<u8> {
     let mut json = Vec::with_capacity(rest.len());
     let (mut in_string, mut escaped) = (false, false);
     while let [byte, tail @ ..] = rest {
         if !in_string
             && matches!(byte, b'N' | b'I' | b'-')
-            && let Some(tail) =
-                ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word.as_bytes()))
+            && let Some(word) = ["NaN", "Infinity", "-Infinity"].iter().find(|word| rest.starts_with(word.as_bytes()))
         {
-            json.extend_from_slice(b"null");
-            rest = tail;
+            json.extend(format!("\"{word}\"").bytes());
+            rest = &rest[word.len()..];
             continue;
         }
         in_string ^= *byte == b'"' && !escaped;

@@ -25,6 +25,8 @@ pub(super) struct Listing {
 pub(super) struct Blob {
     pub id: String,
     pub size: u64,
+    /// Whether `id` is the content's SHA-256, as it is for large files.
+    pub is_sha256: bool,
 }
 
 pub(super) struct Client<'a> {
@@ -76,7 +78,9 @@ impl<'a> Client<'a> {
         let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
         match (either("x-linked-etag", "etag"), size) {
             (Some(etag), Some(size)) => {
-                Ok(Blob { id: self.hash(etag.trim_start_matches("W/").trim_matches('"'))?, size })
+                let id = self.hash(etag.trim_start_matches("W/").trim_matches('"'))?;
+                let is_sha256 = id.len() == 64 && header(&response, "x-linked-etag").is_some();
+                Ok(Blob { id, size, is_sha256 })
             }
             _ => Err(self.bad_reply(format!("no hash or no size for {file}"))),
         }

@@ -1,7 +1,10 @@
 //! Getting one file's bytes into the cache.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use ring::digest::{Context, SHA256};
 
 use super::Progress;
 use super::cache::{Cache, create};
@@ -19,7 +22,7 @@ pub(super) fn download(
     let blob = client.describe(commit, file)?;
     let _lock = cache.lock(&blob.id)?;
     let whole = cache.blob(&blob.id);
-    if whole.exists() {
+    if whole.metadata().is_ok_and(|whole| whole.len() == blob.size) {
         return Ok(blob.id);
     }
     let path = whole.with_added_extension("incomplete");
@@ -51,7 +54,20 @@ pub(super) fn download(
             return Err(client.unreachable(format!("{file} stopped at {done} of {} bytes: {cause}", blob.size)));
         }
     }
+    if blob.is_sha256 && !sha256(&path).map_err(FormatError::io("read", &path))?.eq_ignore_ascii_case(&blob.id) {
+        fs::remove_file(&path).map_err(unwritable)?;
+        return Err(client.bad_reply(format!("a damaged {file}, whose SHA-256 is not the stated one; try again")));
+    }
     partial.sync_all().map_err(unwritable)?;
     fs::rename(&path, &whole).map_err(unwritable)?;
     Ok(blob.id)
+}
+
+/// Read back from disk, so that it covers the bytes of earlier tries too.
+fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut hash, mut buffer) = (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 18]);
+    while let len @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..len]);
+    }
+    Ok(hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -15,19 +15,9 @@ use self::cache::Cache;
 use self::client::{Client, Listing};
 use self::download::download;
 use self::settings::Settings;
-use crate::folder::{CONFIG, INDEX, Index, WEIGHTS, lacks, stays_inside};
+use crate::folder::{CONFIG, INDEX, Index, TEXT_FILES, TOKENIZER, WEIGHTS, lacks, stays_inside};
 use crate::gguf::part_names;
 use crate::{Checkpoint, FormatError};
-
-const TOKENIZER: &str = "tokenizer.json";
-pub(crate) const TEXT_FILES: [&str; 6] = [
-    "generation_config.json",
-    TOKENIZER,
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "chat_template.json",
-];
 
 /// How much of a model is needed. A GGUF file is fetched whole; [`remote_header`] reads less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

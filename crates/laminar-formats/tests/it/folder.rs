@@ -58,8 +58,47 @@ fn a_wrong_index_is_refused() {
     assert_refused(open(json!({"a": "1.st", "b": "2.st"})), &["2.st is missing", "download"]);
     assert_refused(open(json!({"a": "1.st", "b": "1.st"})), &["1.st", "lacks tensor b"]);
     assert_refused(open(json!([1])), &[INDEX, "not an index"]);
-    for outside in ["../1.st", "/1.st", "sub/../../1.st", ""] {
+    for outside in ["../1.st", "/1.st", "sub/../../1.st", r"..\1.st", "C:1.st", ""] {
         assert_refused(open(json!({"a": outside})), &[INDEX, "outside its folder"]);
+    }
+}
+
+#[test]
+fn a_tensor_that_the_index_leaves_out_is_not_lost() {
+    let entry = |start: usize| json!({"dtype": "F32", "shape": [1], "data_offsets": [start, start + 4]});
+    let last = safetensors(json!({"a": entry(0), "b": entry(4), "bias": entry(8)}), &[0; 12]);
+    let folder = folder(&[index(json!({"a": "1.st", "b": "2.st"})), ("1.st", shard("a", 1.5)), ("2.st", last)]);
+    let checkpoint = Checkpoint::open(&folder).unwrap();
+    assert_eq!(checkpoint.names(), ["a", "b", "bias"]);
+    assert_eq!(checkpoint.bytes("a").unwrap(), 1.5f32.to_le_bytes());
+}
+
+#[test]
+fn files_past_their_limits_are_not_read() {
+    for (name, limit) in [("config.json", 8 << 20), (INDEX, 128 << 20), ("tokenizer.json", 128 << 20)] {
+        let folder = folder(&[]);
+        fs::File::create(folder.path().join(name)).unwrap().set_len(limit + 1).unwrap();
+        assert_refused(Checkpoint::open_headers(&folder), &[name, &format!("the limit is {limit}")]);
+    }
+    let many = (0..4097).map(|i| (i.to_string(), format!("{i}.st"))).collect();
+    assert_refused(Checkpoint::open(folder(&[index(many)])), &[INDEX, "more than 4096 shards"]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_pipe_or_a_device_in_place_of_a_file_is_refused() {
+    for name in ["config.json", "model.safetensors", INDEX, "1.st", "tokenizer.json", "chat_template.jinja", "m.gguf"] {
+        for is_pipe in [true, false] {
+            let folder = folder(&[index(json!({"a": "1.st"})), (name, vec![])]);
+            let file = folder.path().join(name);
+            fs::remove_file(&file).unwrap();
+            match is_pipe {
+                true => assert!(std::process::Command::new("mkfifo").arg(&file).status().unwrap().success()),
+                false => std::os::unix::fs::symlink("/dev/null", &file).unwrap(),
+            }
+            let model = if name == "m.gguf" { &file } else { folder.path() };
+            assert_refused(Checkpoint::open(model), &[name, "not a regular file"]);
+        }
     }
 }
 
@@ -107,6 +146,7 @@ fn sizes_in_a_header_are_not_believed() {
     assert_refused(open(json!({"a": entry("F32", &[1 << 32, 1 << 32], [0, 0])})), &["does not fit"]);
     assert_refused(open(json!({"a": entry("U8", &[u64::MAX], [0, u64::MAX])})), &["truncated"]);
     assert_refused(open(json!({"a": entry("F32", &[2], [0, 8]), "b": entry("F32", &[1], [4, 8])})), &["overlap"]);
+    assert_refused(open(json!({"a": entry("F32", &[1; 17], [0, 4])})), &["tensor a", "16 axes"]);
     assert_refused(open(json!({"a": entry("F7", &[1], [0, 8])})), &["tensor a", "F7"]);
     assert_eq!(open(json!({"a": entry("F8_E4M3", &[8], [0, 8])})).unwrap().info("a").unwrap().format, Format::F8_E4M3);
 }

@@ -14,7 +14,10 @@ fn read(bytes: &[u8]) -> Result<Value, FormatError> {
 #[test]
 fn json_may_have_a_byte_order_mark_and_non_finite_numbers() {
     let text = ["\u{feff}{\r\n", r#""a": [-1, Infinity, -Infinity], "b": "\" NaN é \\", "Infinity": NaN}"#].concat();
-    assert_eq!(read(text.as_bytes()).unwrap(), json!({"a": [-1, null, null], "b": "\" NaN é \\", "Infinity": null}));
+    assert_eq!(
+        read(text.as_bytes()).unwrap(),
+        json!({"a": [-1, "Infinity", "-Infinity"], "b": "\" NaN é \\", "Infinity": "NaN"})
+    );
 }
 
 #[test]

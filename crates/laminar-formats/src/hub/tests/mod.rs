@@ -1,6 +1,7 @@
 mod mock;
 
-use std::{fs, thread};
+use std::process::{Command, Stdio};
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
@@ -140,6 +141,64 @@ fn fetches_at_the_same_time_download_once() {
         }
     });
     assert_eq!(hub.store_starts(), [0]);
+}
+
+/// This test starts itself again, with a cache and a hub to use.
+#[test]
+fn processes_that_fetch_at_once_download_once() {
+    if let (Ok(endpoint), Some(cache)) = (env::var("MOCK_HUB"), env::var_os("MOCK_CACHE")) {
+        let settings = Settings { endpoint, cache: cache.into(), token: None, offline: false, proxy: None };
+        let folder = Wanted::parse("owner/name", Fetch::Weights).unwrap().locate(&settings, &mut |_| {}).unwrap();
+        return assert_eq!(fs::read(folder.join(WEIGHTS)).unwrap(), b"0123456789");
+    }
+    let hub = Hub::start(MODEL);
+    let user = User::of(&hub);
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.arg("processes_that_fetch_at_once").stdout(Stdio::null());
+    command.env("MOCK_HUB", &hub.endpoint).env("MOCK_CACHE", user.home.path());
+    // The hub answers nobody until all have started.
+    let held = hub.state();
+    let children = [(); 4].map(|()| command.spawn().unwrap());
+    drop(held);
+    assert_eq!(children.map(|mut child| child.wait().unwrap().success()), [true; 4]);
+    assert_eq!(hub.store_starts(), [0]);
+}
+
+#[test]
+fn a_download_is_kept_only_if_it_has_the_stated_sha256() {
+    // The first example of FIPS 180-2.
+    const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    let hub = Hub::start(&[("m.gguf", "xbc")]);
+    let (user, model) = (User::of(&hub), "owner/name:m.gguf");
+    hub.state().etag = Some(ABC.into());
+    hub.state().cut_at = Some(1);
+    user.assert_refused(model, "stopped at 1 of 3 bytes");
+
+    // The wrong byte is now in the part that is already on disk.
+    hub.state().cut_at = None;
+    hub.state().files.insert("m.gguf".into(), "abc".into());
+    user.assert_refused(model, "a damaged m.gguf, whose SHA-256");
+    assert_eq!(fs::read_dir(user.path("blobs")).unwrap().count(), 0);
+    assert_eq!(fs::read(user.get(model, Fetch::Weights).unwrap()).unwrap(), b"abc");
+}
+
+#[test]
+fn a_cached_file_that_was_cut_is_fetched_again_once_it_is_deleted() {
+    let user = User::of(&Hub::start(MODEL));
+    let weights = user.get("owner/name", Fetch::Weights).unwrap().join(WEIGHTS);
+    fs::write(&weights, "01234").unwrap();
+    fs::remove_file(weights).unwrap();
+    assert_eq!(user.weights(), "0123456789");
+}
+
+#[test]
+fn no_listed_path_is_written_outside_the_cache() {
+    for outside in ["../../../../out", "a/../../../../../out", r"..\..\out"] {
+        let index = serde_json::json!({ "weight_map": { "a": outside } }).to_string();
+        let hub = Hub::start(&[(CONFIG, "{}"), (INDEX, &index), (outside, "x")]);
+        User::of(&hub).assert_refused("owner/name", "outside its folder");
+        assert!(hub.state().requests.iter().all(|request| !request.path.ends_with("out")));
+    }
 }
 
 #[test]
