@@ -15,7 +15,8 @@ pub(crate) fn trusted(open: &OpenGpu, ordinal: usize, options: &Options) -> Resu
     // Opened first, so that the driver stays loaded.
     let gpu = open(ordinal).map_err(EngineError::from)?;
     let mut own = Options::default().threads(1).ctx(ROWS + 1).max_rows(ROWS);
-    (own.gpu.launch, own.gpu.tensor_rows) = (options.gpu.launch, ROWS);
+    own.gpu.launch = options.gpu.launch;
+    own.gpu.tensor_rows = if options.gpu.tensor_rows <= options.max_rows { ROWS } else { usize::MAX };
     let dense = json!({ "model_type": "llama", "num_hidden_layers": 1, "hidden_size": 256, "vocab_size": 64,
         "num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 256 });
     let hybrid = json!({ "model_type": "qwen3_5_moe", "num_hidden_layers": 4, "hidden_size": 64, "vocab_size": 64,

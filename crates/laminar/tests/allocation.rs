@@ -61,7 +61,7 @@ fn allocations(path: &str, options: &Options) -> usize {
 
 #[test]
 fn a_steady_decode_pass_allocates_nothing() {
-    let fast = Options::default();
+    let fast = Options::default().device(laminar::Device::Cpu);
     let fixtures = std::fs::read_dir(FIXTURES).unwrap().map(|entry| entry.unwrap().path().display().to_string());
     let folders = fixtures.filter_map(|path| path.strip_suffix(".golden.json").map(String::from));
     let models: Vec<_> =
