@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use crate::text::{LARGEST_TEXT, check_file};
-use crate::{FormatError, read_text};
+use crate::FormatError;
+use crate::text::{LARGEST_TEXT, check_file, strict_json};
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
@@ -33,8 +33,7 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn read(path: &Path) -> Result<Index, FormatError> {
-        check_file(path, LARGEST_TEXT)?;
-        let index: Index = serde_json::from_str(&read_text(path)?)
+        let index: Index = serde_json::from_slice(&strict_json(path, LARGEST_TEXT)?)
             .map_err(|error| FormatError::damaged(path, format!("it is not an index of shards ({error})")))?;
         if index.shards().len() > MOST_SHARDS {
             return Err(FormatError::unreadable(path, format!("it lists more than {MOST_SHARDS} shards")));

@@ -31,9 +31,14 @@ pub fn read_text(path: impl AsRef<Path>) -> Result<String, FormatError> {
 /// for an absent setting.
 pub fn read_json(path: impl AsRef<Path>) -> Result<serde_json::Value, FormatError> {
     let path = path.as_ref();
-    check_file(path, LARGEST_SETTINGS)?;
-    let json = quote_non_finite(read_text(path)?.as_bytes());
+    let json = strict_json(path, LARGEST_SETTINGS)?;
     serde_json::from_slice(&json).map_err(|error| FormatError::Json { path: path.into(), error })
+}
+
+/// A file of at most `limit` bytes that Python wrote as JSON, made fit for a strict parser.
+pub(crate) fn strict_json(path: &Path, limit: u64) -> Result<Vec<u8>, FormatError> {
+    check_file(path, limit)?;
+    Ok(quote_non_finite(read_text(path)?.as_bytes()))
 }
 
 /// Refuses a file of more than `limit` bytes, and a pipe or a device, which could wait or go on for ever.
