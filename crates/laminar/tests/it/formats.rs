@@ -187,4 +187,5 @@ fn another_format_is_refused_with_its_tensor() {
         run(flags).refused(&["blk.0.ffn_down.weight", "IQ2_XS", "not supported"]);
     }
     run(&["--quant", "q4_k_m"]).refused(&["Q4_K", "--quant"]);
+    assert_eq!(laminar(&["plan", path(&file), "--card", "h200", "--json"]).json()["fits"], true);
 }

@@ -49,6 +49,16 @@ fn an_unknown_architecture() {
 }
 
 #[test]
+fn a_config_of_absurd_sizes_and_no_weights() {
+    for key in ["num_hidden_layers", "num_local_experts", "vocab_size", "hidden_size", "max_position_embeddings"] {
+        let copy = Scratch::of("mixtral");
+        let model = copy.remove(WEIGHTS).set("config.json", key, json!(1_000_000_000)).path();
+        laminar(&["inspect", &model]).refused(&[key, "1000000000"]);
+        laminar(&["plan", &model, "--card", "h200"]).refused(&[key, "1000000000"]);
+    }
+}
+
+#[test]
 fn a_wrong_tensor_shape() {
     const NAME: &str = "model.layers.1.mlp.down_proj.weight";
     let mut tensors = tensors("llama");
