@@ -7,6 +7,7 @@ use crate::{Attention, Care, FeedForward, Gated, Gating, Layer, Mixer, ModelErro
 pub(crate) const FULL: &str = "full_attention";
 pub(crate) const SLIDING: &str = "sliding_attention";
 pub(crate) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
+pub(crate) const USE_WINDOW: Key = Key("use_sliding_window", "");
 pub(crate) const HEADS: Key = Key("num_attention_heads", "attention.head_count");
 pub(crate) const INNER: Key = Key("intermediate_size", "feed_forward_length");
 pub(crate) const ACTIVATION: Key = Key("hidden_act", "");
@@ -14,6 +15,8 @@ pub(crate) const ATTENTION_BIAS: Key = Key("attention_bias", "");
 pub(crate) const OUT: Key = Key("self_attn.o_proj", "attn_output");
 /// The norm ahead of the feed-forward, where GGUF files keep transformers' name for it.
 pub(crate) const POST_ATTENTION_NORM: Key = Key("post_attention_layernorm", "post_attention_norm");
+/// All of q, then k, then v.
+const FUSED_QKV: Key = Key("", "attn_qkv");
 
 /// What sets one family's attention apart.
 #[derive(Clone, Copy, Default)]
@@ -62,19 +65,33 @@ impl Scope<'_> {
         let project =
             |name, key, heads: usize, care| self.linear(name, key, [heads * head, width], style.qkv_bias, care);
         let q_key = Key("self_attn.q_proj", "attn_q");
-        let (q, gate) = if style.gated {
-            let parts = [("q", head, Care::Plain), ("out_gate", head, Care::Plain)];
-            let [q, gate] = self.split(q_key, heads, width, style.qkv_bias, parts);
-            (q, Some(gate))
-        } else {
-            (project("q", q_key, heads, Care::Plain), None)
+        let with = |q| {
+            let k = project("k", Key("self_attn.k_proj", "attn_k"), kv_heads, Care::Plain);
+            [q, k, project("v", Key("self_attn.v_proj", "attn_v"), kv_heads, self.sensitive())]
+        };
+        let ([q, k, v], gate) = match (settings.is_gguf() && self.holds(FUSED_QKV, ".weight"), style.gated) {
+            (false, false) => (with(project("q", q_key, heads, Care::Plain)), None),
+            (false, true) => {
+                let parts = [("q", head, Care::Plain), ("out_gate", head, Care::Plain)];
+                let [q, gate] = self.split(q_key, heads, width, style.qkv_bias, parts);
+                (with(q), Some(gate))
+            }
+            (true, false) => {
+                let (qs, kvs) = (heads * head, kv_heads * head);
+                let parts = [("q", qs, Care::Plain), ("k", kvs, Care::Plain), ("v", kvs, self.sensitive())];
+                (self.split(FUSED_QKV, 1, width, style.qkv_bias, parts), None)
+            }
+            (true, true) => {
+                let what = "gated attention in one `attn_qkv`, as converting with --fuse-qkv leaves it,".into();
+                return Err(ModelError::Unsupported { what });
+            }
         };
         Ok(Attention {
             heads,
             kv_heads,
             q,
-            k: project("k", Key("self_attn.k_proj", "attn_k"), kv_heads, Care::Plain),
-            v: project("v", Key("self_attn.v_proj", "attn_v"), kv_heads, self.sensitive()),
+            k,
+            v,
             out: self.linear("out", OUT, [width, heads * head], style.out_bias, Care::Plain),
             qk_norms: style.qk_norms.then(|| {
                 let q = self.norm("q_norm", Key("self_attn.q_norm", "attn_q_norm"), head);
@@ -89,13 +106,21 @@ impl Scope<'_> {
         })
     }
 
-    /// The gating that the setting `key` names, which is SiLU if it is absent.
-    pub fn gating(&self, key: Key) -> Result<Gating, ModelError> {
+    /// The gating that the setting `key` names, which is `usual` if it is absent.
+    pub fn gating_or(&self, key: Key, usual: Gating) -> Result<Gating, ModelError> {
         match self.model.settings.maybe_text(key)? {
-            None | Some("silu" | "swish") => Ok(Gating::Silu),
-            Some("gelu_pytorch_tanh" | "gelu_new") => Ok(Gating::Gelu),
-            Some(other) => Err(ModelError::Unsupported { what: format!("the activation `{other}`") }),
+            None => Ok(usual),
+            Some("silu" | "swish") => Ok(Gating::Silu),
+            Some("gelu_pytorch_tanh" | "gelu_python_tanh" | "gelu_new" | "gelu_fast" | "gelu_accurate") => {
+                Ok(Gating::Gelu)
+            }
+            Some(_) => Err(self.model.settings.unsupported(key)),
         }
+    }
+
+    /// The same, where SiLU is usual.
+    pub fn gating(&self, key: Key) -> Result<Gating, ModelError> {
+        self.gating_or(key, Gating::Silu)
     }
 
     /// The dense feed-forward.

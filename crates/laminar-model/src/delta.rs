@@ -8,6 +8,7 @@ use crate::settings::Key;
 use crate::{Care, FeedForward, GatedDelta, Gating, HeadOrder, Layer, Linear, Mixer, ModelError, Norm};
 
 const LINEAR: &str = "linear_attention";
+const CONVOLUTION: Key = Key("linear_attn.conv1d", "ssm_conv1d");
 
 /// How a checkpoint keeps a DeltaNet's input projections.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,8 +41,10 @@ impl Scope<'_> {
     fn gated_delta(&self, inputs: Inputs) -> Result<GatedDelta, ModelError> {
         let (settings, width) = (&self.model.settings, self.model.width);
         // The convolutions share the feed-forward's activation.
-        if self.gating(ACTIVATION)? != Gating::Silu {
-            return Err(settings.unsupported(ACTIVATION));
+        for key in [ACTIVATION, Key("output_gate_type", "")] {
+            if self.gating(key)? != Gating::Silu {
+                return Err(settings.unsupported(key));
+            }
         }
         let key_heads = settings.size(Key("linear_num_key_heads", "ssm.group_count"))?;
         let key = settings.size(Key("linear_key_head_dim", "ssm.state_size"))?;
@@ -76,7 +79,14 @@ impl Scope<'_> {
                 .map(|(name, module)| self.linear(name, module, [heads, width], false, keep))
         };
         let parts = [("q_taps", keys, keep), ("k_taps", keys, keep), ("v_taps", values, keep)];
-        let convolutions = self.split(Key("linear_attn.conv1d", "ssm_conv1d"), 1, taps, false, parts);
+        let convolutions = self.split(CONVOLUTION, 1, taps, false, parts);
+        // MLX adds one to the norms' gains as it converts, and this axis is the only sign of that.
+        let name = self.tensor(CONVOLUTION, ".weight");
+        if self.model.source.info(&name).is_some_and(|info| matches!(info.shape[..], [_, (2..), 1])) {
+            return Err(ModelError::Unsupported {
+                what: format!("a checkpoint converted for MLX, as the shape of `{name}` shows,"),
+            });
+        }
         if step.bias.is_some() || convolutions[0].bias.is_some() {
             return Err(ModelError::Unsupported { what: "a bias on `ssm_conv1d`, `ssm_ba` or `ssm_alpha`".into() });
         }

@@ -7,21 +7,21 @@ use laminar_formats::{View, WeightSource};
 
 use crate::scaled::Scaled;
 use crate::scope::Scope;
-use crate::settings::{Key, Settings};
-use crate::{Care, Layer, ModelError, ModelSpec, Weight, WeightName};
-
-/// Far more layers than any model has; bounds the work that a config can ask for.
-const MOST_LAYERS: usize = 4096;
+use crate::settings::{Key, LARGEST_SIZE, MOST_LAYERS, Settings};
+use crate::{Care, Layer, ModelError, ModelSpec, Rope, Weight, WeightName};
 
 /// Far more parameters than any model has; keeps every count of bytes within 64 bits.
 const MOST_PARAMETERS: u128 = 1 << 48;
 
-/// Where folders keep the text model: alone, or in a multimodal checkpoint of one age or another.
-const BODIES: [&str; 4] = ["model.", "model.language_model.", "language_model.model.", "language_model."];
+/// Where folders keep the text model: alone, in a multimodal checkpoint of one age or another, or saved with no head.
+const BODIES: [&str; 5] = ["model.", "model.language_model.", "language_model.model.", "language_model.", ""];
 const HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 
 /// How many layers after the last predict further tokens. GGUF files count them among their blocks.
 pub(crate) const DRAFT_LAYERS: Key = Key("num_nextn_predict_layers", "nextn_predict_layers");
+
+pub(crate) const CONTEXT: Key = Key("max_position_embeddings", "context_length");
+const EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
 
 /// What a family reads a checkpoint through.
 pub(crate) struct Reader<'a> {
@@ -36,6 +36,8 @@ pub(crate) struct Reader<'a> {
     pub scaled: Scaled,
     pub source: &'a dyn WeightSource,
     pub weights: RefCell<BTreeMap<WeightName, Weight>>,
+    /// The rotation of each type of layer, once read, with its correction of the softmax.
+    pub ropes: RefCell<BTreeMap<&'static str, (Rope, f64)>>,
     /// What the names of the text model's tensors start with.
     body: &'static str,
 }
@@ -49,16 +51,21 @@ impl<'a> Reader<'a> {
         if !(1..=MOST_LAYERS).contains(&layers) {
             return Err(settings.bad(key, format!("from {} to {}", drafts + 1, drafts + MOST_LAYERS)));
         }
+        let eps = settings.float(EPS)?;
+        if eps < 0.0 {
+            return Err(settings.bad(EPS, "zero or more"));
+        }
         let body = BODIES.into_iter().find(|body| source.info(&format!("{body}norm.weight")).is_some());
         Ok(Self {
             family,
             width: settings.size(Key("hidden_size", "embedding_length"))?,
             layers,
-            eps: settings.float(Key("rms_norm_eps", "attention.layer_norm_rms_epsilon"))?,
+            eps,
             gains_less_one: false,
             scaled,
             source,
             weights: RefCell::default(),
+            ropes: RefCell::default(),
             body: settings.spell(Key(body.unwrap_or(BODIES[0]), "")),
             settings,
         })
@@ -114,6 +121,9 @@ impl<'a> Reader<'a> {
             Some(table) => table.shape.first().copied().unwrap_or(1),
             None => self.settings.size(Key("vocab_size", "vocab_size"))?,
         };
+        if !(1..=LARGEST_SIZE).contains(&(vocab as u64)) {
+            return Err(ModelError::Unsupported { what: format!("a vocabulary of {vocab} tokens") });
+        }
         let shape = [vocab, self.width];
         let define = |name, tensor: &str, care| own.define(name, View::whole(tensor, shape), shape, care);
         let (embedding, output) = if self.tied(&table, head)? {
@@ -133,7 +143,7 @@ impl<'a> Reader<'a> {
         weights.values_mut().try_for_each(|weight| self.find_fp8_scales(weight))?;
         Ok(ModelSpec {
             family: self.family.into(),
-            max_positions: self.settings.size(Key("max_position_embeddings", "context_length"))?,
+            max_positions: self.settings.size(CONTEXT)?,
             embedding,
             embedding_scale: 1.0,
             layers,

@@ -4,9 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use crate::blocks::{FULL, SLIDING, USE_WINDOW, WINDOW};
 use crate::reader::{DRAFT_LAYERS, Reader};
-use crate::settings::Key;
-use crate::{ModelError, ModelSpec};
+use crate::rope_settings::THETA;
+use crate::settings::{Key, LAYER_TYPES};
+use crate::{Mixer, ModelError, ModelSpec};
 
 /// Settings of a config that must be absent, null or false.
 const NOT_IMPLEMENTED: &[&str] = &[
@@ -17,6 +19,7 @@ const NOT_IMPLEMENTED: &[&str] = &[
     "clip_qkv",
     "dual_chunk_attention_config",
     "per_layer_config",
+    "attention_chunk_size",
 ];
 
 /// GGUF keys that need no reading: the tensors' shapes confirm them, or they do not touch text's arithmetic.
@@ -28,6 +31,8 @@ const DESCRIPTIVE: &[&str] = &[
     "attention.head_count_kv",
     "attention.key_length",
     "attention.value_length",
+    "attention.layer_norm_epsilon",
+    "pooling_type",
     "rope.dimension_sections",
     "rope.scaling.finetuned",
     "rope.scaling.original_context_length",
@@ -46,19 +51,46 @@ const NEUTRAL_AT_ONE: &[&str] = &[
 /// The tensors of parts that text does not go through.
 const OTHER_PARTS: &[&str] = &["visual.", "vision_tower.", "multi_modal_projector.", "mtp."];
 
+/// Tables that older checkpoints saved, and that transformers computes anew.
+const BUFFERS: &[&str] = &["rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"];
+
 impl Reader<'_> {
     /// A config carries much that is not arithmetic, so only known settings are refused. A GGUF file's keys under its
     /// architecture are all meant for inference, so any that was not read is refused, unless it is switched off.
-    pub fn check_settings(&self) -> Result<(), ModelError> {
+    pub fn check_settings(&self, spec: &ModelSpec) -> Result<(), ModelError> {
         let settings = &self.settings;
         settings.only(Key("is_causal", "attention.causal"), true)?;
         NOT_IMPLEMENTED.iter().try_for_each(|name| settings.only(Key(name, ""), false))?;
+        self.check_windows(spec)?;
+        let theta = settings.maybe_float(Key("", THETA.1))?.unwrap_or(0.0);
         let harmless = |name: &str, value: &Value| {
-            let neutral = if NEUTRAL_AT_ONE.contains(&name) { 1.0 } else { 0.0 };
+            let neutral = match name {
+                "rope.freq_base_swa" => theta,
+                _ if NEUTRAL_AT_ONE.contains(&name) => 1.0,
+                _ => 0.0,
+            };
             DESCRIPTIVE.contains(&name) || *value == false || *value == 0.0 || *value == neutral
         };
         let unread = settings.unasked().find(|(name, value)| settings.is_gguf() && !harmless(name, value));
         unread.map_or(Ok(()), |(name, _)| Err(settings.unsupported(Key("", name))))
+    }
+
+    /// Refuses windows and types of layer that the family does not read. In transformers its masks ignore them and its
+    /// cache obeys them, so there is no agreed answer.
+    fn check_windows(&self, spec: &ModelSpec) -> Result<(), ModelError> {
+        let settings = &self.settings;
+        let unread = |key: Key| settings.unasked().find(|(name, _)| *name == key.0).map(|(_, value)| value);
+        let is_short = |window: &Value| window.as_u64().is_some_and(|window| window < spec.max_positions as u64);
+        if unread(WINDOW).is_some_and(is_short) && settings.maybe_flag(USE_WINDOW)? != Some(false) {
+            return Err(settings.unsupported(WINDOW));
+        }
+        if unread(LAYER_TYPES).is_some() {
+            for (index, layer) in spec.layers.iter().enumerate() {
+                let slides = matches!(&layer.mixer, Mixer::Attention(attention) if attention.window.is_some());
+                settings.layer_type(index, &[if slides { SLIDING } else { FULL }])?;
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a checkpoint that lacks a tensor of `spec`, or holds one that changes the model and is not read.
@@ -67,12 +99,18 @@ impl Reader<'_> {
         if names.is_empty() {
             return Ok(());
         }
+        // Older checkpoints of these formats declare them in a file of their own.
+        if let Some(name) = names.iter().find(|name| name.ends_with(".qweight")) {
+            return Err(ModelError::Unsupported { what: format!("the GPTQ or AWQ quantisation of `{name}`") });
+        }
         let mut read = HashSet::from(["rope_freqs.weight", self.head_tensor()]);
         for weight in spec.weights.values() {
             weight.view.format(self.source)?;
             read.extend(weight.view.reads());
         }
-        let drafts = self.layers..self.layers + self.settings.maybe_count(DRAFT_LAYERS)?.unwrap_or(0);
+        let drafts =
+            self.settings.maybe_count(Key("num_mtp_layers", ""))?.or(self.settings.maybe_count(DRAFT_LAYERS)?);
+        let drafts = self.layers..self.layers + drafts.unwrap_or(0);
         let prefix = self.layer_prefix();
         let layer = |name: &str| name.strip_prefix(&prefix)?.split('.').next()?.parse().ok();
         // Activations are not rounded to FP8 here, so the scales for doing that go with the matrix's own.
@@ -84,7 +122,7 @@ impl Reader<'_> {
         let skipped = |name: &str| {
             OTHER_PARTS.iter().any(|part| name.strip_prefix("model.").unwrap_or(name).starts_with(part))
                 || layer(name).is_some_and(|layer| drafts.contains(&layer))
-                || name.ends_with("rotary_emb.inv_freq")
+                || BUFFERS.iter().any(|buffer| name.ends_with(buffer))
                 || scales_inputs(name)
         };
         match names.into_iter().find(|name| !read.contains(name) && !skipped(name)) {

@@ -1,20 +1,21 @@
 //! Reads a rotation from settings, under any of the spellings that configs and GGUF files use.
 
+use std::collections::btree_map::Entry;
+
 use serde_json::{Map, Value};
 
 use crate::blocks::SLIDING;
-use crate::reader::Reader;
+use crate::reader::{CONTEXT, Reader};
 use crate::settings::{Key, Settings};
 use crate::{ModelError, Rope, Scaling};
 
 /// Far more than any model turns; bounds the size of the tables.
 const MOST_DIMS: usize = 4096;
 
-const THETA: Key = Key("rope_theta", "rope.freq_base");
+pub(crate) const THETA: Key = Key("rope_theta", "rope.freq_base");
 const SHARE: Key = Key("partial_rotary_factor", "");
 const FACTOR: Key = Key("factor", "rope.scaling.factor");
 const ORIGINAL: Key = Key("original_max_position_embeddings", "rope.scaling.original_context_length");
-const CONTEXT: Key = Key("max_position_embeddings", "context_length");
 
 /// The entries of `rope_parameters` that may go unread. In text, every section of a multimodal rotation has the same
 /// position; the others mean nothing to the kinds that do not read them.
@@ -30,7 +31,8 @@ fn gather(settings: &Settings, layer_type: &str) -> Result<Settings, ModelError>
     let by_layer_type = |map: &Map<_, _>| map.values().any(Value::is_object);
     let (new, old) = (object("rope_parameters")?, object("rope_scaling")?);
     // A base of their own sets local layers apart: only what is keyed by their type applies to them.
-    let local = settings.get(Key("rope_local_base_freq", "")).filter(|_| layer_type == SLIDING);
+    let local_base = settings.get(Key("rope_local_base_freq", ""));
+    let local = local_base.filter(|_| layer_type == SLIDING);
 
     let top = |key: Key| settings.get(key).map(|value| (key.0.to_owned(), value.clone()));
     let mut values: Map<_, _> = [THETA, SHARE, CONTEXT].into_iter().filter_map(top).collect();
@@ -40,7 +42,23 @@ fn gather(settings: &Settings, layer_type: &str) -> Result<Settings, ModelError>
             true => map.get(layer_type).and_then(Value::as_object),
             false => local.is_none().then_some(map),
         };
+        // Only a family with two bases has a default for each type of layer.
+        if own.is_none() && local_base.is_none() {
+            let name = if Some(map) == old { "rope_scaling" } else { "rope_parameters" };
+            return Err(settings.bad(Key(name, ""), format!("one with an entry for `{layer_type}`")));
+        }
         values.extend(own.cloned().unwrap_or_default());
+    }
+    // transformers lets `rope_scaling` replace all of `rope_parameters`, and the model loses its base without a word.
+    let lost = |name: &&str| {
+        new.and_then(|new| new.get(*name)?.as_f64())
+            .is_some_and(|was| values.get(*name).and_then(Value::as_f64).unwrap_or(1.0) != was)
+    };
+    if old.is_some()
+        && let Some(name) = [THETA.0, SHARE.0].into_iter().find(lost)
+    {
+        let expected = format!("merged into `rope_parameters`, whose `{name}` it would drop");
+        return Err(settings.bad(Key("rope_scaling", ""), expected));
     }
     values.extend(top(ORIGINAL));
     Ok(Settings::of_values(values))
@@ -51,7 +69,7 @@ fn yarn(own: &Settings) -> Result<(Scaling, f64), ModelError> {
     let original = own.maybe_positive(ORIGINAL)?.map_or_else(|| own.positive(CONTEXT), Ok)?;
     let factor = own.maybe_positive(FACTOR)?.map_or_else(|| own.positive(CONTEXT).map(|ctx| ctx / original), Ok)?;
     // Zero does not switch this off, so it cannot be left to the check of unread keys.
-    own.only(Key("", "rope.scaling.yarn_ext_factor"), 1)?;
+    own.only(Key("extrapolation_factor", "rope.scaling.yarn_ext_factor"), 1)?;
     let set = |key| Ok::<_, ModelError>(own.maybe_float(key)?.filter(|x| *x != 0.0));
     let gain = |by: f64| 1.0 + 0.1 * by * factor.max(1.0).ln();
     // A GGUF file holds a tenth of `mscale_all_dim`, and `mscale` is taken to equal it.
@@ -71,8 +89,15 @@ fn yarn(own: &Settings) -> Result<(Scaling, f64), ModelError> {
 
 impl Reader<'_> {
     /// The rotation of heads `head` wide, in layers of `layer_type`, and what YaRN multiplies the scores of latent
-    /// attention by. `partial` lets a config turn only part of a head.
-    pub fn rope(&self, head: usize, layer_type: &str, partial: bool) -> Result<(Rope, f64), ModelError> {
+    /// attention by. `partial` lets a config turn only part of a head. It is read once for each type of layer.
+    pub fn rope(&self, head: usize, layer_type: &'static str, partial: bool) -> Result<(Rope, f64), ModelError> {
+        match self.ropes.borrow_mut().entry(layer_type) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(new) => Ok(new.insert(self.read_rope(head, layer_type, partial)?).clone()),
+        }
+    }
+
+    fn read_rope(&self, head: usize, layer_type: &str, partial: bool) -> Result<(Rope, f64), ModelError> {
         let gathered = (!self.settings.is_gguf()).then(|| gather(&self.settings, layer_type)).transpose()?;
         let own = gathered.as_ref().unwrap_or(&self.settings);
         if !partial {
@@ -86,7 +111,12 @@ impl Reader<'_> {
         let linear = |factor| Scaling::Linear { factor };
         let kind = own.maybe_text(Key("rope_type", "rope.scaling.type"))?.or(own.maybe_text(Key("type", ""))?);
         let (mut scaling, correction) = match kind {
-            None | Some("default" | "none") => (own.maybe_positive(Key("", "rope.scale_linear"))?.map(linear), 1.0),
+            // In a GGUF file a factor of no type is linear, under either of its names.
+            None => {
+                let factor = own.maybe_float(Key("", FACTOR.1))?.or(own.maybe_float(Key("", "rope.scale_linear"))?);
+                (factor.filter(|factor| ![0.0, 1.0].contains(factor)).map(linear), 1.0)
+            }
+            Some("default" | "none") => (None, 1.0),
             Some("linear") => (Some(linear(own.positive(FACTOR)?)), 1.0),
             Some("yarn") => yarn(own).map(|(scaling, correction)| (Some(scaling), correction))?,
             Some("llama3") => {

@@ -18,7 +18,11 @@ pub(crate) enum Scaled {
 
 impl Scaled {
     pub fn of(settings: &Settings) -> Result<Self, ModelError> {
-        let key = Key("quantization_config", "");
+        if settings.get(Key("quantization", "")).is_some_and(|mlx| mlx["bits"].is_number()) {
+            return Err(ModelError::Unsupported { what: "MLX's `quantization` of safetensors".into() });
+        }
+        let older = Key("compression_config", "");
+        let key = if settings.get(older).is_some() { older } else { Key("quantization_config", "") };
         let Some(config) = settings.get(key) else { return Ok(Self::No) };
         let fp8 = |block: &Value| match serde_json::from_value::<Option<[usize; 2]>>(block.clone()) {
             Ok(block) if block.is_none_or(|block| !block.contains(&0)) => Ok(Self::Fp8(block)),

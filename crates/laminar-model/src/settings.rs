@@ -9,7 +9,21 @@ use serde_json::{Map, Value};
 use crate::ModelError;
 
 /// No size in a setting is believed past this, so that products of a few of them cannot overflow.
-const LARGEST_SIZE: u64 = 1 << 24;
+pub(crate) const LARGEST_SIZE: u64 = 1 << 24;
+
+/// Far more layers than any model has; bounds the work that a config can ask for.
+pub(crate) const MOST_LAYERS: usize = 4096;
+
+pub(crate) const LAYER_TYPES: Key = Key("layer_types", "");
+
+/// Older names of layer types, which transformers still takes, and today's.
+const RENAMED_LAYERS: [(&str, &str); 2] = [("attention", "full_attention"), ("mamba", "linear_attention")];
+
+/// A value as a message shows it.
+fn shown(value: &Value) -> String {
+    let text = value.to_string();
+    text.char_indices().nth(200).map(|(end, _)| format!("{}...", &text[..end])).unwrap_or(text)
+}
 
 /// The two spellings of a setting or a tensor: in a folder, then in a GGUF file. An empty one does not exist.
 #[derive(Clone, Copy)]
@@ -32,7 +46,7 @@ impl Settings {
         // Null means "none" for most settings, but "the default" for this one.
         let own = text.into_iter().flatten().filter(|(key, value)| *key != "rope_parameters" || !value.is_null());
         values.extend(own.map(|(key, value)| (key.clone(), value.clone())));
-        for key in ["tie_word_embeddings", "quantization_config"] {
+        for key in ["tie_word_embeddings", "quantization_config", "compression_config", "quantization"] {
             values.extend(config.get(key).filter(|value| !value.is_null()).map(|value| (key.into(), value.clone())));
         }
         Self::of_values(values)
@@ -92,7 +106,7 @@ impl Settings {
     /// The error for a setting that asks for arithmetic that is not implemented.
     pub fn unsupported(&self, key: Key) -> ModelError {
         let value = self.get(key).unwrap_or(&Value::Null);
-        ModelError::Unsupported { what: format!("the setting `{}` = {value}", self.full_name(key)) }
+        ModelError::Unsupported { what: format!("the setting `{}` = {}", self.full_name(key), shown(value)) }
     }
 
     /// Refuses a setting that is present and is not `value`.
@@ -106,7 +120,7 @@ impl Settings {
     pub fn bad(&self, key: Key, expected: impl Into<String>) -> ModelError {
         let name = self.full_name(key);
         match self.get(key) {
-            Some(found) => ModelError::BadSetting { key: name, found: found.to_string(), expected: expected.into() },
+            Some(found) => ModelError::BadSetting { key: name, found: shown(found), expected: expected.into() },
             None => ModelError::MissingSetting { key: name },
         }
     }
@@ -175,13 +189,17 @@ impl Settings {
 
     /// Whether a list of layers names `layer`.
     pub fn lists(&self, key: Key, layer: usize) -> Result<bool, ModelError> {
-        let listed = self.typed(key, "a list of layers", |list| Some(list.as_array()?.contains(&layer.into())))?;
-        Ok(listed.unwrap_or(false))
+        let list = self.typed(key, "a list of layers", |list| list.as_array().filter(|it| it.len() <= MOST_LAYERS))?;
+        Ok(list.is_some_and(|list| list.contains(&layer.into())))
     }
 
     /// What `layer_types` calls the layer, which must be one of `known`.
     pub fn layer_type(&self, layer: usize, known: &[&str]) -> Result<Option<&str>, ModelError> {
         let expected = format!("a list with one of {} for each layer", known.join(", "));
-        self.typed(Key("layer_types", ""), &expected, |types| types[layer].as_str().filter(|name| known.contains(name)))
+        self.typed(LAYER_TYPES, &expected, |types| {
+            let name = types[layer].as_str()?;
+            let name = RENAMED_LAYERS.iter().find(|(old, _)| *old == name).map_or(name, |(_, new)| new);
+            known.contains(&name).then_some(name)
+        })
     }
 }

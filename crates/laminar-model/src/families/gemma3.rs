@@ -13,7 +13,7 @@ pub(super) const FAMILY: Family = Family {
     defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e6, "rope_local_base_freq": 1e4, "vocab_size": 262208,
         "max_position_embeddings": 131072, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256,
-        "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 4096, "tie_word_embeddings": true}"#,
+        "sliding_window": 4096, "tie_word_embeddings": true}"#,
     read,
 };
 
@@ -36,7 +36,7 @@ fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
         if settings.is_gguf() && attention.window.is_some() {
             attention.rope = Rope::new(attention.rope.dims, local_theta, None);
         }
-        let gating = if settings.is_gguf() { Gating::Gelu } else { at.gating(Key("hidden_activation", ""))? };
+        let gating = at.gating_or(Key("hidden_activation", ""), Gating::Gelu)?;
         let (before, after) =
             (Key("pre_feedforward_layernorm", "ffn_norm"), Key("post_feedforward_layernorm", "post_ffw_norm"));
         Ok(Layer {

@@ -1,4 +1,5 @@
-//! Mistral: a window on every layer, unless `layer_types` says otherwise. Its GGUF files call themselves `llama`, and hold no window.
+//! Mistral: a window on every layer, unless `layer_types` says otherwise, which transformers saves as `ministral`.
+//! Its GGUF files call themselves `llama`, and hold no window.
 
 use super::Family;
 use crate::blocks::{AttentionStyle, FULL, SLIDING, WINDOW};
@@ -6,7 +7,7 @@ use crate::reader::Reader;
 use crate::{Mixer, ModelError, ModelSpec};
 
 pub(super) const FAMILY: Family = Family {
-    model_types: &["mistral"],
+    model_types: &["mistral", "ministral"],
     architectures: &[],
     defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 131072,
         "num_key_value_heads": 8, "sliding_window": 4096}"#,

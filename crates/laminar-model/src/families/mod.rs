@@ -79,7 +79,7 @@ impl ModelSpec {
         };
         let mut reader = Reader::new(family.model_types[0], settings, source)?;
         let spec = (family.read)(&mut reader)?;
-        reader.check_settings()?;
+        reader.check_settings(&spec)?;
         reader.check_tensors(&spec)?;
         Ok(spec)
     }

@@ -1,7 +1,7 @@
 //! Qwen3 with experts.
 
-use super::Family;
-use crate::blocks::{ATTENTION_BIAS, AttentionStyle, WINDOW};
+use super::{Family, qwen2};
+use crate::blocks::{ATTENTION_BIAS, AttentionStyle};
 use crate::experts::EXPERT_INNER;
 use crate::reader::Reader;
 use crate::scope::Scope;
@@ -20,7 +20,7 @@ pub(super) const FAMILY: Family = Family {
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     let settings = &model.settings;
     let biased = settings.flag(ATTENTION_BIAS)?;
-    let window = if settings.flag(Key("use_sliding_window", ""))? { settings.maybe_size(WINDOW)? } else { None };
+    let window = qwen2::switched_window(settings)?;
     let style = AttentionStyle { qkv_bias: biased, out_bias: biased, qk_norms: true, window, ..Default::default() };
     model.decoder(|at| {
         let feed_forward = experts(at)?.map_or_else(|| at.dense(false), |experts| Ok(experts.into()))?;

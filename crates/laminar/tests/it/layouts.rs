@@ -117,7 +117,59 @@ fn layers_that_predict_further_tokens_are_skipped() {
         .is_golden();
     let extra = "model.layers.3.enorm.weight";
     with("deepseek_v3", extra, json!({ "num_nextn_predict_layers": 1 })).is_golden();
+    with("deepseek_v3", extra, json!({ "num_mtp_layers": 1, "num_nextn_predict_layers": 0 })).is_golden();
     with("deepseek_v3", extra, json!({})).refused(&[extra]);
+}
+
+#[test]
+fn only_buffers_may_go_unread() {
+    let with = |fixture, tensor| {
+        let mut model = Edited::of(fixture);
+        model.put(tensor, &[1], &[0.0]);
+        model
+    };
+    for buffer in ["model.layers.0.self_attn.rotary_emb.inv_freq", "model.rotary_emb.cos_cached"] {
+        with("llama", buffer).is_golden();
+    }
+    for (fixture, tensor) in [
+        ("llama", "model.layers.0.self_attn.q_proj.bias"),
+        ("llama", "model.layers.9.input_layernorm.weight"),
+        ("qwen2", "lm_head.bias"),
+        ("qwen2.gguf", "output.bias"),
+        ("llama.gguf", "rope_factors_long.weight"),
+    ] {
+        with(fixture, tensor).refused(&[tensor, "does not use"]);
+    }
+}
+
+#[test]
+fn a_body_saved_with_no_prefix() {
+    Edited::of("qwen2").renamed(|name| name.replacen("model.", "", 1)).is_golden();
+}
+
+#[test]
+fn a_deltanet_converted_for_mlx_is_refused() {
+    let mut model = Edited::of("qwen3_5");
+    for name in model.named("conv1d") {
+        model.tensors.get_mut(&name).unwrap().0.shape.swap(1, 2);
+    }
+    model.refused(&["MLX", "conv1d"]);
+}
+
+#[test]
+fn q_k_and_v_fused_in_a_gguf_file() {
+    let fused = |family| {
+        let mut model = Edited::of(family);
+        for name in model.named("attn_q.") {
+            let parts = ["attn_q.", "attn_k.", "attn_v."].map(|part| model.take(&name.replace("attn_q.", part)));
+            let mut shape = parts[0].0.clone();
+            shape[0] = parts.iter().map(|part| part.0[0]).sum();
+            model.put(&name.replace("attn_q.", "attn_qkv."), &shape, &parts.map(|part| part.1).concat());
+        }
+        model
+    };
+    ["llama.gguf", "qwen2.gguf", "gpt_oss.gguf"].into_iter().for_each(|family| fused(family).is_golden());
+    fused("qwen3_5.gguf").refused(&["attn_qkv", "--fuse-qkv"]);
 }
 
 #[test]

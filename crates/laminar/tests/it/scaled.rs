@@ -88,6 +88,12 @@ fn scales_that_are_missing_unused_or_misshapen_are_refused() {
 }
 
 #[test]
+fn gptq_and_awq_are_named_though_the_config_declares_neither() {
+    let model = Edited::of("llama").renamed(|name| name.replace("up_proj.weight", "up_proj.qweight"));
+    model.refused(&["GPTQ or AWQ", "up_proj.qweight"]);
+}
+
+#[test]
 fn mxfp4_experts_stay_four_bit() {
     let mut twin = Edited::of("gpt_oss");
     let mut packed = twin.clone().with(json!({ "quantization_config": { "quant_method": "mxfp4" } }));

@@ -26,6 +26,47 @@ fn every_spelling_of_a_rotation() {
 }
 
 #[test]
+fn a_rotary_base_is_never_dropped_for_the_default() {
+    let with = |changes| Edited::of("qwen2").with(changes);
+    with(json!({ "rope_parameters": { "global": { "rope_theta": 1e6 } } }))
+        .refused(&["rope_parameters", "full_attention"]);
+    let scaling = json!({ "type": "yarn", "factor": 1, "extrapolation_factor": 1 });
+    with(json!({ "rope_scaling": scaling })).refused(&["rope_scaling", "rope_theta"]);
+    with(json!({ "rope_scaling": scaling, "rope_theta": 1_000_000 })).is_golden();
+}
+
+#[test]
+fn a_gguf_factor_of_no_type_is_linear() {
+    Edited::of("gemma3.gguf").with(json!({ "rope.scaling.type": null })).is_golden();
+    let oldest = json!({ "rope.scaling.type": null, "rope.scaling.factor": null, "rope.scale_linear": 8.0 });
+    Edited::of("gemma3.gguf").with(oldest).is_golden();
+}
+
+#[test]
+fn other_names_for_the_same_model() {
+    Edited::of("mistral").with(json!({ "model_type": "ministral" })).is_golden();
+    Edited::of("qwen3_next").with(json!({ "layer_types": ["mamba", "mamba", "mamba", "attention"] })).is_golden();
+    Edited::of("qwen3_next").with(json!({ "output_gate_type": "swish" })).is_golden();
+    for activation in [json!(null), json!("gelu_fast")] {
+        let mut model = Edited::of("gemma3");
+        model.config()["hidden_activation"] = activation;
+        model.is_golden();
+    }
+}
+
+#[test]
+fn a_window_that_the_family_would_not_apply_is_refused() {
+    let with = |family, changes| Edited::of(family).with(changes);
+    let sliding = vec!["sliding_attention"; 8];
+    for family in ["llama", "mixtral", "qwen2", "qwen3_moe", "granitemoe", "deepseek_v3"] {
+        with(family, json!({ "layer_types": sliding, "sliding_window": null })).refused(&["layer_types"]);
+    }
+    with("llama", json!({ "layer_types": vec!["full_attention"; 8], "sliding_window": 1 << 20 })).is_golden();
+    with("llama", json!({ "sliding_window": 4, "use_sliding_window": false })).is_golden();
+    with("qwen2", json!({ "sliding_window": 4, "use_sliding_window": null })).is_golden();
+}
+
+#[test]
 fn both_spellings_of_the_number_of_experts() {
     let mut model = Edited::of("qwen3_moe");
     let count = model.config()["num_local_experts"].clone();
@@ -91,6 +132,10 @@ fn arithmetic_that_is_not_implemented_is_refused_by_name() {
         ("gemma3", "final_logit_softcapping", json!(30.0)),
         ("gemma3", "use_bidirectional_attention", json!(true)),
         ("llama", "partial_rotary_factor", json!(0.5)),
+        ("llama", "sliding_window", json!(4)),
+        ("llama", "attention_chunk_size", json!(4)),
+        ("qwen3_next", "output_gate_type", json!("sigmoid")),
+        ("gpt_oss.gguf", "rope.freq_base_swa", json!(500.0)),
         ("qwen3", "is_causal", json!(false)),
         ("qwen3_next", "hidden_act", json!("gelu_new")),
         ("deepseek_v2", "norm_topk_prob", json!(true)),
@@ -111,10 +156,12 @@ fn arithmetic_that_is_not_implemented_is_refused_by_name() {
     }
     for (name, changes) in [
         ("longrope", json!({ "rope_parameters": { "rope_type": "longrope" } })),
-        ("dynamic", json!({ "rope_scaling": { "type": "dynamic", "factor": 2 } })),
-        ("attn_factor", json!({ "rope_scaling": { "type": "yarn", "factor": 2, "attn_factor": 0.9 } })),
+        ("dynamic", json!({ "rope_parameters": { "type": "dynamic", "factor": 2 } })),
+        ("attn_factor", json!({ "rope_parameters": { "type": "yarn", "factor": 2, "attn_factor": 0.9 } })),
         ("gptq", json!({ "quantization_config": { "quant_method": "gptq" } })),
         ("awq", json!({ "quantization_config": { "quant_method": "awq" } })),
+        ("pack-quantized", json!({ "compression_config": { "format": "pack-quantized" } })),
+        ("MLX", json!({ "quantization": { "group_size": 64, "bits": 4 } })),
         ("relu2", json!({ "hidden_act": "relu2" })),
     ] {
         Edited::of("llama").with(changes).refused(&[name, "not supported"]);
@@ -126,6 +173,8 @@ fn gguf_keys_that_are_switched_off_are_taken() {
     let off =
         json!({ "expert_count": 0, "expert_used_count": 0, "rope.scaling.attn_factor": 1.0, "attention.causal": true });
     Edited::of("llama.gguf").with(off).is_golden();
+    let idle = json!({ "pooling_type": 3, "attention.layer_norm_epsilon": 1e-5, "rope.freq_base_swa": 1e6 });
+    Edited::of("qwen2.gguf").with(idle).is_golden();
 }
 
 /// Each whole number in each config in turn, and then all but the depth at once.
