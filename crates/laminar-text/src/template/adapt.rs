@@ -14,10 +14,20 @@ use crate::{Message, TextError, ToolCall};
 pub(super) struct Shape {
     /// Arguments are JSON text, not an object.
     pub text_arguments: bool,
-    /// A message of calls alone has null content, not "".
-    pub null_content: bool,
+    pub no_content: NoContent,
     /// Reasoning is a block of the content.
     pub blocks: bool,
+}
+
+/// The `content` of a message of calls alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum NoContent {
+    #[default]
+    Empty,
+    /// What transformers makes of a null.
+    Absent,
+    /// Some templates write calls only beside this.
+    Null,
 }
 
 pub(super) fn messages(messages: &[Message], habits: &Habits) -> Result<Vec<Value>, TextError> {
@@ -72,8 +82,10 @@ pub(super) fn to_json(message: &Message, shape: Shape) -> Value {
             json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
         });
         json["tool_calls"] = calls.collect();
-        if shape.null_content && message.content.is_empty() {
-            json["content"] = Value::Null;
+        match (shape.no_content, json.as_object_mut().filter(|_| message.content.is_empty())) {
+            (NoContent::Absent, Some(fields)) => _ = fields.shift_remove("content"),
+            (NoContent::Null, Some(fields)) => fields["content"] = Value::Null,
+            _ => {}
         }
     }
     let reasoning = message.reasoning.as_ref().filter(|reasoning| !reasoning.is_empty());

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::ChatTemplate;
-use super::adapt::{self, Shape};
+use super::adapt::{self, NoContent, Shape};
 use crate::dialect::pattern::{Match, find};
 use crate::dialect::{Arguments, CallFormat, FORMATS, THINKING, Thinking};
 use crate::{Message, ToolCall};
@@ -67,10 +67,10 @@ impl Habits {
             });
             render(&Vec::from_iter([user[0].clone(), caller.clone()].into_iter().chain(results)), &full_tool, shape)
         };
-        // Objects are preferred, unless they come out as Python prints them. Of "" and null, one may add an empty turn.
-        let shapes = [(false, false), (false, true), (true, false), (true, true)];
-        let shapes = shapes.map(|(text_arguments, null_content)| Shape { text_arguments, null_content, blocks: false });
-        let written = shapes.into_iter().filter_map(|shape| Some((shape, exchange(&caller, shape)?)));
+        // Objects are preferred, unless they come out as Python prints them. Empty content may add an empty turn.
+        let shapes = [NoContent::Empty, NoContent::Absent, NoContent::Null]
+            .map(|no_content| [false, true].map(|text_arguments| Shape { text_arguments, no_content, blocks: false }));
+        let written = shapes.into_iter().flatten().filter_map(|shape| Some((shape, exchange(&caller, shape)?)));
         let written = written.filter(|(_, text)| text.contains("ProbeValue") && !text.contains("'ProbeValue'"));
         let written = written.min_by_key(|(shape, text)| (shape.text_arguments, text.len()));
         let mut shape = written.as_ref().map(|(shape, _)| *shape).unwrap_or_default();

@@ -3,15 +3,16 @@
 mod adapt;
 mod habits;
 mod jinja;
-mod json;
+#[cfg(test)]
+mod real_templates;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use laminar_formats::{GgufMetadata, GgufValue, Metadata, read_text};
+use laminar_formats::{GgufMetadata, Metadata, read_text};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::chat::Tool;
 use crate::dialect::{Dialect, FORMATS, WRAPPED, WRAPPED_CUE};
@@ -26,6 +27,8 @@ pub struct ChatTemplate {
     /// The text of `bos_token` and its like.
     tokens: BTreeMap<String, String>,
     habits: OnceLock<Habits>,
+    /// The template for chats with tools, if the checkpoint has one apart.
+    tool_use: Option<Box<ChatTemplate>>,
 }
 
 #[derive(Deserialize)]
@@ -44,14 +47,21 @@ struct Named {
 impl ChatTemplate {
     /// The checkpoint's template, or `None` if it has none, as is usual for a base model.
     ///
-    /// A folder's is the first found of `chat_template.jinja`, `chat_template.json` and `tokenizer_config.json`; of
-    /// several named templates, it is `default`. It is not compiled here, so a faulty one does not stop raw prompts.
+    /// A folder's is the first found of `chat_template.jinja`, `chat_template.json` and `tokenizer_config.json`. Of
+    /// several named templates, `tool_use` is for chats with tools and `default` for the others. None is compiled
+    /// here, so a faulty one does not stop raw prompts.
     pub fn of(metadata: &Metadata) -> Result<Option<Self>, TextError> {
-        let source = match metadata {
-            Metadata::Folder { path, .. } => Self::source_in(path)?,
-            Metadata::Gguf(gguf) => gguf_value(gguf, "tokenizer.chat_template", GgufValue::as_str)?.map(str::to_owned),
+        let [default, tool_use] = match metadata {
+            Metadata::Folder { path, .. } => Self::sources_in(path)?,
+            Metadata::Gguf(gguf) => {
+                let source = |key| gguf_value(gguf, key, |value| value.as_str().map(str::to_owned));
+                [source("tokenizer.chat_template")?, source("tokenizer.chat_template.tool_use")?]
+            }
         };
-        source.map(|source| Self::with_source(metadata, source)).transpose()
+        let Some(default) = default else { return Ok(None) };
+        let default = Self::with_source(metadata, default)?;
+        let tool_use = tool_use.map(|source| Box::new(Self { source, ..default.clone() }));
+        Ok(Some(Self { tool_use, ..default }))
     }
 
     /// A template of the user's own, with the checkpoint's `bos_token` and its like.
@@ -60,7 +70,7 @@ impl ChatTemplate {
             Metadata::Folder { path, .. } => named_tokens(path, &JsonFile::read(path, "tokenizer_config.json")?)?,
             Metadata::Gguf(gguf) => gguf_tokens(gguf),
         };
-        Ok(Self { source, tokens, habits: OnceLock::new() })
+        Ok(Self { source, tokens, habits: OnceLock::new(), tool_use: None })
     }
 
     /// The prompt for the assistant's next turn in a chat, with its tools.
@@ -69,6 +79,9 @@ impl ChatTemplate {
     /// error, and so are tools whose calls Laminar could not read.
     pub fn prompt(&self, chat: &Chat) -> Result<ChatPrompt, TextError> {
         let tools = Tool::callable(chat)?;
+        if let Some(template) = self.tool_use.as_ref().filter(|_| !tools.is_empty()) {
+            return template.prompt(chat);
+        }
         let mut reserved = ["messages", "tools", "add_generation_prompt"].into_iter();
         if let Some(name) = reserved.find(|&name| chat.variables.contains_key(name)) {
             return Err(TextError::Chat(format!("the template variable `{name}` cannot be replaced; remove it")));
@@ -109,8 +122,8 @@ impl ChatTemplate {
     /// The prompt for the assistant's next turn, with the messages as they are, as transformers'
     /// `apply_chat_template` writes it.
     ///
-    /// It holds any BOS already, so encode it without adding special tokens. The template's steps and output are
-    /// limited, in proportion to the conversation.
+    /// It holds any BOS already, so encode it without adding special tokens. The template's steps, memory and output
+    /// are limited, in proportion to the conversation.
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
         let messages = messages.iter().map(|message| adapt::to_json(message, adapt::Shape::default()));
         self.run(messages.collect(), &[], &Map::new())
@@ -119,28 +132,35 @@ impl ChatTemplate {
     fn run(&self, messages: Vec<Value>, tools: &[Value], extra: &Map<String, Value>) -> Result<String, TextError> {
         let items = messages.len() + tools.len();
         let tools = (!tools.is_empty()).then_some(tools);
-        let mut variables = json!({"tools": tools, "documents": null, "add_generation_prompt": true});
-        variables["messages"] = messages.into();
-        let tokens = self.tokens.iter().map(|(name, text)| (name, text.as_str().into()));
-        for (name, value) in tokens.chain(extra.iter().map(|(name, value)| (name, value.clone()))) {
-            variables[name] = value;
-        }
-        let limits = jinja::Limits::of(items, variables.to_string().len());
-        jinja::render(&self.source, minijinja::Value::from_serialize(&variables), limits)
+        let given = [
+            ("messages", Value::from(messages)),
+            ("tools", tools.into()),
+            ("documents", Value::Null),
+            ("add_generation_prompt", true.into()),
+        ];
+        let tokens = self.tokens.iter().map(|(name, text)| (name.as_str(), text.as_str().into()));
+        let mut variables = Map::from_iter(given.into_iter().chain(tokens).map(|(name, value)| (name.into(), value)));
+        variables.extend(extra.clone());
+        let bytes = variables.iter().map(|(name, value)| name.len() + value.to_string().len()).sum();
+        jinja::render(&self.source, &variables, jinja::Limits::of(items, bytes))
     }
 
-    fn source_in(folder: &Path) -> Result<Option<String>, TextError> {
+    /// A folder's `default` and `tool_use` templates.
+    fn sources_in(folder: &Path) -> Result<[Option<String>; 2], TextError> {
         let settings = JsonFile::read(folder, "tokenizer_config.json")?;
-        let own_file = folder.join("chat_template.jinja");
-        let templates = if is_present(&own_file) {
-            Some(Templates::One(read_text(&own_file)?))
-        } else {
-            JsonFile::read(folder, "chat_template.json")?.get("chat_template")?.or(settings.get("chat_template")?)
-        };
-        Ok(templates.and_then(|templates| match templates {
-            Templates::One(source) => Some(source),
-            Templates::Named(all) => all.into_iter().find(|named| named.name == "default").map(|named| named.template),
-        }))
+        let own_file = |name| Some(folder.join(name)).filter(|path| is_present(path)).map(read_text).transpose();
+        if let Some(default) = own_file("chat_template.jinja")? {
+            return Ok([Some(default), own_file("additional_chat_templates/tool_use.jinja")?]);
+        }
+        Ok(
+            match JsonFile::read(folder, "chat_template.json")?.get("chat_template")?.or(settings.get("chat_template")?)
+            {
+                None => [None, None],
+                Some(Templates::One(source)) => [Some(source), None],
+                Some(Templates::Named(all)) => ["default", "tool_use"]
+                    .map(|name| all.iter().find(|named| named.name == name).map(|named| named.template.clone())),
+            },
+        )
     }
 }
 

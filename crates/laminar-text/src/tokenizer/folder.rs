@@ -9,9 +9,15 @@ use serde_json::Value;
 use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
 
+use super::steps::{NORMALIZER, PRE_TOKENIZER};
 use super::{Frame, Tokenizer, bpe, class, split_merge};
 use crate::TextError;
 use crate::settings::{JsonFile, is_present, named_tokens};
+
+/// Sixteen times the largest vocabulary in use.
+const MOST_IDS: u32 = 1 << 22;
+/// Of the tokens around a raw prompt.
+const LONGEST_FRAME: usize = 16;
 
 /// What we use of `tokenizer.json`. The library's own reader copies the vocabulary through untyped JSON, which is
 /// slow, and applies truncation.
@@ -19,8 +25,10 @@ use crate::settings::{JsonFile, is_present, named_tokens};
 struct TokenizerFile {
     #[serde(default)]
     added_tokens: Vec<Added>,
-    normalizer: Option<NormalizerWrapper>,
-    pre_tokenizer: Option<PreTokenizerWrapper>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
     #[serde(default)]
     post_processor: Value,
     #[serde(default)]
@@ -82,8 +90,13 @@ pub(super) fn read(folder: &Path, config: &Value) -> Result<Tokenizer, TextError
 
     file.model.check_supported()?;
     let highest = file.model.vocab.values().max().copied();
+    if let Some(id) = highest.filter(|&id| id >= MOST_IDS) {
+        return Err(malformed(format!("a token has the id {id}, but ids must be below {MOST_IDS}").into()));
+    }
+    let normalizer = NORMALIZER.read::<NormalizerWrapper>(file.normalizer, &path)?;
+    let pre_tokenizer = PRE_TOKENIZER.read::<PreTokenizerWrapper>(file.pre_tokenizer, &path)?;
     let mut encoder = tokenizers::Tokenizer::new(file.model.build().map_err(malformed)?);
-    encoder.with_normalizer(file.normalizer).map_err(malformed)?.with_pre_tokenizer(file.pre_tokenizer);
+    encoder.with_normalizer(normalizer).map_err(malformed)?.with_pre_tokenizer(pre_tokenizer);
     let spelling = class::apply(&mut encoder, &file.decoder, &config, &settings)?;
     let listed = settings.get("added_tokens_decoder")?.unwrap_or_default();
     add_tokens(&mut encoder, &file.added_tokens, &listed, &named).map_err(malformed)?;
@@ -100,10 +113,11 @@ pub(super) fn read(folder: &Path, config: &Value) -> Result<Tokenizer, TextError
         end_tokens.extend(ids.into_iter().filter_map(|id| u32::try_from(id).ok()));
     }
 
-    // `add_bos_token` is not read: beside a `tokenizer.json`, transformers 5 discards it.
-    let frame = frame_of(&file.post_processor, &path)?;
     let highest = highest.max(encoder.get_added_vocabulary().get_vocab().values().max().copied());
-    Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size: highest.map_or(0, |id| id as usize + 1) })
+    let vocab_size = highest.map_or(0, |id| id as usize + 1);
+    // `add_bos_token` is not read: beside a `tokenizer.json`, transformers 5 discards it.
+    let frame = frame_of(&file.post_processor, vocab_size, &path)?;
+    Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size })
 }
 
 impl Model {
@@ -158,16 +172,20 @@ fn add_tokens(
 }
 
 /// The tokens that a `post_processor` puts around a single text.
-fn frame_of(processor: &Value, path: &Path) -> Result<Frame, TextError> {
+fn frame_of(processor: &Value, vocab_size: usize, path: &Path) -> Result<Frame, TextError> {
+    let problem = format!("its post-processor is not one text among at most {LONGEST_FRAME} known special tokens");
+    let malformed = || TextError::malformed(path.display(), &problem);
     let mut frame = Frame::default();
     for step in processor["processors"].as_array().map_or(std::slice::from_ref(processor), Vec::as_slice) {
         match step["type"].as_str() {
             None | Some("ByteLevel") => {}
             Some("TemplateProcessing") => {
-                let problem = "its post-processor is not one text among known special tokens";
-                let Frame { before, after } =
-                    template(step).ok_or_else(|| TextError::malformed(path.display(), problem))?;
+                let Frame { before, after } = template(step).ok_or_else(malformed)?;
                 frame = Frame { before: [before, frame.before].concat(), after: [frame.after, after].concat() };
+                let mut ids = frame.before.iter().chain(&frame.after);
+                if ids.clone().count() > LONGEST_FRAME || ids.any(|&id| id as usize >= vocab_size) {
+                    return Err(malformed());
+                }
             }
             Some(name) => return Err(TextError::unsupported("post-processor", name, "ByteLevel, TemplateProcessing")),
         }
@@ -176,7 +194,7 @@ fn frame_of(processor: &Value, path: &Path) -> Result<Frame, TextError> {
 }
 
 fn template(step: &Value) -> Option<Frame> {
-    let pieces = step["single"].as_array()?;
+    let pieces = step["single"].as_array().filter(|pieces| pieces.len() <= LONGEST_FRAME + 1)?;
     let text = pieces.iter().position(|piece| piece.get("Sequence").is_some())?;
     let ids_of =
         |piece: &Value| Vec::deserialize(&step["special_tokens"][piece["SpecialToken"]["id"].as_str()?]["ids"]).ok();

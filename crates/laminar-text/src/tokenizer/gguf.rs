@@ -19,6 +19,9 @@ const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 const UNUSED: u64 = 5;
 
+/// Finding a SentencePiece token's merges takes the square of its length.
+const LONGEST_PIECE: usize = 256;
+
 /// A GGUF file has room for fewer end tokens than a model may have, so these control tokens are known by their text.
 const END_TOKENS: &[&str] = &[
     "</s>",
@@ -119,6 +122,9 @@ fn sentence_piece(
         each(value, |score| score.as_f64().filter(|score| !score.is_nan())).filter(|all| all.len() == entries.len())
     })?;
     let scored = entries.iter().zip(scores).filter(|(entry, _)| matches!(entry.kind, NORMAL | USER_DEFINED));
+    if let Some((long, _)) = scored.clone().find(|(entry, _)| entry.text.len() > LONGEST_PIECE) {
+        return Err(malformed(format!("token {} is longer than {LONGEST_PIECE} bytes", long.id)));
+    }
     let vocab = vocab(entries)?;
     let merges = pieces::merges(&vocab, scored.map(|(entry, score)| (entry.text, score)).collect());
     let model = bpe(vocab, merges).and_then(|model| model.byte_fallback(true).build());

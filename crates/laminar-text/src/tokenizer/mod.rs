@@ -6,6 +6,7 @@ mod gguf;
 mod pieces;
 mod spelling;
 mod split;
+mod steps;
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -129,3 +129,13 @@ fn malformed_tools_are_refused() {
         assert_refused(template("").prompt(&chat), words);
     }
 }
+
+#[test]
+fn a_call_alone_has_the_content_that_the_template_writes_it_beside() {
+    let mut messages = exchange();
+    messages[1].content.clear();
+    for empty in ["== ''", "is undefined", "is none"] {
+        let body = format!("{{% if m.content {empty} %}}{CALLS}{{% else %}}{{{{ m.content }}}}{{% endif %}}");
+        assert_eq!(render("false", &body, &messages), r#"0<x {"z": 1, "a": 2}><y {}>23"#);
+    }
+}

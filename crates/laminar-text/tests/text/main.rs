@@ -5,11 +5,13 @@ mod decoder;
 mod dialects;
 mod families;
 mod grammar;
+mod jinja;
 mod pieces;
 mod sampling;
 mod stream;
 mod template;
 mod tokenizer;
+mod untrusted;
 mod vocabularies;
 
 use std::fs;
@@ -54,6 +56,7 @@ fn sentence_piece() -> Value {
 fn in_folder<T>(files: &[(&str, Value)], read: impl Fn(&Metadata) -> T) -> T {
     let folder = TempDir::new().unwrap();
     for (name, content) in files {
+        fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
         fs::write(folder.path().join(name), content.as_str().map_or(content.to_string(), str::to_owned)).unwrap();
     }
     let config = files.iter().find(|(name, _)| *name == "config.json").map_or(json!({}), |(_, json)| json.clone());

@@ -94,3 +94,10 @@ fn missing_or_short_scores_are_refused() {
     assert_refused(load(json!({"scores": null})), "no `tokenizer.ggml.scores`");
     assert_refused(load(json!({"scores": [0.0]})), "tokenizer.ggml.scores");
 }
+
+#[test]
+fn an_absurdly_long_piece_is_refused() {
+    let long = "a".repeat(1 << 20);
+    let tokens = Vec::from_iter(PIECES.iter().map(|&(text, ..)| if text == "ab" { &long } else { text }));
+    assert_refused(load(json!({"tokens": tokens})), "token 7 is longer than 256 bytes");
+}

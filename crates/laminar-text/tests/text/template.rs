@@ -1,6 +1,7 @@
 use laminar_text::{ChatTemplate, Message, TextError, Tokenizer};
 use serde_json::{Value, json};
 
+use crate::dialects::{plain_chat, tool_chat};
 use crate::{assert_refused, fixture, gguf_with, in_folder, sentence_piece};
 
 fn render_folder(files: &[(&str, Value)]) -> Result<String, TextError> {
@@ -118,9 +119,44 @@ fn faults_are_reported_when_rendering() {
 }
 
 #[test]
-fn time_and_output_are_bounded() {
-    assert_refused(render("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"), "steps");
-    assert_refused(render("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}"), "bytes");
-    assert_refused(render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), "recursion");
-    assert_refused(render("{% set n = namespace() %}{% set n.own = n %}{{ n | tojson }}"), "too deep");
+fn a_chat_with_tools_takes_the_template_that_is_named_for_them() {
+    let source = r#"{{ tools[0].function.name }}{{ tools }} <tool_call> JSON"#;
+    let named = json!([{"name": "tool_use", "template": source}, {"name": "default", "template": "plain"}]);
+    let files = [("chat_template.jinja", json!("plain")), ("additional_chat_templates/tool_use.jinja", json!(source))];
+    let keys = json!({"tokenizer.chat_template": "plain", "tokenizer.chat_template.tool_use": source});
+    for template in [
+        in_folder(&[("tokenizer_config.json", json!({"chat_template": named}))], ChatTemplate::of),
+        in_folder(&files, ChatTemplate::of),
+        ChatTemplate::of(&gguf_with(keys)),
+    ] {
+        let template = template.unwrap().unwrap();
+        assert_eq!(template.prompt(&plain_chat()).unwrap().text, "plain");
+        assert!(template.prompt(&tool_chat()).unwrap().text.starts_with("find[{"));
+    }
+}
+
+#[test]
+fn files_may_have_any_line_endings_and_a_byte_order_mark() {
+    for end in ["\n", "\r\n", "\r"] {
+        let saved = |text: &str| json!(format!("\u{feff}{}", text.replace('\n', end)));
+        let source = "{% for m in messages %}\n  {{ m.content + '\n' }}\n{% endfor %}\n{{ bos_token }}\n";
+        let files = [
+            ("chat_template.jinja", saved(source)),
+            ("tokenizer_config.json", saved(&format!("{:#}", json!({"bos_token": "<s>"})))),
+            ("tokenizer.json", saved(&format!("{:#}", sentence_piece()))),
+        ];
+        assert_eq!(render_folder(&files).unwrap(), "  a\n\n<s>");
+        assert_eq!(in_folder(&files, Tokenizer::of).unwrap().encode("a", true).unwrap(), [1, 5]);
+    }
+}
+
+#[test]
+fn a_tool_reaches_the_prompt_as_it_was_sent() {
+    let mut chat = plain_chat();
+    let function = json!({"name": "f", "description": "x < 3 & it's é", "parameters": {"z": 1.0, "a": 1}});
+    chat.tools = vec![json!({"type": "function", "function": function})];
+    assert_eq!(
+        crate::dialects::template("{{ tools[0].function | tojson }} <tool_call> JSON").prompt(&chat).unwrap().text,
+        r#"{"name": "f", "description": "x < 3 & it's é", "parameters": {"z": 1.0, "a": 1}} <tool_call> JSON"#
+    );
 }

@@ -16,6 +16,10 @@ fn a_folder_and_its_gguf_give_the_ids_of_transformers() {
     for (name, end_tokens) in [("llama", &[2][..]), ("llama.gguf", &[0, 2])] {
         let tokenizer = Tokenizer::of(&fixture(name)).unwrap();
         assert_eq!(tokenizer.encode(TEXT, true).unwrap(), IDS);
+        assert_eq!(
+            tokenizer.encode("1234567 a.\n\n### b e\u{301}", true).unwrap(),
+            [19, 20, 21, 22, 23, 24, 25, 265, 16, 201, 201, 5, 5, 5, 223, 68, 223, 71, 139, 226]
+        );
         assert_eq!(tokenizer.decode(IDS).unwrap(), TEXT.replace("<|im_end|>", ""));
         assert_eq!((tokenizer.vocab_size(), tokenizer.end_tokens()), (320, end_tokens));
     }

@@ -1,0 +1,66 @@
+//! The steps that a `tokenizer.json` takes before merging. The library trusts them: some panic on a bad setting, and a
+//! chain of them can double a text at each link.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::TextError;
+
+const MOST_STEPS: usize = 16;
+const LONGEST_PATTERN: usize = 4096;
+
+/// One of the file's chains.
+pub(super) struct Chain {
+    name: &'static str,
+    /// The key of a `Sequence`'s steps.
+    list: &'static str,
+    known: &'static [&'static str],
+}
+
+pub(super) const NORMALIZER: Chain = Chain {
+    name: "normalizer",
+    list: "normalizers",
+    known: &["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Strip", "Prepend", "Replace"],
+};
+
+pub(super) const PRE_TOKENIZER: Chain = Chain {
+    name: "pre-tokenizer",
+    list: "pretokenizers",
+    known: &["ByteLevel", "Digits", "Metaspace", "Punctuation", "Split", "Whitespace", "WhitespaceSplit"],
+};
+
+impl Chain {
+    /// Checks the chain `json` of the file at `path`, and builds it.
+    pub fn read<T: DeserializeOwned>(&self, json: Value, path: &Path) -> Result<Option<T>, TextError> {
+        let malformed = |problem: &str| TextError::malformed(path.display(), format!("its {} {problem}", self.name));
+        let (mut pending, mut seen) = (Vec::from_iter((!json.is_null()).then_some(&json)), Vec::new());
+        let is_one_character = |text: &Value| text.as_str().is_some_and(|text| text.chars().count() == 1);
+        while let Some(step) = pending.pop() {
+            let kind = step["type"].as_str().unwrap_or_default();
+            match kind {
+                _ if seen.len() == MOST_STEPS => return Err(malformed(&format!("has more than {MOST_STEPS} steps"))),
+                "Sequence" => pending.extend(step[self.list].as_array().into_iter().flatten()),
+                _ if !self.known.contains(&kind) => {
+                    return Err(TextError::unsupported(self.name, kind, self.known.join(", ")));
+                }
+                "ByteLevel" | "Metaspace" | "NFKC" | "NFKD" | "Prepend" if seen.contains(&kind) => {
+                    return Err(malformed(&format!("has `{kind}` twice")));
+                }
+                "Prepend" if !is_one_character(&step["prepend"]) => {
+                    return Err(malformed("may add only one character"));
+                }
+                "Replace" if !(is_one_character(&step["pattern"]["String"]) && is_one_character(&step["content"])) => {
+                    return Err(malformed("may replace only one character by another"));
+                }
+                "Split" if step["pattern"].to_string().len() > LONGEST_PATTERN => {
+                    return Err(malformed(&format!("has a pattern of more than {LONGEST_PATTERN} bytes")));
+                }
+                _ => {}
+            }
+            seen.push(kind);
+        }
+        serde_json::from_value(json).map_err(|error| malformed(&format!("is not valid: {error}")))
+    }
+}
