@@ -4,6 +4,7 @@
 
 mod chat;
 mod completions;
+mod connections;
 mod error;
 mod fields;
 mod messages;

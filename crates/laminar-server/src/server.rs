@@ -6,16 +6,19 @@ use std::time::Duration;
 use std::{io, thread};
 
 use axum::Router;
-use axum::serve::ListenerExt;
 use laminar_engine::Model;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, oneshot};
 
+use crate::connections;
 use crate::routes::{self, App};
 use crate::worker::{self, Submission};
 
 /// Threads that render, tokenize and compile grammars.
 const PREPARERS: usize = 4;
+/// How long a connection may take to send a request's head, counted from its start or its last reply. It is longer than
+/// the 60 s for which proxies tend to keep one, so that they are the ones to close it.
+const HEAD_TIME: Duration = Duration::from_secs(75);
 /// How long clients have to read the last answers, once those are all written.
 const LAST_READ: Duration = Duration::from_secs(5);
 
@@ -117,10 +120,9 @@ fn speak(
     (room, places): (Arc<Semaphore>, usize),
 ) -> io::Result<()> {
     runtime.block_on(async {
-        // A token is a small write, which must not wait for the next.
-        let listener = tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         let (stop, stopped) = oneshot::channel::<()>();
-        let serving = axum::serve(listener, router).with_graceful_shutdown(async { _ = stopped.await });
+        let serving = connections::serve(listener, router, HEAD_TIME, stopped);
         let drained = async {
             signals.next().await;
             drop(stop);
@@ -130,7 +132,8 @@ fn speak(
             };
             tokio::select! { () = written => {}, () = signals.next() => {} }
         };
-        tokio::select! { result = serving => result, () = drained => Ok(()) }
+        tokio::select! { () = serving => {}, () = drained => {} }
+        Ok(())
     })
 }
 
