@@ -32,7 +32,11 @@ pub struct Reply {
 
 impl Served {
     pub fn start(family: &str, flags: &[&str]) -> Self {
-        let mut child = command(&["serve", &path(family), "--port", "0", "--threads", "1", "--name", family]);
+        Self::of(&path(family), &[&["--name", family], flags].concat())
+    }
+
+    pub fn of(model: &str, flags: &[&str]) -> Self {
+        let mut child = command(&["serve", model, "--port", "0", "--threads", "1"]);
         // With a heap for each thread, glibc's memory would grow whenever a thread first met a large request.
         child.env("MALLOC_ARENA_MAX", "1").args(flags);
         Self::spawn(child)

@@ -1,10 +1,13 @@
 //! The HTTP API: what it honours, and what it refuses.
 
+use std::fs;
+
 use laminar::Options;
 use serde_json::{Value, json};
 
 use crate::command::laminar;
 use crate::fixtures::{golden, load, path};
+use crate::scratch::Scratch;
 use crate::served::{CHAT, Served, TEXT, chat, joined, with};
 
 const TEMPLATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/client/tools.jinja");
@@ -198,4 +201,105 @@ fn a_key_guards_all_but_health_and_cors_is_off_unless_asked() {
     };
     assert_eq!([allowed(page.1), allowed("https://example.org")], [(200, true), (200, false)]);
     laminar(&["serve", &path("llama"), "--port", "0", "--api-key", ""]).refused(&["API key"]);
+}
+
+#[test]
+fn the_end_token_of_either_file_stops_an_answer() {
+    let copy = Scratch::of("llama");
+    // The tokenizer's is 2.
+    for named in [json!(1), json!([1, 2])] {
+        copy.set("config.json", "eos_token_id", Value::Null).set("generation_config.json", "eos_token_id", named);
+        let server = Served::of(&copy.path(), &[]);
+        for id in ["1", "2"] {
+            let reply = server.post(CHAT, &chat(json!({ "ignore_eos": false, "logit_bias": { id: 100 } }))).json();
+            assert_eq!((content(&reply, 0), &reply["choices"][0]["finish_reason"]), ("", &json!("stop")));
+        }
+    }
+}
+
+/// A template with the habits of Qwen3.5's: one system message, calls in XML, and reasoning that the prompt opens.
+const THINKER: &str = "{{ tools or '' }}{% for m in messages %}\
+    {% if m.role not in ['user', 'assistant', 'tool'] and (m.role != 'system' or not loop.first) %}\
+    {{ raise_exception('Unexpected role') }}{% endif %}<|im_start|>{{ m.role }} {{ m.content }}\
+    {% for c in m.tool_calls %}<tool_call><function={{ c.function.name }}>\
+    {% for k, v in c.function.arguments | items %}<parameter={{ k }}>{{ v }}{% endfor %}{% endfor %}<|im_end|>\
+    {% endfor %}<think>{{ '</think>' if enable_thinking is false }}";
+
+/// Serves the Qwen3.5 fixture with that template, and with `</think>` as token 0.
+fn thinker() -> (Scratch, Served) {
+    let copy = Scratch::of("qwen3_5");
+    for file in ["tokenizer.json", "tokenizer_config.json"].map(|name| copy.file(name)) {
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace("<|endoftext|>", "</think>")).unwrap();
+    }
+    fs::write(copy.file("chat_template.jinja"), THINKER).unwrap();
+    let server = Served::of(&copy.path(), &["--ctx", "1024"]);
+    (copy, server)
+}
+
+#[test]
+fn a_developer_message_joins_the_only_system_message() {
+    let (_copy, server) = thinker();
+    let ask = |turns: &[(&str, &str)]| {
+        let messages = Vec::from_iter(turns.iter().map(|(role, text)| json!({ "role": role, "content": text })));
+        server.post(CHAT, &chat(json!({ "messages": messages, "logprobs": true }))).json()["choices"].clone()
+    };
+    let joined = ask(&[("system", "be brief\n\nbe kind"), ("user", "hi")]);
+    for second in ["developer", "system"] {
+        assert_eq!(ask(&[("system", "be brief"), (second, "be kind"), ("user", "hi")]), joined);
+    }
+    assert_ne!(ask(&[("system", "be brief"), ("user", "hi")]), joined);
+}
+
+#[test]
+fn schemas_and_xml_calls_keep_their_types_and_stay_apart_from_reasoning() {
+    let (_copy, server) = thinker();
+    let x = load(&path("qwen3_5"), &Options::default()).text().unwrap().tokenizer().encode("x", false).unwrap()[0];
+    let properties =
+        json!({ "code": { "type": "string", "enum": ["007"] }, "count": { "type": "integer", "enum": [7] } });
+    let schema = json!({ "type": "object", "properties": properties, "required": ["code", "count"], "additionalProperties": false });
+    let is_expected = |text: &Value| {
+        serde_json::from_str::<Value>(text.as_str().unwrap()).unwrap() == json!({ "code": "007", "count": 7 })
+    };
+    for thinks in [true, false] {
+        // The model says `x` until the penalty has worn its lead away, and then closes its reasoning.
+        let base = json!({
+            "temperature": 0, "frequency_penalty": 2, "logit_bias": { x.to_string(): 100, "0": 70 }, "max_tokens": 300,
+            "ignore_eos": false, "chat_template_kwargs": { "enable_thinking": thinks },
+        });
+        let ask = |more| {
+            let choice = server.post(CHAT, &chat(with(&base, more))).json()["choices"][0].clone();
+            let reasoning = choice["message"]["reasoning_content"].as_str().unwrap_or_default();
+            assert!(reasoning.chars().all(|c| c == 'x') && reasoning.is_empty() != thinks, "{choice}");
+            choice
+        };
+        let choice = ask(json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } }));
+        assert!(is_expected(&choice["message"]["content"]) && choice["finish_reason"] == "stop", "{choice}");
+
+        let tools = json!([{ "type": "function", "function": { "name": "find", "parameters": schema } }]);
+        let choice = ask(json!({ "tools": tools, "tool_choice": "required", "parallel_tool_calls": false }));
+        assert!(is_expected(&choice["message"]["tool_calls"][0]["function"]["arguments"]), "{choice}");
+        assert_eq!((&choice["message"]["content"], &choice["finish_reason"]), (&Value::Null, &json!("tool_calls")));
+    }
+}
+
+#[test]
+fn streamed_calls_have_their_own_indices_and_ids() {
+    let server = Served::start("llama", &["--chat-template", TEMPLATE, "--ctx", "1024"]);
+    let newline = load(&path("llama"), &Options::default()).text().unwrap().tokenizer().encode("\n", false).unwrap()[0];
+    // A newline starts another call, until its penalties give the lead to the end token.
+    let request = json!({
+        "tools": [{ "type": "function", "function": { "name": "ping" } }], "tool_choice": "required", "stream": true,
+        "temperature": 0, "frequency_penalty": 2, "logit_bias": { newline.to_string(): 100, "2": 70 },
+        "max_tokens": null, "ignore_eos": false,
+    });
+    let chunks = server.post(CHAT, &chat(request)).chunks();
+    let mut calls = Vec::<(String, String)>::new();
+    for delta in chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["tool_calls"].as_array()).flatten() {
+        calls.extend(delta["id"].as_str().map(|id| (id.to_owned(), String::new())));
+        assert_eq!(delta["index"], calls.len() - 1);
+        calls.last_mut().unwrap().1 += delta["function"]["arguments"].as_str().unwrap();
+    }
+    assert!(calls.len() >= 2 && calls[0].0 != calls[1].0, "{calls:?}");
+    assert!(calls.iter().all(|(_, arguments)| serde_json::from_str::<Value>(arguments).unwrap() == json!({})));
+    assert_eq!(joined(&chunks, "/finish_reason"), "tool_calls");
 }

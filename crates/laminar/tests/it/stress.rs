@@ -6,11 +6,18 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::fixtures::tokens;
+use crate::scratch::{Scratch, tensors};
 use crate::served::{CHAT, Served, TEXT, chat, joined, until, with};
 
 /// An answer that goes on until its client leaves.
 fn endless(stream: bool) -> Value {
     json!({ "prompt": "a", "max_tokens": 1_000_000, "ignore_eos": true, "stream": stream })
+}
+
+#[cfg(target_os = "linux")]
+fn kilobytes(server: &Served, key: &str) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().trim_end_matches(" kB").parse().unwrap()
 }
 
 #[test]
@@ -115,12 +122,81 @@ fn a_soak_of_good_and_bad_requests_leaves_answers_and_memory_as_they_were() {
             (0..6).for_each(|client| _ = scope.spawn(move || requests.clone().skip(client).step_by(6).for_each(one)))
         });
         server.reach(0, 0);
-        let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        kilobytes.trim().trim_end_matches(" kB").parse::<usize>().unwrap()
+        kilobytes(&server, "RssAnon:")
     };
     // The first requests touch the regions and grow the heap. After them, 1 kB a request would show.
     let (warm, last) = (resident(0..1000), resident(1000..2000));
     assert!(last < warm + 1000, "{warm} kB, then {last} kB");
     assert_eq!(server.stop(), "", "prompts and panics would be logged here");
+}
+
+#[test]
+fn eight_greedy_answers_at_once_are_the_one_given_alone() {
+    let server = Served::start("qwen3_next", &["--sequences", "8"]);
+    let request = chat(json!({ "temperature": 0, "max_tokens": 60, "logprobs": true }));
+    let ask = || server.post(CHAT, &request).json()["choices"].clone();
+    let alone = ask();
+    thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| assert_eq!(ask(), alone))));
+}
+
+#[test]
+fn a_failure_after_a_stream_has_begun_is_an_error_event() {
+    let (copy, mut tensors) = (Scratch::of("llama"), tensors("llama"));
+    tensors.iter_mut().find(|tensor| tensor.name.contains("embed_tokens")).unwrap().values[299 * 64] = f32::NAN;
+    let flags = ["--sequences", "1", "--ctx", "1000000"];
+    let server = Served::of(&copy.write("model.safetensors", "F32", &tensors).path(), &flags);
+    let first = server.open(TEXT, &with(&endless(true), json!({ "logit_bias": { "299": -100 } })));
+    server.reach(1, 0);
+    let chunks = thread::scope(|scope| {
+        let queued = scope.spawn(|| server.post(TEXT, &json!({ "prompt": [5, 299], "stream": true })).chunks());
+        server.reach(1, 1);
+        drop(first);
+        queued.join().unwrap()
+    });
+    assert!(chunks.last().unwrap()["error"]["message"].as_str().unwrap().contains("NaN"), "{chunks:?}");
+    server.post(TEXT, &json!({ "prompt": [5, 299] })).refused(500, &["NaN"]);
+    server.post(TEXT, &json!({ "prompt": [5, 6], "max_tokens": 1 })).json();
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_logprobs_of_the_longest_prompt_take_the_memory_of_one_pass() {
+    const VOCAB: usize = 8192;
+    let (copy, mut tensors) = (Scratch::of("llama"), tensors("llama"));
+    for table in tensors.iter_mut().filter(|tensor| tensor.shape[0] == 320) {
+        table.shape[0] = VOCAB;
+        table.values = table.values.iter().copied().cycle().take(VOCAB * 64).collect();
+    }
+    copy.set("config.json", "vocab_size", json!(VOCAB)).write("model.safetensors", "F32", &tensors);
+    let server = Served::of(&copy.path(), &["--sequences", "1", "--ctx", "1536"]);
+    let [short, longest] = [300, 1536].map(|len| {
+        let request = json!({ "prompt": tokens(1, len, 300), "echo": true, "logprobs": 1, "max_tokens": 0 });
+        let reply = server.post(TEXT, &request).json();
+        assert_eq!(reply["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap().len(), len);
+        kilobytes(&server, "VmHWM:")
+    });
+    // The logits of the added rows would be 39,552 kB.
+    assert!(longest < short + 10_000, "{short} kB, then {longest} kB");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn every_thread_of_an_idle_server_goes_to_sleep() {
+    let model = crate::fixtures::path("llama");
+    let server = Served::spawn(crate::command::command(&["serve", &model, "--port", "0", "--threads", "2"]));
+    server.post(CHAT, &chat(json!({}))).json();
+    // Each thread's state, and how often it has been switched out. One that spins or polls changes that.
+    let threads = || {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", server.child.id())).unwrap();
+        let all =
+            String::from_iter(tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok()));
+        Vec::from_iter(
+            all.lines().filter(|line| line.starts_with("State:") || line.contains("ctxt")).map(str::to_owned),
+        )
+    };
+    until(|| {
+        let before = threads();
+        thread::sleep(std::time::Duration::from_millis(500));
+        before == threads() && !before.iter().any(|line| line.contains("running"))
+    });
 }
