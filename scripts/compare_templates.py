@@ -25,7 +25,7 @@ Json = dict[str, Any]
 TOKENS = {"bos_token": "<BOS>", "eos_token": "<EOS>"}
 # Each text has a word of this form, which shows whether it reached the prompt.
 MARK = re.compile(r"[Mm]ark_[a-z]+")
-ODD = "naïve 東京 🦙 👩\u200d🔬 e\u0301\u00a0x < 3 & it's \"so\" \\ {{ 1 }}\r\n\ttab"
+ODD = 'naïve 東京 🦙 👩\u200d🔬 e\u0301\u00a0x < 3 & it\'s "so" \\ {{ 1 }}\r\n\ttab'
 
 
 def tool(name: str, description: str, properties: Json) -> Json:
@@ -150,7 +150,18 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cases.json")
         file.write_text(json.dumps(templates))
-        test = ["cargo", "test", "-q", "-p", "laminar-text", "--lib", "real_templates", "--", "--ignored", "--nocapture"]
+        test = [
+            "cargo",
+            "test",
+            "-q",
+            "-p",
+            "laminar-text",
+            "--lib",
+            "real_templates",
+            "--",
+            "--ignored",
+            "--nocapture",
+        ]
         environment = os.environ | {"LAMINAR_TEMPLATE_CASES": str(file)}
         return subprocess.run(test, cwd=Path(__file__).parent.parent, env=environment, check=False).returncode
 

@@ -122,6 +122,7 @@ fn operators_and_methods_are_pythons() {
 #[test]
 fn filters_and_scopes_are_jinjas() {
     check(&[
+        ("{{ 121 | replace(2, none) }} {{ 1.5 is odd }} {{ 3 is odd }}", "1None1 False True"),
         (
             concat!(
                 "{{ {'b': 1, 'A': 2, 'a': 0} | dictsort }} {{ [3, 1, 2] | sort(reverse=true) }} ",

@@ -75,7 +75,11 @@ pub(super) fn filter(name: &str, value: &Value, arguments: &Arguments) -> Outcom
             markup.finish()
         }
         ("trim", _) => string_method(value.printed()?.str()?, "strip", arguments),
-        ("upper" | "lower" | "capitalize" | "replace", _) => string_method(value.printed()?.str()?, name, arguments),
+        ("replace", _) => {
+            let [old, new, most] = arguments.bind(["old", "new", "count"])?;
+            strings::replace(value.printed()?.str()?, old.printed()?.str()?, new.printed()?.str()?, &most)
+        }
+        ("upper" | "lower" | "capitalize", _) => string_method(value.printed()?.str()?, name, arguments),
         ("title", []) => strings::capitalize(value.printed()?.str()?, |c| strings::is_space(c) || "-({[<".contains(c)),
         ("format", values) => strings::percent(value.printed()?.str()?, values),
         ("indent", _) => indent(value.str()?, arguments),

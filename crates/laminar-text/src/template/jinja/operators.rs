@@ -220,7 +220,7 @@ pub(super) fn test(name: &str, value: &Value, arguments: &[Value]) -> Outcome<bo
             matches!(value, Value::Undefined | Value::Str(_) | Value::Seq(..) | Value::Dict(_))
         }
         ("lower" | "upper", []) => strings::is_in_case(value.printed()?.str()?, name == "upper"),
-        ("odd", []) => remainder(&Value::Int(2))?,
+        ("odd", []) => arithmetic("%", value, &Value::Int(2))?.equals(&Value::Int(1))?,
         ("even", []) => !remainder(&Value::Int(2))?,
         ("divisibleby", [by]) => !remainder(by)?,
         ("sameas", [other]) => value.kind() == other.kind() && value.equals(other)?,
