@@ -95,7 +95,9 @@ impl<'g> Lowering<'g> {
                     let lives =
                         life(stages, |stage| stage.bands == Bands::Experts(index) || stage.steps.iter().any(touches));
                     let stage = &stages[*lives.start()];
-                    if lives.start() == lives.end() && form != Form::Routing {
+                    // A routing and a collective's result are shared even if nothing reads them.
+                    let is_collective = matches!(&stage.steps[0].task, Task::Op(_, kind) if kind.is_collective());
+                    if lives.start() == lives.end() && form != Form::Routing && !is_collective {
                         let steps = life(&stage.steps, touches);
                         let cols = stage.steps[*steps.start()].result.map_or(0, |result| result.cols.len);
                         let rows = if let Bands::Rows(rows) = stage.bands { rows } else { self.max_rows };

@@ -109,6 +109,9 @@ impl<'g> Share<'g> {
         let (footprint, shape) = (whole.footprint(op), |operand: usize| whole.tensors[&op.inputs[operand]].shape);
         let all = Runs::from(0..footprint.width);
         let result = self.wanted.get(made(op)).map_or(all, |slice| slice[1]);
+        if [result.start, result.len, result.stride].iter().any(|it| !it.is_multiple_of(footprint.grain)) {
+            return Err(format!("a chip's share would cut one of its runs of {} columns", footprint.grain));
+        }
         let need = |(operand, reach)| [(0..shape(operand).rows).into(), through(result, reach, footprint.width)];
         let mut needs: Vec<[Runs; 2]> = footprint.reaches.iter().copied().enumerate().map(need).collect();
         let share_of = |count: usize, operand: usize| count * needs[operand][1].size() / shape(operand).cols;
