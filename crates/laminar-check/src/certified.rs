@@ -1,6 +1,6 @@
 //! The one way to a program that a back end will take.
 
-use laminar_ir::{EngineError, Graphs, LayerKind, Layout, Program, TensorGraph};
+use laminar_ir::{EngineError, Graphs, LayerKind, Layout, Program, SpatialProgram, TensorGraph};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Checked, Fault, fault, require};
@@ -59,24 +59,38 @@ pub(crate) fn certify_share(
 /// Checks each kind's stages against its graph, once however many layers it has.
 pub fn certify_kinds(graphs: &Graphs, program: &Program, layout: &Layout) -> Result<(), Box<Fault>> {
     program.check_limits().map_err(|error| fault!(Bounds, [], "{error}"))?;
+    let kinds = program.ends.len() + program.kinds.len();
+    require!(kinds <= graphs.cuts().len(), RightData, [], "it has more kinds than cuts");
+    check_tables(graphs, program, layout)?;
     for kind in program.ends.iter().chain(&program.kinds) {
         let named = |fault: Box<Fault>| Box::new(Fault { kind: Some(kind.name.clone()), ..*fault });
         let cut = graphs.get(kind.identity.cut).filter(|cut| cut.identity == kind.identity);
         let cut =
             cut.ok_or_else(|| named(fault!(RightData, [], "it was lowered from another {}", kind.identity.cut)))?;
-        check_kind(&cut.graph, kind, program, layout).map_err(named)?;
+        check_kind(&cut.graph, kind, program).map_err(named)?;
     }
     Ok(())
 }
 
-fn check_kind(graph: &TensorGraph, kind: &LayerKind, program: &Program, layout: &Layout) -> Checked {
+/// Back ends fill every rotary table that the program or the layout lists, so both list just those of the graphs.
+fn check_tables(graphs: &Graphs, program: &Program, layout: &Layout) -> Checked {
+    let (needed, placed) = (graphs.ropes(), || layout.rotary.iter().map(|(table, _)| table));
+    let has_all = needed.iter().all(|rope| placed().any(|table| table == rope));
+    require!(has_all, RightData, [], "a rotary table is missing");
+    let has_no_other = placed().len() == needed.len() && placed().eq(&program.ropes);
+    require!(has_no_other, RightData, [], "it lists other rotary tables than its ops read");
+    Ok(())
+}
+
+fn check_kind(graph: &TensorGraph, kind: &LayerKind, program: &Program) -> Checked {
     if let Some(name) = kind.carried.symmetric_difference(&graph.step_io().carried).next() {
         return Err(fault!(State, [name], "the kind and its graph disagree on whether it is carried"));
     }
-
-    for rope in graph.ops.iter().filter_map(|op| op.kind.rope()) {
-        require!(layout.rotary.iter().any(|(table, _)| *table == rope), RightData, [], "a rotary table is missing");
-    }
+    // What follows compares stages, steps and buffers in pairs. An op needs at most two steps and eight buffers.
+    let SpatialProgram { stages, buffers, .. } = &kind.program;
+    let (steps, ops) = (kind.program.steps().count().max(stages.len()), graph.ops.len());
+    require!(steps <= 2 * ops, RightData, [], "it has more than two steps for each of its {ops} ops");
+    require!(buffers.len() <= 8 * ops, RightData, [], "it has more than eight buffers for each of its {ops} ops");
     buffers::check(graph, &kind.program, program)?;
     tiles::check(graph, &kind.program, kind.identity.cut, program.max_rows)?;
     order::check(&kind.program)?;

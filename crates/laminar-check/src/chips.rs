@@ -85,9 +85,11 @@ fn check_graphs(whole: &CutGraph, chips: &[Chip], at: usize, seen: &mut HashSet<
             && CutGraph::new(identity.clone(), graph.clone()).constants == *constants;
         require!(is_sound, RightData, [], "chip {i}'s graph is not the one that its identity names");
         let (kind, slices) = chip.slices(at, i)?;
+        let listed = kind.tp.as_ref().map_or(0, |manifest| manifest.shards.len());
+        require!(listed <= chips.len() * whole.constants.len(), RightData, [], "the manifest lists tensors of no chip");
         require!(kind.tp == chips[0].slices(at, 0)?.0.tp, RightData, [], "chip {i} has another manifest than chip 0");
         let places: Vec<_> = constants.iter().map(|name| whole.constants.iter().position(|own| own == name)).collect();
-        key += &format!(" {} {} {places:?}", identity.hash, kind.identity.cut);
+        key += &format!(" {} {} {places:?}", identity.hash, chip.program.cuts[at].kind);
         shares.push((graph, slices));
     }
     if !seen.insert(key) {

@@ -219,7 +219,8 @@ impl<'a> Share<'a> {
         }
         let (name, own_name) = (made, own.output.as_deref().unwrap_or(&own.inputs[0]));
         self.held.insert(own_name, Value { name, cols, is_partial: passes || part.of.is_some() });
-        Ok(part)
+        // Every chip's terms are held at once, so only those of a split sum are kept.
+        Ok(if part.of.is_some() { part } else { Contribution::default() })
     }
 
     /// The columns of `op`'s result that the chip computes. They are whole units of what the op cannot cut.

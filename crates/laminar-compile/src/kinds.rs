@@ -39,11 +39,6 @@ pub fn compile(
                 tp: None,
                 carried: graph.step_io().carried,
             });
-            for rope in graph.ops.iter().filter_map(|op| op.kind.rope()) {
-                if !program.ropes.contains(&rope) {
-                    program.ropes.push(rope);
-                }
-            }
         }
         let representative = graphs.get(kinds[kind].identity.cut).map_or(own, |cut| &cut.constants);
         let own_name: HashMap<_, _> = representative.iter().zip(own).collect();
@@ -62,6 +57,7 @@ pub fn compile(
         OpKind::Embed { part } => Some(part.map_or(embedding.tensors[&op.inputs[1]].shape.rows, |(_, all)| all)),
         _ => None,
     });
+    program.ropes = graphs.ropes();
     program.vocab = tokens.min().unwrap_or(0);
     (program.width, program.logits) = (head.tensors[RESIDUAL].shape.cols, head.tensors[LOGITS].shape.cols);
     Ok(program)

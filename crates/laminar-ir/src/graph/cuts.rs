@@ -1,9 +1,13 @@
 //! The graphs of all the cuts of a program.
 
 use laminar_formats::Storage;
+use laminar_model::Rope;
 
 use super::{Cut, Identity, RESIDUAL, Role, TensorGraph};
 use crate::{GraphError, RecognizedProgram};
+
+/// The most rotary tables. Each is as long as the context, and is looked for among the others. Models have one or two.
+const MOST_TABLES: usize = 256;
 
 /// The graph of every cut of a whole program: the embedding, each layer, the head.
 #[derive(Clone, Debug)]
@@ -37,7 +41,7 @@ impl Graphs {
         if cuts.first() != Some(&Cut::Embedding) || cuts.last() != Some(&Cut::Head) {
             return Err(GraphError::new("the program", "it must start with an embedding and end with a head"));
         }
-        let mut graphs: Vec<CutGraph> = Vec::new();
+        let (mut graphs, mut tables) = (Vec::<CutGraph>::new(), Vec::new());
         for cut in cuts {
             let graph = program.graph(cut, storage)?;
             let width = |graph: &TensorGraph| graph.tensors.get(RESIDUAL).map(|x| x.shape.cols);
@@ -50,6 +54,10 @@ impl Graphs {
                     cut,
                     format!("it must have `input {RESIDUAL}[{}]`", expected.unwrap_or(0)),
                 ));
+            }
+            add_ropes(&mut tables, &graph);
+            if tables.len() > MOST_TABLES {
+                return Err(GraphError::new(cut, format!("a program has at most {MOST_TABLES} different ropes")));
             }
             graphs.extend(graph.identity.clone().map(|identity| CutGraph::new(identity, graph)));
         }
@@ -67,6 +75,13 @@ impl Graphs {
         &self.0
     }
 
+    /// The tables of angles that the ops read, in order of first use.
+    pub fn ropes(&self) -> Vec<Rope> {
+        let mut tables = Vec::new();
+        self.0.iter().for_each(|cut| add_ropes(&mut tables, &cut.graph));
+        tables
+    }
+
     /// The cut `cut`, unless it is the whole step or past the last layer.
     pub fn get(&self, cut: Cut) -> Option<&CutGraph> {
         let at = match cut {
@@ -75,5 +90,13 @@ impl Graphs {
             _ => 0,
         };
         self.0.get(at).filter(|found| found.identity.cut == cut)
+    }
+}
+
+fn add_ropes(tables: &mut Vec<Rope>, graph: &TensorGraph) {
+    for rope in graph.ops.iter().filter_map(|op| op.kind.rope()) {
+        if !tables.contains(&rope) {
+            tables.push(rope);
+        }
     }
 }

@@ -9,6 +9,10 @@ use super::{Cut, Identity, LOGITS, Per, RESIDUAL, Role, Shape, StepIo, TOKENS, T
 use crate::text::{Block, Declared, Statement};
 use crate::{GraphError, Interner, Op, OpKind, RecognizedProgram, SpatialReject, Symbol, author};
 
+/// The most that the sides of every op's operands and result add up to in a block. Passes and the checker go through
+/// single columns, so this bounds their time and memory. A layer of 384 experts 7,168 wide has under a third of it.
+const MOST_SIDES: usize = 1 << 24;
+
 /// A text, and what could be lifted of it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -102,6 +106,8 @@ struct Lifter<'a> {
     graph: TensorGraph,
     /// The name in the graph of everything declared so far.
     scope: HashMap<Symbol, String>,
+    /// How much of [`MOST_SIDES`] the ops so far have.
+    sides: usize,
 }
 
 impl<'a> Lifter<'a> {
@@ -112,7 +118,7 @@ impl<'a> Lifter<'a> {
         above: &'a TensorGraph,
     ) -> Self {
         let graph = TensorGraph { identity: None, io: None, tensors: BTreeMap::new(), ops: Vec::new() };
-        Self { block, names, storage, above, graph, scope: HashMap::new() }
+        Self { block, names, storage, above, graph, scope: HashMap::new(), sides: 0 }
     }
 
     fn lift(mut self, skipped: &mut Vec<GraphError>) -> TensorGraph {
@@ -216,6 +222,11 @@ impl<'a> Lifter<'a> {
         if !matches!(self.block.cut, Cut::Layer(_)) && (routes(&kind) || kind.rope().is_some()) {
             return Err("only a layer may use this op".into());
         }
+        let shapes = inputs.iter().map(|name| self.graph.tensors[name].shape).chain(computed.map(|(shape, _)| shape));
+        let sides = shapes.fold(self.sides, |sum, shape| sum.saturating_add(shape.rows).saturating_add(shape.cols));
+        if sides > MOST_SIDES {
+            return Err(format!("the rows and columns that this block's ops touch pass the limit of {MOST_SIDES}"));
+        }
         let output = match (result, computed) {
             (None, None) => None,
             (Some(_), None) => return Err("this op updates its first operand, and has no result".into()),
@@ -227,6 +238,7 @@ impl<'a> Lifter<'a> {
                 Some(self.declare(declared, self.role_of(declared), per, Storage::Unplaced)?)
             }
         };
+        self.sides = sides;
         self.graph.ops.push(Op { kind, inputs, output });
         Ok(())
     }

@@ -7,6 +7,8 @@ use crate::{Per, Shape, Tensor};
 
 /// The most experts that a router chooses among, and so the most that a row may choose.
 const MOST_EXPERTS: usize = 4096;
+/// The most elements of a head that are turned. Each pair's frequency is computed in order to check it.
+const MOST_TURNED: usize = 8192;
 
 macro_rules! require {
     ($holds:expr, $($problem:tt)*) => {
@@ -84,6 +86,7 @@ impl OpKind {
             Self::Rope { head, dims, ref scaling, .. } => {
                 require!(head > 0 && width.is_multiple_of(head), "{width} columns are not whole heads of {head}");
                 require!(dims > 0 && dims <= head && dims % 2 == 0, "dims must be even, and from 2 to {head}");
+                require!(dims <= MOST_TURNED, "{dims} dims are more than the limit of {MOST_TURNED}");
                 if let Some(Scaling::Divided { by }) = scaling {
                     require!(by.len() == dims / 2, "there must be {} divisors, not {}", dims / 2, by.len());
                 }
