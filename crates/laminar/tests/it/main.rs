@@ -15,6 +15,7 @@ mod edited;
 mod estimates;
 mod fixtures;
 mod formats;
+mod fuzz;
 mod generation;
 mod golden;
 mod gpu;
