@@ -13,7 +13,9 @@ use crate::runner::Runner;
 use crate::tables::NOT_FINITE;
 use crate::{Gpu, GpuError, Placement, measure_costs};
 
-/// How a pass of few rows is launched. Both run the same tiles, and give the same bits.
+/// How a pass is launched. Both run the same tiles, and give the same bits.
+///
+/// A pass that uses cuBLAS or matrices on the host, or that is recorded, is launched a stage at a time instead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LaunchMode {

@@ -6,16 +6,8 @@ use std::ptr;
 use cudarc::cublas::sys::{self, cublasOperation_t as Operation, cudaDataType_t as DataType};
 use cudarc::driver::sys::CUstream;
 
+use crate::call::call;
 use crate::{Element, Gemm, GpuError};
-
-/// Calls cuBLAS, and names the function in the error.
-macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
-        sys::$name($($argument),*)
-            .result()
-            .map_err(|error| GpuError::Call { call: stringify!($name), cause: format!("{:?}", error.0) })
-    };
-}
 
 /// Whether a cuBLAS is installed that knows bf16, and that a driver for this major version of CUDA can run.
 pub(crate) fn is_usable(driver: i32) -> bool {
@@ -44,7 +36,7 @@ impl Cublas {
         }
     }
 
-    /// The operands must be allocated.
+    /// The operands must be allocated, and the stream's context current.
     pub(crate) unsafe fn gemm(&self, gemm: Gemm) -> Result<(), GpuError> {
         let ColumnMajor { shape: [m, n, k], a, b, c } = ColumnMajor::of(gemm)?;
         let element = match gemm.element {

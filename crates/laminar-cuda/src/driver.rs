@@ -18,7 +18,7 @@ use crate::{CardMemory, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Mo
 
 const THREADS: u32 = 512;
 
-/// Calls the driver, and names the function in the error.
+/// Calls the driver, and gives the function's name and the driver's own words in the error.
 macro_rules! call {
     ($name:ident($($argument:expr),*)) => {
         sys::$name($($argument),*).result().map_err(|error| {
@@ -158,7 +158,7 @@ impl Cuda {
         Ok((*self.kernels.get(launch.kernel.0).ok_or_else(|| unknown("kernel"))?, blocks))
     }
 
-    /// Fills a live, empty graph, and makes it ready to run.
+    /// Fills `graph`, which must be live and empty, and makes it ready to run.
     unsafe fn record(
         &self,
         graph: sys::CUgraph,
@@ -198,7 +198,8 @@ impl Cuda {
         unsafe { call!(cuGraphInstantiateWithFlags(&mut ready, graph, 0)) }.map(|()| ready)
     }
 
-    /// Copies to or from borrowed memory, which the driver may go on using until the stream has drained.
+    /// Copies to or from borrowed memory, which the driver may go on using until the stream has drained. Both ends must
+    /// have room for `bytes`.
     unsafe fn transfer(&mut self, from: u64, to: u64, bytes: usize) -> Result<(), GpuError> {
         // The other end may be pinned memory that a kernel still uses, and the host may make that copy itself.
         self.wait()?;

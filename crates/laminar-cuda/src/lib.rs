@@ -1,8 +1,9 @@
-//! The CUDA back end. It needs no CUDA to build: the driver, NVRTC and cuBLAS are loaded when it is used.
+//! The CUDA back end. It needs no CUDA to build: the driver, NVRTC, cuBLAS and NCCL are loaded when needed.
 //!
 //! Everything goes through the narrow [`Gpu`] trait, so that tests can run the same kernels on an emulated device.
 
 mod backend;
+mod call;
 mod cublas;
 mod dispatch;
 mod driver;
@@ -23,5 +24,5 @@ pub use backend::{CudaBackend, GpuSettings, LaunchMode};
 pub use dispatch::{DispatchError, Dispatcher, Side, WeightsHandle, measure_costs, measure_peaks};
 pub use driver::Cuda;
 pub use gpu::{CardMemory, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
-pub use nvrtc::{check_nvrtc, compile};
+pub use nvrtc::compile;
 pub use placement::Placement;

@@ -1,28 +1,55 @@
 //! Gathers between GPUs, by NCCL.
 #![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUstream;
-use cudarc::nccl::sys;
+use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclResult_t, ncclUniqueId};
 use laminar_check::{Collective, Link};
 use laminar_ir::EngineError;
+use libloading::Library;
 
 use crate::{CardMemory, GpuError};
 
-/// Calls NCCL, and names the function in the error.
-macro_rules! call {
-    ($name:ident($($argument:expr),* $(,)?)) => {
-        sys::$name($($argument),*)
-            .result()
-            .map(drop)
-            .map_err(|error| GpuError::Call { call: stringify!($name), cause: format!("{:?}", error.0) })
-    };
+/// The functions that are used. `cudarc` would not find them, since it never looks for `libnccl.so.2`, and only a
+/// development package adds `libnccl.so`.
+struct Functions {
+    unique_id: unsafe extern "C" fn(*mut ncclUniqueId) -> ncclResult_t,
+    init_rank: unsafe extern "C" fn(*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> ncclResult_t,
+    all_gather:
+        unsafe extern "C" fn(*const c_void, *mut c_void, usize, ncclDataType_t, ncclComm_t, CUstream) -> ncclResult_t,
+    abort: unsafe extern "C" fn(ncclComm_t) -> ncclResult_t,
+    _library: Library,
+}
+
+impl Functions {
+    fn get() -> Option<&'static Self> {
+        static LOADED: OnceLock<Option<Functions>> = OnceLock::new();
+        // SAFETY: the library is NVIDIA's, these are the types in its header, and it is never unloaded.
+        let load = || unsafe {
+            let library = Library::new("libnccl.so.2").ok()?;
+            Some(Self {
+                unique_id: *library.get(b"ncclGetUniqueId").ok()?,
+                init_rank: *library.get(b"ncclCommInitRank").ok()?,
+                all_gather: *library.get(b"ncclAllGather").ok()?,
+                abort: *library.get(b"ncclCommAbort").ok()?,
+                _library: library,
+            })
+        };
+        LOADED.get_or_init(load).as_ref()
+    }
+}
+
+fn check(call: &'static str, result: ncclResult_t) -> Result<(), GpuError> {
+    result.result().map(drop).map_err(|error| GpuError::Call { call, cause: format!("{:?}", error.0) })
 }
 
 /// A communicator, whose gathers run in order with its stream's other work.
 pub(crate) struct Nccl {
-    communicator: sys::ncclComm_t,
+    functions: &'static Functions,
+    communicator: ncclComm_t,
     stream: CUstream,
     place: (usize, usize),
 }
@@ -35,23 +62,21 @@ unsafe impl Sync for Nccl {}
 impl Nccl {
     /// Joins the others that `host` reaches. The stream's context must be current, and both must outlive the result.
     pub unsafe fn join(host: &Link, stream: CUstream) -> Result<Self, GpuError> {
-        let (place @ (rank, chips), mut id) = (host.place(), sys::ncclUniqueId { internal: [0; 128] });
-        // SAFETY: the library is NVIDIA's, and is called only if it is there.
-        let is_ready = unsafe { sys::is_culib_present() && (rank > 0 || call!(ncclGetUniqueId(&mut id)).is_ok()) };
+        let (place @ (rank, chips), mut id) = (host.place(), ncclUniqueId { internal: [0; 128] });
+        // SAFETY: NCCL writes only to `id`.
+        let ready = Functions::get().filter(|it| rank > 0 || unsafe { (it.unique_id)(&mut id) }.result().is_ok());
         // Joining waits for every chip, so none starts unless all can.
-        let mut all = [&id.internal.map(|byte| byte as u8)[..], &[is_ready.into()]].concat().repeat(chips);
+        let mut all = [&id.internal.map(|byte| byte as u8)[..], &[ready.is_some().into()]].concat().repeat(chips);
         host.all_gather(&mut all).map_err(|error| GpuError::Unusable(error.to_string()))?;
-        if all.chunks(129).any(|part| part[128] == 0) {
-            return Err(GpuError::Missing {
-                library: "a working NCCL",
-                remedy: "put libnccl on LD_LIBRARY_PATH for every GPU",
-            });
-        }
+        let functions = ready.filter(|_| all.chunks(129).all(|part| part[128] != 0)).ok_or(GpuError::Missing {
+            library: "a working NCCL",
+            remedy: "put libnccl.so.2 on LD_LIBRARY_PATH for every GPU",
+        })?;
         id.internal = std::array::from_fn(|i| all[i] as _);
         let mut communicator = null_mut();
         // SAFETY: the caller's promise.
-        unsafe { call!(ncclCommInitRank(&mut communicator, chips as i32, id, rank as i32)) }?;
-        Ok(Self { communicator, stream, place })
+        let joined = unsafe { (functions.init_rank)(&mut communicator, chips as c_int, id, rank as c_int) };
+        check("ncclCommInitRank", joined).map(|()| Self { functions, communicator, stream, place })
     }
 }
 
@@ -62,11 +87,12 @@ impl Collective<CardMemory> for Nccl {
 
     fn all_gather(&self, all: &mut CardMemory) -> Result<(), EngineError> {
         let ((address, bytes), (rank, chips)) = (all.extent(), self.place);
-        let (own, kind) = (address + (rank * bytes / chips) as u64, sys::ncclDataType_t::ncclUint8);
+        let (own, kind) = (address + (rank * bytes / chips) as u64, ncclDataType_t::ncclUint8);
         // SAFETY: the memory is allocated. NCCL gathers in place when what is sent lies where it would be received.
-        Ok(unsafe {
-            call!(ncclAllGather(own as _, address as _, bytes / chips, kind, self.communicator, self.stream.cast()))
-        }?)
+        let gathered = unsafe {
+            (self.functions.all_gather)(own as _, address as _, bytes / chips, kind, self.communicator, self.stream)
+        };
+        Ok(check("ncclAllGather", gathered)?)
     }
 }
 
@@ -74,6 +100,6 @@ impl Drop for Nccl {
     /// Every pass has been waited for, and aborting waits for no other chip.
     fn drop(&mut self) {
         // SAFETY: the communicator is not used again.
-        let _ = unsafe { sys::ncclCommAbort(self.communicator) };
+        let _ = unsafe { (self.functions.abort)(self.communicator) };
     }
 }

@@ -10,15 +10,7 @@ use std::{env, fs};
 use cudarc::nvrtc::{result, sys};
 
 use crate::GpuError;
-
-/// Calls NVRTC, and names the function in the error.
-macro_rules! call {
-    ($name:ident($($argument:expr),*)) => {
-        sys::$name($($argument),*)
-            .result()
-            .map_err(|error| GpuError::Call { call: stringify!($name), cause: format!("{:?}", error.0) })
-    };
-}
+use crate::call::call;
 
 const REMEDY: &str = "install CUDA 12 or later, or put the directory that holds libnvrtc on LD_LIBRARY_PATH";
 
@@ -27,11 +19,6 @@ pub(crate) struct Nvrtc {
     pub version: (i32, i32),
     /// The compute capabilities that it knows, such as 86 for 8.6.
     architectures: Vec<i32>,
-}
-
-/// Checks that a usable NVRTC is installed.
-pub fn check_nvrtc() -> Result<(), GpuError> {
-    Nvrtc::get().map(drop)
 }
 
 /// Compiles a source in which the macro `THREADS` is `threads`, for cards of a compute capability. It needs no card.
@@ -50,6 +37,7 @@ pub fn compile(source: &str, capability: (u32, u32), threads: usize) -> Result<V
     }
 }
 
+/// Compiles `program`, which must be live.
 unsafe fn build(program: sys::nvrtcProgram, options: &[String], is_cubin: bool) -> Result<Vec<u8>, GpuError> {
     let mut size = 0;
     // SAFETY: the caller's program is live, and each buffer has the size that NVRTC asks for.

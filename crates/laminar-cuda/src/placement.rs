@@ -21,7 +21,7 @@ pub struct Placement {
 }
 
 /// The index of the tensor at `address`.
-pub(crate) fn tensor_at(layout: &Layout, address: usize) -> usize {
+fn tensor_at(layout: &Layout, address: usize) -> usize {
     layout.tensors.partition_point(|tensor| tensor.address < address as u64)
 }
 

@@ -112,6 +112,7 @@ impl Runner {
         }
     }
 
+    /// Runs `fibers` until all are done. Each must have a stack of its own, and a job that outlives the call.
     unsafe fn schedule(&mut self, grid: &Grid, fibers: &mut [Fiber]) -> Result<(), String> {
         let mut warps: Vec<_> = (0..fibers.len() / WARP).collect();
         let (mut idle_rounds, mut lonely_naps) = (0, 0);
@@ -148,6 +149,8 @@ impl Runner {
 }
 
 /// Runs a warp until it ends, sleeps or waits for its block. Lanes take turns in the order of `lane ^ flip`.
+///
+/// There must be `WARP` lanes, fit for [`Runner::schedule`], and `flip` must be below that.
 unsafe fn run_warp(code: Code, lanes: &mut [Fiber], flip: usize) -> Result<(), String> {
     let mut scheduler = lanes[0];
     loop {

@@ -2,14 +2,10 @@
 #define EMULATED
 #define __global__ __attribute__((visibility("default")))
 #define __device__
-#define __host__
-#define __constant__
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
-// Other fibers write through the same pointers, so the promise would not hold across a barrier.
-#define __restrict__
 // An OS thread runs one block at a time.
 #define __shared__ thread_local
 #define EMULATOR_INLINE static inline __attribute__((always_inline))
@@ -125,38 +121,23 @@ EMULATOR_SHUFFLES(int)
 EMULATOR_SHUFFLES(unsigned)
 
 template <class T> EMULATOR_INLINE T __ldg(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
-template <class T> EMULATOR_INLINE T __ldcs(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
 template <class T> EMULATOR_INLINE T __ldcg(const T *from, EMULATOR_LINE) { return emulator::load(from, line); }
 
-#define EMULATOR_ATOMIC(name) template <class T> static inline T name(T *at, typename emulator::Same<T>::Type value)
-EMULATOR_ATOMIC(atomicAdd) { return __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
-EMULATOR_ATOMIC(atomicOr) { return __atomic_fetch_or(at, value, __ATOMIC_RELAXED); }
-EMULATOR_ATOMIC(atomicExch) { return __atomic_exchange_n(at, value, __ATOMIC_RELAXED); }
-EMULATOR_ATOMIC(atomicMax) {
-    T old = __atomic_load_n(at, __ATOMIC_RELAXED);
-    while (old < value && !__atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
-    return old;
+template <class T> static inline T atomicAdd(T *at, typename emulator::Same<T>::Type value) {
+    return __atomic_fetch_add(at, value, __ATOMIC_RELAXED);
 }
 
 struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(8) float2 { float x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(16) int4 { int x, y, z, w; };
-struct alignas(16) float4 { float x, y, z, w; };
-EMULATOR_INLINE uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
-EMULATOR_INLINE float2 make_float2(float x, float y) { return {x, y}; }
-EMULATOR_INLINE uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
-EMULATOR_INLINE int4 make_int4(int x, int y, int z, int w) { return {x, y, z, w}; }
-EMULATOR_INLINE float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
 
 template <class A, class B> EMULATOR_INLINE auto min(A a, B b) -> decltype(a | b) { return a < b ? a : b; }
 template <class A, class B> EMULATOR_INLINE auto max(A a, B b) -> decltype(a | b) { return a > b ? a : b; }
 
-#define EMULATOR_DOT(A, B) \
-    (A(a) * B(b) + A(a >> 8) * B(b >> 8) + A(a >> 16) * B(b >> 16) + A(a >> 24) * B(b >> 24))
-static inline int __dp4a(int a, int b, int c) { return (unsigned)c + EMULATOR_DOT((signed char), (signed char)); }
-static inline unsigned __dp4a(unsigned a, unsigned b, unsigned c) { return c + EMULATOR_DOT((unsigned char), (unsigned char)); }
-static inline int dp4a_unsigned_signed(unsigned a, int b, int c) { return (unsigned)c + EMULATOR_DOT((unsigned char), (signed char)); }
+static inline int __dp4a(int a, int b, int c) {
+    typedef signed char Byte;
+    int dot = Byte(a) * Byte(b) + Byte(a >> 8) * Byte(b >> 8) + Byte(a >> 16) * Byte(b >> 16) + Byte(a >> 24) * Byte(b >> 24);
+    return (unsigned)c + dot;
+}
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned long long bytes = (unsigned long long)high << 32 | low;
@@ -165,20 +146,12 @@ static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selecto
 }
 
 EMULATOR_INLINE unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-EMULATOR_INLINE int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 EMULATOR_INLINE float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
-EMULATOR_INLINE float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 
 extern "C" {
-float fmaf(float, float, float), powf(float, float), copysignf(float, float);
-float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1pf(float), tanhf(float), erff(float);
-float sinf(float), cosf(float), sqrtf(float), fabsf(float), rintf(float), roundf(float), floorf(float), ceilf(float);
-float fmaxf(float, float), fminf(float, float);
+float fmaf(float, float, float), fmaxf(float, float), fminf(float, float);
+float expf(float), log1pf(float), tanhf(float), sqrtf(float), fabsf(float), rintf(float);
 }
-EMULATOR_INLINE float __expf(float x) { return expf(x); }
-EMULATOR_INLINE float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-EMULATOR_INLINE bool isfinite(float x) { return __builtin_isfinite(x); }
-EMULATOR_INLINE bool isnan(float x) { return __builtin_isnan(x); }
 
 // A GPU saturates, and turns NaN into zero.
 static inline int __float2int_rn(float x) {

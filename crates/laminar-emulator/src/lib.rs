@@ -34,12 +34,8 @@ pub struct Counts {
     pub cooperative_launches: AtomicU64,
     /// Graphs replayed.
     pub replays: AtomicU64,
-    /// Calls of [`Gpu::gemm`].
-    pub gemms: AtomicU64,
     /// Bytes uploaded.
     pub bytes_uploaded: AtomicU64,
-    /// Bytes downloaded.
-    pub bytes_downloaded: AtomicU64,
     /// Bytes ever allocated in [`Place::Host`].
     pub bytes_on_host: AtomicU64,
 }
@@ -119,6 +115,7 @@ impl Emulator {
         self.sources.clone()
     }
 
+    /// Runs a launch to its end. Its kernel must keep to the allocations.
     unsafe fn run(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError> {
         let Launch { kernel, blocks, args } = launch;
         let (name, code) = self.kernels.get(kernel.0).ok_or_else(|| failure("launch", "no such kernel"))?;
@@ -240,7 +237,6 @@ impl Gpu for Emulator {
 
     unsafe fn download(&mut self, from: u64, bytes: &mut [u8]) -> Result<(), GpuError> {
         let from = self.memory.range("download", from, bytes.len() as u64)?;
-        self.counts.bytes_downloaded.fetch_add(bytes.len() as u64, Relaxed);
         // SAFETY: the range is allocated.
         unsafe { ptr::copy(from, bytes.as_mut_ptr(), bytes.len()) };
         Ok(())
@@ -284,7 +280,6 @@ impl Gpu for Emulator {
         }
         let (a, b) = (self.operand(a, rows * depth, element)?, self.operand(b, columns * depth, element)?);
         let c = self.memory.range("gemm", c, 4 * ((rows - 1) * stride + columns) as u64)?.cast::<f32>();
-        self.counts.gemms.fetch_add(1, Relaxed);
         for (i, a) in a.chunks(depth).enumerate() {
             for (j, b) in b.chunks(depth).enumerate() {
                 // SAFETY: the range is allocated and aligned.

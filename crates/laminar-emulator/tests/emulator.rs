@@ -92,8 +92,7 @@ fn halves_round_to_even() {
 
 #[test]
 fn bytes_have_their_signs_and_places() {
-    let dots = [100 + 32 - 21 - 12 - 5, 100 + 32 + 253 * 7 - 12 + 255 * 5, 100 + 32 + 253 * 7 + 500 + 255 * 5];
-    assert_eq!(Card::new(&[0; 4]).run("bytes", 1, 0).unwrap(), [dots[0], dots[1], dots[2], 0x1177_4422]);
+    assert_eq!(Card::new(&[0; 2]).run("bytes", 1, 0).unwrap(), [100 + 32 - 21 - 12 - 5, 0x1177_4422]);
 }
 
 #[test]

@@ -48,9 +48,7 @@ KERNEL(narrow) {
 
 KERNEL(bytes) {
     args.data[0] = __dp4a((int)0xff02fd04, 0x05fa0708, 100);
-    args.data[1] = dp4a_unsigned_signed(0xff02fd04, 0x05fa0708, 100);
-    args.data[2] = __dp4a(0xff02fd04u, 0x05fa0708u, 100u);
-    args.data[3] = __byte_perm(0x33221100, 0x77665544, 0x1742);
+    args.data[1] = __byte_perm(0x33221100, 0x77665544, 0x1742);
 }
 
 // Block 0 returns, or faults, and leaves the others waiting for it.
