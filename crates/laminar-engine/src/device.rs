@@ -72,25 +72,28 @@ impl Compiled {
         let certified = agree(link, self.certify_for(cpu, link.map_or(0, |link| link.place().0)))?;
         let image = agree(link, self.image(&certified))?;
         let threads = count(cpu.sites(), "thread");
-        let words = match gpu.map(|gpu| gpu.and_then(|gpu| agree(link, self.on_gpu(gpu, image.clone(), link)))) {
-            Some(Ok((backend, words))) => return Ok((Box::new(backend), words)),
-            Some(Err(error)) if self.options.device == Device::Cuda => return Err(refusal(error)),
-            Some(Err(error)) => format!("{threads} (no GPU: {})", cause(&error)),
-            None => threads,
-        };
+        let words =
+            match gpu.map(|gpu| gpu.and_then(|gpu| agree(link, self.on_gpu(gpu, image.clone(), cpu.sites(), link)))) {
+                Some(Ok((backend, words))) => return Ok((Box::new(backend), words)),
+                Some(Err(error)) if self.options.device == Device::Cuda => return Err(refusal(error)),
+                Some(Err(error)) => format!("{threads} (no GPU: {})", cause(&error)),
+                None => threads,
+            };
         let backend = CpuBackend::linked(certified, image, Isa::best(), link.cloned());
         Ok((Box::new(agree(link, backend.map_err(Error::from))?), words))
     }
 
+    /// `threads` of the CPU run what does not fit on the card.
     pub(crate) fn on_gpu(
         &self,
         gpu: Box<dyn Gpu>,
         image: Image,
+        threads: usize,
         link: Option<&Link>,
     ) -> Result<(CudaBackend, String), Error> {
         let (target, mut words) = (Target::Cuda(gpu.facts().multiprocessors), gpu.facts().name.clone());
         let certified = agree(link, self.certify_for(target, link.map_or(0, |link| link.place().0)))?;
-        let backend = CudaBackend::new(certified, image, gpu, &self.options.gpu, self.options.threads, link)?;
+        let backend = CudaBackend::new(certified, image, gpu, &self.options.gpu, threads, link)?;
         let placement = backend.placement();
         for (number, what) in [(placement.host_tensors.len(), "tensor"), (placement.host_sequences, "sequence")] {
             words.extend((number > 0).then(|| format!(", {} in host memory", count(number, what))));

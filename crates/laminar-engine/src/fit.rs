@@ -20,9 +20,10 @@ impl Compiled {
         Planner::new(&self.graphs, &self.program, &self.layout, self.spec.as_ref(), self.about.max_positions)
     }
 
-    /// Refuses a layout that is larger than this machine's memory and its GPU's, with a `draft` model's, and says what would fit.
+    /// Refuses a layout that is larger than this machine's memory and its GPU's, and says what would fit.
+    /// A `draft` model, or any other that is held beside this one, counts too.
     pub fn check_fits(&self, draft: Option<&Self>) -> Result<(), Error> {
-        // A rank has a machine to itself, and chips in one process share it. The first chip is the largest.
+        // A rank is taken to have a machine to itself, and chips in one process share it. The first chip is the largest.
         let (capacity, here) = (memory_bytes(), if self.options.rank.is_some() { 1 } else { self.chips.len().max(1) });
         let own = || {
             self.chips.iter().take(here).map(|chip| &chip.layout).chain(self.chips.is_empty().then_some(&self.layout))
@@ -33,7 +34,9 @@ impl Compiled {
             return Ok(());
         }
         // Weights are packed on the host, wherever they go afterwards.
-        let gpus = || (0..here).map(|gpu| cuda()(gpu).map(|gpu| gpu.facts().memory)).sum::<Result<u64, _>>();
+        let first = self.options.rank.map_or(0, |rank| rank.local);
+        let gpus =
+            || (first..first + here).map(|gpu| cuda()(gpu).map(|gpu| gpu.facts().memory)).sum::<Result<u64, _>>();
         if self.options.device != Device::Cpu
             && sum(Layout::weight_bytes) <= capacity
             && gpus().is_ok_and(|more| sum(|layout| layout.bytes) <= capacity + more)

@@ -8,6 +8,7 @@ use laminar_model::Quant;
 use serde_json::json;
 
 use crate::device::OpenGpu;
+use crate::logits::Prediction;
 use crate::{Compiled, Error, Options};
 
 /// The GPU of this number, once it has given the CPU's answers on two tiny models with these settings.
@@ -29,15 +30,19 @@ pub(crate) fn trusted(open: &OpenGpu, ordinal: usize, options: &Options) -> Resu
         let compiled = Compiled::random(config, &options)?;
         let certified = compiled.certify()?;
         let image = compiled.image(&certified)?;
-        let found = answers(&mut compiled.on_gpu(open(ordinal).map_err(EngineError::from)?, image.clone(), None)?.0)?;
+        let (mut backend, name) = compiled.on_gpu(open(ordinal).map_err(EngineError::from)?, image.clone(), 1, None)?;
+        let wrong = |how: &str| Err(EngineError::Device(format!("{name} got a known answer wrong, {how}")).into());
+        let found = answers(&mut backend)?;
         let expected = answers(&mut CpuBackend::new(certified, image, Isa::best())?)?;
         for (found, expected) in found.iter().zip(&expected) {
-            let wrong: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-            let error = (wrong / expected.iter().map(|x| x * x).sum::<f32>()).sqrt();
+            let squares: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+            let error = (squares / expected.iter().map(|x| x * x).sum::<f32>()).sqrt();
             if error.is_nan() || error > limit {
-                let name = &gpu.facts().name;
-                return Err(EngineError::Device(format!("{name} got a known answer wrong, by {error:.1e}")).into());
+                return wrong(&format!("by {error:.1e}"));
             }
+        }
+        if !picks_the_likeliest(&mut backend)? {
+            return wrong("in picking the likeliest token");
         }
     }
     Ok(gpu)
@@ -54,4 +59,13 @@ fn answers(backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>, Error> {
         Ok(backend.logits(0).unwrap_or_default().to_vec())
     });
     passes.into_iter().collect()
+}
+
+/// Whether the token that the device picks for greedy sampling is the likeliest of its own logits.
+fn picks_the_likeliest(backend: &mut dyn Backend) -> Result<bool, Error> {
+    let row = Row::new(0, 0, 1).logits(true);
+    backend.pass(&[row])?;
+    let likeliest = Prediction::of(backend.logits(0).expect("the row asked for logits"), 0)?.top;
+    backend.pass(&[row.greedy(true)])?;
+    Ok(backend.best(0) == Some(likeliest as u32))
 }

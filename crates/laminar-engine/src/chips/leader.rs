@@ -1,11 +1,12 @@
 //! Has every chip do what the first is asked to. All hold the same account of their sequences, so all take or refuse alike.
 
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use bytemuck::cast_slice_mut;
 use laminar_check::{Activity, Backend, Certified, Link, Row};
 use laminar_ir::EngineError;
 
+use super::gather;
 use super::numa::Node;
 
 const END: u64 = 0;
@@ -30,6 +31,11 @@ fn is_fatal(error: &EngineError) -> bool {
     matches!(error, EngineError::Device(_) | EngineError::Chips(_))
 }
 
+/// Whether every chip's back end is invariant. One GPU may have less room than the others, or lack cuBLAS.
+fn all_invariant(backend: &dyn Backend, link: &Link) -> Result<bool, EngineError> {
+    Ok(gather(link, [backend.is_invariant().into()])?.iter().all(|own| *own == [1]))
+}
+
 /// The first chip's back end, which leads the others.
 pub(super) struct Leader {
     backend: Box<dyn Backend>,
@@ -38,11 +44,18 @@ pub(super) struct Leader {
     followers: Vec<JoinHandle<()>>,
     words: Vec<Words>,
     failure: Option<String>,
+    is_invariant: bool,
 }
 
 impl Leader {
-    pub fn new(backend: Box<dyn Backend>, link: Link, node: Option<Node>, followers: Vec<JoinHandle<()>>) -> Self {
-        Self { backend, link, node, followers, words: Vec::new(), failure: None }
+    pub fn new(
+        backend: Box<dyn Backend>,
+        link: Link,
+        node: Option<Node>,
+        followers: Vec<JoinHandle<()>>,
+    ) -> Result<Self, EngineError> {
+        let is_invariant = all_invariant(&*backend, &link)?;
+        Ok(Self { backend, link, node, followers, words: Vec::new(), failure: None, is_invariant })
     }
 
     /// Sends an order and any rows, and then does its own `share` of it.
@@ -77,6 +90,7 @@ impl Leader {
 
 /// Does what the leader orders, until it ends.
 pub(super) fn follow(backend: &mut dyn Backend, link: &Link) -> Result<(), EngineError> {
+    all_invariant(backend, link)?;
     let (mut words, mut rows) = (Vec::new(), Vec::new());
     let mut obey = || {
         words.resize(1, [0; 4]);
@@ -134,7 +148,7 @@ impl Backend for Leader {
     }
 
     fn is_invariant(&self) -> bool {
-        self.backend.is_invariant()
+        self.is_invariant
     }
 
     fn resumable(&self, source: usize, most: usize) -> usize {
@@ -160,6 +174,10 @@ impl Backend for Leader {
 
 impl Drop for Leader {
     fn drop(&mut self) {
+        if thread::panicking() {
+            // The others may be within a pass, where an order would be taken for a part.
+            return self.link.abandon("it panicked");
+        }
         // After a failure a follower may be waiting on its GPU, and is left to it.
         if self.lead((END, [0; 3]), &[], |_| Ok(())).is_ok() {
             self.followers.drain(..).for_each(|follower| _ = follower.join());

@@ -80,9 +80,9 @@ pub(crate) fn agree<T>(link: Option<&Link>, outcome: Result<T, Error>) -> Result
 impl Compiled {
     /// Starts a thread for each chip but the first, whose passes run on the caller's.
     pub(crate) fn start_threads(self: &Arc<Self>, open: &OpenGpu) -> Result<Started, Error> {
-        let (chips, nodes) = (self.chips.len(), Node::all());
-        let target = self.program.target.share(chips);
-        let node = |chip: usize| nodes.get(chip * nodes.len() / chips).copied();
+        let chips = self.chips.len();
+        let (target, nodes) = (self.program.target.share(chips), Node::of_chips(chips));
+        let node = |chip: usize| nodes.get(chip).copied();
         let (mut links, mut followers) = (threads::group(chips).into_iter().enumerate(), Vec::new());
         let (_, first) = links.next().expect("a group has chips");
         for (chip, link) in links {
@@ -107,7 +107,7 @@ impl Compiled {
         }
         let _pinned = node(0).map(Node::enter);
         let (backend, words) = self.start_chip(open, Seat::new(&first, 0, target))?;
-        Ok((Box::new(Leader::new(backend, first, node(0), followers)), format!("{chips} chips, each {words}")))
+        Ok((Box::new(Leader::new(backend, first, node(0), followers)?), format!("{chips} chips, each {words}")))
     }
 
     /// Starts this process's chip. Any but the first follows that one's passes to the end.
@@ -127,7 +127,7 @@ impl Compiled {
             follow(&mut *backend, &link)?;
             return Err(Error::Followed);
         }
-        Ok((Box::new(Leader::new(backend, link, None, Vec::new())), format!("{ranks} ranks, each {words}")))
+        Ok((Box::new(Leader::new(backend, link, None, Vec::new())?), format!("{ranks} ranks, each {words}")))
     }
 }
 

@@ -28,6 +28,15 @@ pub(super) fn join() -> Result<Link, Error> {
     }
 }
 
+impl Drop for Job {
+    fn drop(&mut self) {
+        // Leaving in good order would wait for ranks that are waiting for this one.
+        if std::thread::panicking() {
+            self.abandon("it panicked");
+        }
+    }
+}
+
 impl Collective for Job {
     fn place(&self) -> (usize, usize) {
         (self.universe.world().rank() as usize, self.universe.world().size() as usize)

@@ -1,6 +1,6 @@
-//! Keeps a chip's threads on one NUMA node.
+//! Keeps a chip's threads on its share of the NUMA nodes.
 
-/// The processors of a node that this thread may use.
+/// The processors of a node, or of several neighbours, that this thread may use.
 #[derive(Clone, Copy)]
 pub(super) struct Node(#[cfg(target_os = "linux")] rustix::thread::CpuSet);
 
@@ -17,10 +17,23 @@ mod linux {
     use super::{Node, Pinned};
 
     impl Node {
-        /// The machine's nodes, if it has several.
-        pub fn all() -> Vec<Self> {
-            sched_getaffinity(None)
-                .map_or(Vec::new(), |allowed| Self::listed("/sys/devices/system/node".as_ref(), &allowed))
+        /// Where each of `chips` runs, if the machine has several nodes.
+        pub fn of_chips(chips: usize) -> Vec<Self> {
+            let listed = |allowed| Self::listed("/sys/devices/system/node".as_ref(), &allowed);
+            Self::shared(&sched_getaffinity(None).map_or(Vec::new(), listed), chips)
+        }
+
+        /// Each chip has its share of the threads, so with more nodes than chips it needs several.
+        fn shared(nodes: &[Self], chips: usize) -> Vec<Self> {
+            let share = |chip: usize| {
+                let [first, end] = [chip, chip + 1].map(|chip| chip * nodes.len() / chips);
+                let (own, mut set) = (nodes.get(first..end.max(first + 1))?, CpuSet::new());
+                (0..CpuSet::MAX_CPU)
+                    .filter(|cpu| own.iter().any(|node| node.0.is_set(*cpu)))
+                    .for_each(|cpu| set.set(cpu));
+                Some(Self(set))
+            };
+            (0..chips).map_while(share).collect()
         }
 
         /// A node's folder has an entry `cpuN` for each of its processors.
@@ -57,6 +70,22 @@ mod linux {
     }
 
     #[test]
+    fn chips_share_out_all_the_nodes() {
+        let nodes = [0, 1, 2, 3].map(|cpu| {
+            let mut set = CpuSet::new();
+            set.set(cpu);
+            Node(set)
+        });
+        let cpus = |nodes: &[Node], chips| {
+            let own = |node: Node| Vec::from_iter((0..4).filter(|cpu| node.0.is_set(*cpu)));
+            Vec::from_iter(Node::shared(nodes, chips).into_iter().map(own))
+        };
+        assert_eq!(cpus(&nodes, 2), [[0, 1], [2, 3]]);
+        assert_eq!(cpus(&nodes[..2], 4), [[0], [0], [1], [1]]);
+        assert!(cpus(&[], 2).is_empty());
+    }
+
+    #[test]
     fn a_thread_stays_on_its_node_until_it_is_let_go() {
         let (folder, before) = (tempfile::tempdir().unwrap(), sched_getaffinity(None).unwrap());
         let first = (0..).find(|cpu| before.is_set(*cpu)).unwrap();
@@ -81,7 +110,7 @@ mod linux {
 
 #[cfg(not(target_os = "linux"))]
 impl Node {
-    pub fn all() -> Vec<Self> {
+    pub fn of_chips(_: usize) -> Vec<Self> {
         Vec::new()
     }
 

@@ -48,8 +48,11 @@ impl Collective for Member {
                 (_, true) => Some(Ok(())),
                 (why, _) => why.map(|why| Err(EngineError::Chips(format!("chip {chip} {why}")))),
             })?;
-            all[chip * size..][..size]
-                .copy_from_slice(&other.parts[turn].read().unwrap_or_else(PoisonError::into_inner));
+            let part = other.parts[turn].read().unwrap_or_else(PoisonError::into_inner);
+            if part.len() != size {
+                return Err(EngineError::Chips(format!("chip {chip} is out of step with chip {}", self.rank)));
+            }
+            all[chip * size..][..size].copy_from_slice(&part);
         }
         Ok(())
     }
@@ -83,5 +86,14 @@ mod tests {
             }
         };
         std::thread::scope(|scope| (0..).zip(super::group(3)).for_each(|chip| _ = scope.spawn(move || run(chip))));
+    }
+
+    #[test]
+    fn parts_of_different_sizes_are_an_error() {
+        let run = |(len, link): (usize, super::Link)| {
+            assert!(link.all_gather(&mut vec![0; len]).unwrap_err().to_string().contains("out of step"));
+        };
+        let chips = [2, 4].into_iter().zip(super::group(2));
+        std::thread::scope(|scope| chips.for_each(|chip| _ = scope.spawn(move || run(chip))));
     }
 }

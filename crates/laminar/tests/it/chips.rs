@@ -63,6 +63,19 @@ fn with_too_few_gpus_all_chips_use_the_cpu() {
 }
 
 #[test]
+fn chips_are_invariant_only_if_all_are() {
+    let start = |with_cublas: usize| {
+        let open = move |gpu: usize| {
+            let emulator = Emulator::new(2, 64, 1 << 30);
+            Ok(Box::new(if gpu == with_cublas { emulator } else { emulator.without_gemm() }) as Box<dyn Gpu>)
+        };
+        let compiled = compile(&path("llama"), &Options::default().chips(2).device(Device::Cuda));
+        Model::with_gpus(compiled, &(Arc::new(open) as _)).unwrap().is_invariant()
+    };
+    assert_eq!([1, 2].map(start), [false, true]);
+}
+
+#[test]
 fn quantised_slices_stay_near_the_golden_logits() {
     for family in ["llama", "gemma3", "qwen3_5"] {
         let (golden, options) = (golden(family), Options::default().quant(Quant::Q8_0).chips(2));

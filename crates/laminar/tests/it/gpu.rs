@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use laminar::{
-    Backend, Card, Costs, Device, Error, Fact, GpuError, GpuSettings, Model, Options, Prompt, Provenance, Quant,
-    Request, Row, Sampling, Serving, Weights,
+    Backend, CacheFormat, Card, Costs, Device, Error, Fact, GpuError, GpuSettings, Model, Options, Prompt, Provenance,
+    Quant, Request, Row, Sampling, Serving, Weights,
 };
 use laminar_cuda::Gpu;
 use laminar_emulator::Emulator;
@@ -140,6 +140,21 @@ fn a_split_model_gives_the_golden_logits_wherever_its_stages_run() {
 }
 
 #[test]
+fn the_cpu_and_the_card_read_each_other_s_rounded_activations_and_state() {
+    for family in ["llama", "qwen3_5"] {
+        let (golden, mut options) = (golden(family), Options::default().quant(Quant::Q8_0).ctx(64).max_rows(16));
+        options.numerics.cache = CacheFormat::Int8Hadamard;
+        let layout = on_gpu(gpu(3), &path(family), &options, &GpuSettings::default()).layout().clone();
+        let memory = layout.regions - layout.weight_bytes() / 3;
+        let settings = settings(|it| (it.memory, it.costs) = (Some(memory), Some(costs(1.0, 0.0))));
+        let mut backend = on_gpu(gpu(3), &path(family), &options, &settings);
+        assert!(!backend.placement().host_tensors.is_empty());
+        let (found, compiled) = (logits(&mut backend, &golden.tokens, 5).unwrap(), compile(&path(family), &options));
+        assert_explained(&compiled, gain(family), &[INT8, INT8, INT8], &found, &golden.logits, family);
+    }
+}
+
+#[test]
 fn experts_leave_the_card_first_and_come_back_only_for_many_rows() {
     let (model, options) = (path("gpt_oss"), exact().ctx(64).max_rows(32));
     let layout = on_gpu(Box::new(emulator()), &model, &options, &GpuSettings::default()).layout().clone();
@@ -205,10 +220,14 @@ fn a_gpu_that_gives_known_answers_is_used_and_writes_what_the_cpu_does() {
 #[test]
 fn a_gpu_that_is_wrong_or_too_small_is_passed_over_with_the_reason_or_refused() {
     let wrong = || Box::new(emulator().miscompiling("squares / WIDTH", "squares / 2 / WIDTH")) as Box<dyn Gpu>;
+    let mispicking = || Box::new(emulator().miscompiling("? index : NOT", "? index ^ 1 : NOT")) as Box<dyn Gpu>;
     let mut small = exact();
     small.gpu.memory = Some(1000);
-    let cases: [(_, Open, _); 2] =
-        [(exact(), wrong, "known answer wrong"), (small, || Box::new(emulator()), "1000 bytes")];
+    let cases: [(_, Open, _); 3] = [
+        (exact(), wrong, "known answer wrong"),
+        (exact(), mispicking, "likeliest token"),
+        (small, || Box::new(emulator()), "1000 bytes"),
+    ];
     for (options, open, cause) in cases {
         let model = start(options.clone().threads(2), open).unwrap();
         assert!(model.device().starts_with("2 threads (no GPU: ") && model.device().contains(cause), "{model:?}");
