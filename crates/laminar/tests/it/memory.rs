@@ -3,6 +3,7 @@
 use laminar::Options;
 use serde_json::json;
 
+use crate::command::laminar;
 use crate::fixtures::{compile, path};
 use crate::scratch::Scratch;
 
@@ -26,5 +27,16 @@ fn the_default_context_is_4096_or_the_model_s_maximum() {
     for (trained, ctx) in [(512, 512), (131_072, 4096)] {
         copy.set("config.json", "max_position_embeddings", json!(trained));
         assert_eq!(compile(&copy.path(), &Options::default()).layout.ctx, ctx);
+    }
+}
+
+#[test]
+fn commands_refuse_a_layout_that_is_larger_than_the_machine() {
+    let copy = Scratch::of("llama");
+    let model = copy.set("config.json", "max_position_embeddings", json!(1 << 14)).path();
+    let text = format!("{model}/text");
+    std::fs::write(&text, "a ".repeat(1 << 15)).unwrap();
+    for args in [&["bench", &model][..], &["logits", &model, "--tokens", "1"], &["perplexity", &model, &text]] {
+        laminar(&[args, &["--ctx", "16384", "--sequences", "1000000"]].concat()).refused(&["does not fit in memory"]);
     }
 }

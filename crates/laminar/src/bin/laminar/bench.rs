@@ -66,6 +66,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     if needed > compiled.layout.ctx {
         return Err(Error::from(EngineError::PastContext { needed, ctx: compiled.layout.ctx }).into());
     }
+    compiled.check_fits(None)?;
     let threads = compiled.program.target.sites();
     let pass_bytes = compiled.layout.decode_bytes(&compiled.program, batch, depth + generate / 2);
 

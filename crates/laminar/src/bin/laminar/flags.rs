@@ -165,9 +165,9 @@ impl AnswerFlags {
         let draft = self.draft.as_deref().filter(|draft| *draft != "ngram");
         let open = |options: &Options, open: fn(&str, &Options, &mut dyn FnMut(Progress)) -> _| {
             let main: Compiled = open(self.name(), options, &mut download_bar())?;
-            let own = Options::default().sequences(options.sequences).snapshots(options.snapshots).ctx(main.layout.ctx);
+            let own = Options::default().sequences(options.sequences).ctx(main.layout.ctx);
             let mut own = own.threads(options.threads).max_rows(options.max_rows).device(options.device);
-            own.gpu.launch = options.gpu.launch;
+            own.gpu = options.gpu.clone();
             let draft = draft.map(|draft| open(draft, &own, &mut download_bar())).transpose()?;
             main.check_fits(draft.as_ref()).map(|()| (main, draft))
         };

@@ -42,6 +42,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let written = if args.reference {
         serde_json::to_writer(&mut *out, &Report { logits: compiled.reference_logits(&args.tokens)? })
     } else {
+        compiled.check_fits(None)?;
         serde_json::to_writer(&mut *out, &Report { logits: Model::new(compiled)?.logits(&args.tokens, chunk)? })
     };
     written.map_err(io::Error::from)?;

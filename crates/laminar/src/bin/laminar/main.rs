@@ -2,6 +2,7 @@
 
 mod answer;
 mod bench;
+mod calibrate;
 mod cards;
 mod chat;
 mod compile;
@@ -66,7 +67,7 @@ enum Command {
     Cards(cards::Args),
     /// Measure this machine, and save it as the cards `local` and `local-gpu`
     #[command(after_help = examples(&["laminar calibrate"]))]
-    Calibrate(cards::CalibrateArgs),
+    Calibrate(calibrate::Args),
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = examples(&["laminar completions bash > laminar.bash && source laminar.bash"]))]
     Completions {
@@ -122,7 +123,7 @@ impl Command {
             Self::Verify(args) => verify::execute(args, out),
             Self::Plan(args) => plan::execute(args, out),
             Self::Cards(args) => cards::execute(args, out),
-            Self::Calibrate(args) => cards::calibrate(args, out),
+            Self::Calibrate(args) => calibrate::execute(args, out),
             Self::Completions { shell } => {
                 // The generator would panic on a closed pipe.
                 let mut script = Vec::new();

@@ -74,6 +74,7 @@ fn score(args: &Args, text: &str) -> Result<Perplexity, Error> {
     exact.program.take_if(|_| args.baseline.is_some());
     let baseline = args.baseline.as_deref().or(args.kl.then_some(args.model.name()));
     let baseline = baseline.map(|model| Compiled::open(model, &exact, &mut download_bar())).transpose()?;
+    compiled.check_fits(baseline.as_ref())?;
 
     let (mut model, mut baseline) = (Model::new(compiled)?, baseline.map(Model::new).transpose()?);
     corpus.score(model.backend(), baseline.as_mut().map(Model::backend), &mut |scores| {
