@@ -32,7 +32,7 @@ class Manual(unittest.TestCase):
         self.env = {**os.environ, "PATH": path, "XDG_CONFIG_HOME": str(self.home / "config")}
 
     def shell(self, line):
-        if line.startswith("laminar serve"):
+        if line.startswith("laminar serve") and "--help" not in line:
             return self.serve(line)
         command = ["bash", "-o", "pipefail", "-c", line]
         done = subprocess.run(command, cwd=self.home, env=self.env, input="Hi\n", capture_output=True, text=True)
