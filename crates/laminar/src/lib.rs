@@ -49,7 +49,7 @@ pub use laminar_engine::{
     Options, Perplexity, Prompt, Rank, Request, Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update,
     Verification, calibrate, calibrate_gpu,
 };
-pub use laminar_formats::{Checkpoint, Format, FormatError, Metadata, Progress, Storage, TensorInfo, WeightSource};
+pub use laminar_formats::{Checkpoint, Format, FormatError, Progress, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
     ActivationFormat, BlockState, CacheFormat, Constant, Cut, CutGraph, EngineError, EngineNumerics, EvenPass, Fill,
     GraphError, Graphs, Identity, Interner, LayerKind, Layout, Lifted, Op, OpKind, Packing, Per, Placed, PlacedState,

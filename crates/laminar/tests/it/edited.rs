@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use laminar::{Checkpoint, Cut, Format, FormatError, Metadata, ModelError, ModelSpec, TensorInfo, WeightSource};
-use laminar_formats::{GgufValue, View};
+use laminar::{Checkpoint, Cut, Format, FormatError, ModelError, ModelSpec, TensorInfo, WeightSource};
+use laminar_formats::{GgufValue, Metadata, View};
 use serde_json::{Value, json};
 
 use crate::fixtures::{assert_close, exact, golden, load, path};
