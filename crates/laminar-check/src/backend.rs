@@ -80,6 +80,11 @@ pub trait Backend: Send {
         true
     }
 
+    /// How many of the first sequences have their regions beside the weights. The others' are slower to reach.
+    fn near_sequences(&self) -> usize {
+        self.layout().sequences
+    }
+
     /// The latest position, up to `most`, that [`resume`](Self::resume) can go on from with `source`'s state.
     ///
     /// A cache of every position can go back anywhere, and a window's ring some way. Recurrent state can only go back

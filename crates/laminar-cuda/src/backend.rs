@@ -229,6 +229,10 @@ impl Backend for CudaBackend {
         self.runner.tensor.is_none() && self.offload.is_none()
     }
 
+    fn near_sequences(&self) -> usize {
+        self.layout().sequences - self.placement().host_sequences
+    }
+
     fn resumable(&self, source: usize, most: usize) -> usize {
         self.progress.resumable(source, most)
     }

@@ -118,7 +118,12 @@ impl<'a> Scheduler<'a> {
             }
             // A region of which little is shared is some other conversation's, which may come back.
             let goes_on = 2 * cached >= self.prefixes.held[source].len() && self.free.contains(&source);
-            let sequence = if cached > 0 && goes_on { source } else { oldest };
+            let near = self.prefixes.backend.near_sequences();
+            let sequence = match self.free.iter().find(|region| **region < near) {
+                Some(&region) if cached == 0 || !goes_on || source >= near => region,
+                _ if cached > 0 && goes_on => source,
+                _ => oldest,
+            };
             match self.prefixes.take_up(sequence, &job.tokens[..reusable]) {
                 Ok(cached) => {
                     self.free.retain(|region| *region != sequence);

@@ -151,6 +151,10 @@ impl Backend for Leader {
         self.is_invariant
     }
 
+    fn near_sequences(&self) -> usize {
+        self.backend.near_sequences()
+    }
+
     fn resumable(&self, source: usize, most: usize) -> usize {
         self.backend.resumable(source, most)
     }

@@ -218,6 +218,19 @@ fn a_gpu_that_gives_known_answers_is_used_and_writes_what_the_cpu_does() {
 }
 
 #[test]
+fn a_lone_answer_is_never_put_in_host_memory() {
+    let mut options = exact().sequences(3).ctx(512).threads(3).device(Device::Cuda);
+    let layout = compile(&path("gemma3"), &options).layout;
+    options.gpu.memory = Some(layout.regions + layout.region * 3 / 2);
+    let mut model = start(options, || Box::new(emulator())).unwrap();
+    assert_eq!(model.device(), "emulator, 2 sequences in host memory");
+    for prompt in ["the cat", "a dog", "some fish"] {
+        assert!(model.generate(&Request::new(Prompt::Raw(prompt.into())).limit(2)).unwrap().all(|piece| piece.is_ok()));
+    }
+    assert_eq!([0, 1, 2].map(|sequence| model.backend().resumable(sequence, 1)), [1, 0, 0]);
+}
+
+#[test]
 fn a_gpu_that_is_wrong_or_too_small_is_passed_over_with_the_reason_or_refused() {
     let wrong = || Box::new(emulator().miscompiling("squares / WIDTH", "squares / 2 / WIDTH")) as Box<dyn Gpu>;
     let mispicking = || Box::new(emulator().miscompiling("? index : NOT", "? index ^ 1 : NOT")) as Box<dyn Gpu>;
