@@ -1,6 +1,6 @@
 //! The fuzz targets on a fixed series of mutants, and what longer runs of them have found.
 
-#[path = "../../../../fuzz/src/lib.rs"]
+#[path = "../../../../.fuzz/src/lib.rs"]
 mod targets;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
