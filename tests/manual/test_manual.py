@@ -1,7 +1,7 @@
-"""Install Laminar in both ways, and run every `laminar` command of the README, the docs and the help outside the checkout.
+"""Install Laminar in both ways, and run every command of the README, the docs and the help outside the checkout.
 
-In a page, such a command is an indented line, and MODEL stands for a small model. After `$ `, the lines below are its output.
-What is installed is what has been committed.
+In a page, a command is an indented line that runs `laminar`, and MODEL stands for a small model. After `$ `, the lines
+below are its output. What is installed is what has been committed.
 """
 
 import os
