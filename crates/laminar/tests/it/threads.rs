@@ -11,33 +11,42 @@ use crate::command::{Outcome, command};
 use crate::fixtures::path;
 use crate::served::{CHAT, Served, chat};
 
-/// Runs the command on one of the cores that this process may use.
+/// Has `launcher` run one seeded answer.
+fn answer(launcher: &[&str], flags: &[&str]) -> Outcome {
+    let mut command = Command::new(launcher[0]);
+    command.args(&launcher[1..]).args([env!("CARGO_BIN_EXE_laminar"), "run", &path("llama")]);
+    command.args(["-p", "a", "-n", "32", "--seed", "1", "--device", "cpu"]).args(flags);
+    Outcome::from(command.output().unwrap()).ok()
+}
+
+/// Runs it on one of the cores that this process may use.
 fn on_one_core(flags: &[&str]) -> Outcome {
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let cores = status.split_once("Cpus_allowed_list:").unwrap().1.trim_start();
-    let core = cores.split(|c: char| !c.is_ascii_digit()).next().unwrap();
-    let mut command = Command::new("taskset");
-    command.args([
-        "-c",
-        core,
-        env!("CARGO_BIN_EXE_laminar"),
-        "run",
-        &path("llama"),
-        "-p",
-        "a",
-        "-n",
-        "32",
-        "--seed",
-        "1",
-    ]);
-    command.args(flags).env("LAMINAR_DEVICE", "cpu").output().unwrap().into()
+    answer(&["taskset", "-c", cores.split(|c: char| !c.is_ascii_digit()).next().unwrap()], flags)
 }
 
 #[test]
-fn the_default_follows_the_affinity_mask_and_more_threads_than_cores_still_answer() {
-    let alone = on_one_core(&[]).ok();
+fn the_default_follows_the_affinity_mask_and_two_engines_with_more_threads_than_cores_still_answer() {
+    let alone = on_one_core(&[]);
     assert!(alone.stderr.contains("; 1 thread"), "{}", alone.stderr);
-    assert_eq!(on_one_core(&["--threads", "8"]).ok().stdout, alone.stdout);
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| assert_eq!(on_one_core(&["--threads", "8"]).stdout, alone.stdout));
+        }
+    });
+}
+
+/// The quota is a mock: plain files where the command looks for its cgroup, in mounts that only it sees.
+#[test]
+#[ignore = "needs two cores and user namespaces"]
+fn the_default_follows_a_containers_quota_rounded_down() {
+    let script = r#"mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && echo 0::/ > own &&
+        mount --bind own /proc/$$/cgroup && touch cgroup.controllers && echo "$0 100000" > cpu.max && exec "$@""#;
+    for (quota, words) in [("50000", "; 1 thread"), ("150000", "; 1 thread"), ("200000", "; 2 threads")] {
+        let said = answer(&["unshare", "--map-root-user", "--mount", "sh", "-ec", script, quota], &[]).stderr;
+        assert!(said.contains(words), "a quota of {quota} µs in 100000: {said}");
+    }
 }
 
 /// This counts the ticks that the server is charged, which a busy machine does not raise.
