@@ -13,13 +13,16 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
-pub(crate) const TEXT_FILES: [&str; 6] = [
+/// The chat template for tools: where transformers saves it, and its name in a bundle, which has no subfolders.
+pub const TOOL_TEMPLATES: [&str; 2] = ["additional_chat_templates/tool_use.jinja", "chat_template.tool_use.jinja"];
+pub(crate) const TEXT_FILES: [&str; 7] = [
     "generation_config.json",
     TOKENIZER,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    TOOL_TEMPLATES[0],
 ];
 
 /// Far more than any model has. Each shard is mapped, and has a header to parse.

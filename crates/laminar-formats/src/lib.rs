@@ -35,6 +35,7 @@ mod view;
 pub use checkpoint::{Checkpoint, Metadata};
 pub use coding::{Coding, Levels, SubScales, Unpacked};
 pub use error::FormatError;
+pub use folder::TOOL_TEMPLATES;
 pub use format::Format;
 pub use gguf::{GgufMetadata, GgufValue};
 pub use hub::{Fetch, Progress, locate, remote_header};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::folder::{CONFIG, TEXT_FILES};
+use crate::folder::{CONFIG, TEXT_FILES, TOOL_TEMPLATES};
 use crate::{FormatError, GgufMetadata, GgufValue, Metadata};
 
 const GGUF: &str = "tokenizer.gguf";
@@ -15,7 +15,9 @@ impl Metadata {
             Metadata::Gguf(metadata) => return Ok(vec![(GGUF, header(metadata))]),
             Metadata::Folder { path, config } => (path, config),
         };
-        let present = TEXT_FILES.iter().map(|name| (*name, path.join(name))).filter(|(_, file)| file.exists());
+        let flat = |name| if name == TOOL_TEMPLATES[0] { TOOL_TEMPLATES[1] } else { name };
+        let names = TEXT_FILES.into_iter().chain([TOOL_TEMPLATES[1]]);
+        let present = names.map(|name| (flat(name), path.join(name))).filter(|(_, file)| file.exists());
         let copies = present.map(|(name, file)| Ok((name, fs::read(&file).map_err(FormatError::io("read", &file))?)));
         copies.chain([Ok((CONFIG, config.to_string().into_bytes()))]).collect()
     }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use laminar_formats::{GgufMetadata, Metadata, read_text};
+use laminar_formats::{GgufMetadata, Metadata, TOOL_TEMPLATES, read_text};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -150,7 +150,8 @@ impl ChatTemplate {
         let settings = JsonFile::read(folder, "tokenizer_config.json")?;
         let own_file = |name| Some(folder.join(name)).filter(|path| is_present(path)).map(read_text).transpose();
         if let Some(default) = own_file("chat_template.jinja")? {
-            return Ok([Some(default), own_file("additional_chat_templates/tool_use.jinja")?]);
+            let [saved, bundled] = TOOL_TEMPLATES.map(own_file);
+            return Ok([Some(default), saved?.or(bundled?)]);
         }
         Ok(
             match JsonFile::read(folder, "chat_template.json")?.get("chat_template")?.or(settings.get("chat_template")?)

@@ -3,11 +3,13 @@
 use std::fs;
 use std::path::Path;
 
-use laminar::{Options, Quant};
+use laminar::{Chat, Message, Options, Quant, Text};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::command::laminar;
 use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, load, path, same_bits};
+use crate::scratch::Scratch;
 
 /// A folder, and the path in it of a bundle of `model`.
 fn bundle(model: &str, flags: &[&str]) -> (TempDir, String) {
@@ -39,6 +41,19 @@ fn a_bundle_of_every_family_gives_its_checkpoints_bits_and_verifies() {
         assert!(found.checksummed && found.trials.len() == own.program.kinds.len() + 2, "{family}");
     }
     assert_eq!(names(folder.path()), ["bundle"]);
+}
+
+#[test]
+fn a_bundle_and_a_bundle_of_it_keep_the_template_for_tools() {
+    let (copy, mut chat) = (Scratch::of("qwen3"), Chat::new(vec![Message::user("Hi")]));
+    fs::create_dir(copy.file("additional_chat_templates")).unwrap();
+    fs::write(copy.file("additional_chat_templates/tool_use.jinja"), "named {{ tools }} <tool_call> JSON").unwrap();
+    chat.tools = vec![json!({ "type": "function", "function": { "name": "find" } })];
+    let first = bundle(&copy.path(), &[]);
+    for (_folder, bundle) in [bundle(&first.1, &[]), first] {
+        let prompt = Text::open(&bundle, &mut |_| {}).unwrap().template().unwrap().prompt(&chat).unwrap();
+        assert!(prompt.text.starts_with("named [{"), "{}", prompt.text);
+    }
 }
 
 #[test]

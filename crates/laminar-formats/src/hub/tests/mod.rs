@@ -79,6 +79,13 @@ fn only_what_is_asked_for_is_fetched_and_only_once() {
 }
 
 #[test]
+fn the_template_for_tools_is_fetched_with_the_text() {
+    let name = "additional_chat_templates/tool_use.jinja";
+    let user = User::of(&Hub::start(&[(CONFIG, "{}"), (name, "tools")]));
+    assert_eq!(fs::read(user.get("owner/name", Fetch::Text).unwrap().join(name)).unwrap(), b"tools");
+}
+
+#[test]
 fn shards_come_from_the_index() {
     let start = |index| Hub::start(&[(CONFIG, "{}"), (INDEX, index), ("1.safetensors", "1"), ("2.safetensors", "2")]);
     let user = User::of(&start(r#"{"weight_map": {"a": "1.safetensors"}}"#));
