@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, thread};
+use std::{fmt, io, thread};
 
 use axum::Router;
 use laminar_engine::Model;
@@ -23,7 +23,7 @@ const HEAD_TIME: Duration = Duration::from_secs(75);
 const LAST_READ: Duration = Duration::from_secs(5);
 
 /// How to serve.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct ServerSettings {
     /// The model's name in replies. Requests may name any model.
@@ -47,6 +47,17 @@ impl ServerSettings {
     pub fn new(name: impl Into<String>) -> Self {
         let (name, host, ping) = (name.into(), "127.0.0.1".into(), Duration::from_secs(5));
         Self { name, host, port: 8080, api_key: None, cors: Vec::new(), queue: 64, ping }
+    }
+}
+
+/// Hides the key, since settings end up in logs.
+impl fmt::Debug for ServerSettings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { name, host, port, api_key, cors, queue, ping } = self;
+        let mut fields = f.debug_struct("ServerSettings");
+        fields.field("name", name).field("host", host).field("port", port);
+        fields.field("api_key", &api_key.as_ref().map(|_| "hidden"));
+        fields.field("cors", cors).field("queue", queue).field("ping", ping).finish()
     }
 }
 
@@ -162,5 +173,17 @@ impl Signals {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         #[cfg(not(unix))]
         let _ = tokio::signal::ctrl_c().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_settings_hide_the_key() {
+        let settings = ServerSettings { api_key: Some("sesame".into()), ..ServerSettings::new("tiny") };
+        let printed = format!("{settings:?}");
+        assert!(printed.contains("tiny") && !printed.contains("sesame"), "{printed}");
     }
 }
