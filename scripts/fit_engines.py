@@ -157,7 +157,7 @@ def entry(name: str, constants: Array, errors: list[float]) -> str:
         "[[engine]]",
         f'name = "{name}"',
         f"measurements = {len(sizes)}",
-        f"error = [{median(sizes):.3f}, {max(sizes):.3f}]",
+        f"error = [{median(sizes):.4f}, {max(sizes):.4f}]",
         f"prompt_rows = {({'laminar': 256, 'llama.cpp': 512}).get(name, 8192)}",
         f"splits_by_layer = {str(name == 'llama.cpp').lower()}",
     ]
