@@ -84,6 +84,7 @@ impl Graphs {
             let identity = graph.identity.clone().expect("the graph of a cut has its identity");
             graphs.push(CutGraph::new(identity, graph));
         }
+        check_weights(&graphs)?;
         check_ports(&graphs)?;
         Ok(Self(graphs))
     }
@@ -148,6 +149,21 @@ fn add_ropes(ropes: &mut Vec<Rope>, graph: &TensorGraph) {
             ropes.push(rope);
         }
     }
+}
+
+/// A weight's name means one tensor in every cut, so it has one shape.
+fn check_weights(cuts: &[CutGraph]) -> Result<(), GraphError> {
+    let mut shapes = HashMap::new();
+    for cut in cuts {
+        for name in &cut.constants {
+            let shape = cut.graph.tensors[name].shape;
+            if let Some(above) = shapes.insert(name, shape).filter(|above| *above != shape) {
+                let problem = format!("the weight `{name}` is {shape} here, but {above} above");
+                return Err(GraphError::new(cut.identity.cut, problem));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A port's name means one tensor in every cut: it has one width, is no weight's, and is computed at most once, above its readers.

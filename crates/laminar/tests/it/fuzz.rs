@@ -86,6 +86,14 @@ fn a_norm_over_two_heads_is_not_split_between_them() {
 }
 
 #[test]
+fn a_weight_has_one_shape_in_every_cut() {
+    let tied = text(64, &[]);
+    lift(&tied).unwrap();
+    let uneven = tied.replacen("table[256, 64]", "table[255, 64]", 1);
+    assert_refused(lift(&uneven), "the weight `table` is [256, 64] here, but [255, 64] above");
+}
+
+#[test]
 fn a_short_text_cannot_ask_for_much_work() {
     let rope = |dims, theta| format!("r[W] = rope(x, head=W, dims={dims}, pairing=halves, theta={theta}.0)");
     assert_refused(lift(&text(1 << 26, &[])), "limit of 16777216");
