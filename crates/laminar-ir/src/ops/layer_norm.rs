@@ -1,11 +1,12 @@
 //! `layer_norm(x, gains, bias?)`: LayerNorm. Each span of `x` as long as `gains` loses its mean, is divided by its standard
 //! deviation, and is multiplied by the gains. Then the bias is added.
 
-use super::definition::shape_rule::{Ruling, expect, like, named, require};
+use super::definition::shape_rule::{Ruling, named};
 use super::definition::values::dot;
 use super::definition::{
     Argument, Class, Dependence, Footprint, Macs, Operator, Parameter, Rows, Sharding, StateUse, Tiling, Usage,
 };
+use super::rms_norm::norm_shape_rule;
 use crate::TensorKind::{Activation, Constant, ExpertActivation};
 use crate::{Shape, Tensor};
 
@@ -30,15 +31,7 @@ impl Operator for LayerNorm {
     }
 
     fn shape_rule(&self, ins: &[&Tensor]) -> Ruling {
-        let [x, gains] = named(ins);
-        let width = x.shape.cols;
-        let tiles = gains.shape.rows == 1 && width.is_multiple_of(gains.shape.cols);
-        require!(tiles, "gains of {} do not tile {width}", gains.shape);
-        if let Some(bias) = ins.get(2) {
-            expect("the bias", bias, 1, gains.shape.cols)?;
-        }
-        require!(self.eps >= 0.0, "eps must not be negative");
-        like(x)
+        norm_shape_rule(ins, self.eps)
     }
 
     fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {

@@ -1,7 +1,7 @@
 //! `norm(x, gains)`: RMSNorm. Each span of `x` as long as `gains` is divided by its root mean square, and multiplied by
 //! the gains. So gains as wide as a head normalise each head.
 
-use super::definition::shape_rule::{Ruling, like, named, require};
+use super::definition::shape_rule::{Ruling, expect, like, named, require};
 use super::definition::values::dot;
 use super::definition::{
     Argument, Class, Dependence, Footprint, Macs, Operator, Parameter, Rows, Sharding, StateUse, Tiling, Usage,
@@ -29,12 +29,7 @@ impl Operator for RmsNorm {
     }
 
     fn shape_rule(&self, ins: &[&Tensor]) -> Ruling {
-        let [x, gains] = named(ins);
-        let width = x.shape.cols;
-        let tiles = gains.shape.rows == 1 && width.is_multiple_of(gains.shape.cols);
-        require!(tiles, "gains of {} do not tile {width}", gains.shape);
-        require!(self.eps >= 0.0, "eps must not be negative");
-        like(x)
+        norm_shape_rule(ins, self.eps)
     }
 
     fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {
@@ -70,4 +65,17 @@ impl Operator for RmsNorm {
         };
         x.map_rows(|_, x| x.chunks(gains.len()).flat_map(normalise).collect())
     }
+}
+
+/// The shape rule of a norm of `x` with `gains`, and with a bias if there is a third operand.
+pub(super) fn norm_shape_rule(ins: &[&Tensor], eps: f64) -> Ruling {
+    let [x, gains] = named(ins);
+    let width = x.shape.cols;
+    let tiles = gains.shape.rows == 1 && width.is_multiple_of(gains.shape.cols);
+    require!(tiles, "gains of {} do not tile {width}", gains.shape);
+    if let Some(bias) = ins.get(2) {
+        expect("the bias", bias, 1, gains.shape.cols)?;
+    }
+    require!(eps >= 0.0, "eps must not be negative");
+    like(x)
 }
