@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 use crate::backends::Device;
 use crate::command::laminar;
 use crate::fixtures::{assert_close, compile, exact, same_bits, tokens};
-use crate::rounding::{F16, INT8, assert_explained};
+use crate::rounding::{F16, INT8, assert_explained, assert_follows_the_reference};
 
 /// Each block format, with its ggml type and the places in a block of its scale and of its min.
 const BLOCKS: [(Format, u32, usize, Option<usize>); 13] = [
@@ -167,17 +167,12 @@ fn k_recipes_take_small_blocks_only_where_rows_need_them() {
     }
 }
 
+/// The fixtures' rows are too narrow for the blocks of 256 that these recipes prefer.
 #[test]
-fn k_recipes_stay_near_the_floats() {
+fn k_recipes_follow_the_reference_on_the_same_weights() {
     let file = model(1, WIDTH, |_| Format::Bf16);
-    let tokens = tokens(1, 23, VOCAB);
-    let compiled = compile(path(&file), &exact());
-    let expected = compiled.reference_logits(&tokens).unwrap();
-    for (quant, noise) in [(Quant::Q6_K, 4.0 * INT8), (Quant::Q4_K_M, 16.0 * INT8)] {
-        for device in Device::all() {
-            let found = device.logits(path(&file), &exact().quant(quant), &tokens);
-            assert_explained(&compiled, 1.0, &[noise], &found, &expected, &format!("{quant:?} on {device:?}"));
-        }
+    for quant in [Quant::Q6_K, Quant::Q4_K_M] {
+        assert_follows_the_reference(path(&file), quant, 1.0, &[tokens(1, 23, VOCAB)]);
     }
 }
 

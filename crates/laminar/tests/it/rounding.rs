@@ -18,6 +18,7 @@ const SQRT_12: f64 = 3.464;
 // The noise that one rounding adds, as a share of the signal.
 pub const F16: f64 = 1.0 / 1024.0 / SQRT_12;
 pub const INT8: f64 = 2.3 / 127.0 / SQRT_12;
+const INT6: f64 = 2.3 / 32.0 / SQRT_12;
 const INT4: f64 = 2.3 / 8.0 / SQRT_12;
 
 /// The error that `noises` predict for the median position.
@@ -208,12 +209,18 @@ fn quantised_kernels_follow_the_reference_on_the_same_weights() {
     }
 }
 
-fn assert_follows_the_reference(model: &str, quant: Quant, gain: f64, texts: &[Vec<u32>]) {
+/// Holds the rounded weights to the checkpoint's, and both numerics to the reference on those weights.
+pub fn assert_follows_the_reference(model: &str, quant: Quant, gain: f64, texts: &[Vec<u32>]) {
     let what = format!("{model} as {quant:?}");
     let compiled = compile(model, &exact().quant(quant));
     let weights = Quantised::of(&compiled);
     assert!(weights.0.values().any(|(info, _)| !info.format.is_float()), "{what}: nothing was quantised");
-    weights.assert_near_the_checkpoint(&compiled, if quant == Quant::Q8_0 { INT8 } else { INT4 }, &what);
+    let noise = match quant {
+        Quant::Q8_0 => INT8,
+        Quant::Q6_K => INT6,
+        _ => INT4,
+    };
+    weights.assert_near_the_checkpoint(&compiled, noise, &what);
     let expected: Vec<_> = texts.iter().flat_map(|text| weights.reference(&compiled, text)).collect();
     for device in Device::all() {
         let what = format!("{what} on {device:?}");
