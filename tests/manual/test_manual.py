@@ -7,6 +7,7 @@ server. What is installed is what has been committed.
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import signal
@@ -59,6 +60,11 @@ def cargo(*args, cwd=ROOT):
     subprocess.run(["cargo", *map(str, args), "--quiet", "--target-dir", TARGET], cwd=cwd, check=True)
 
 
+def install(home, *args):
+    """Both installs take the locked dependencies and CI's profile, so that they share its build of those."""
+    cargo("install", "--locked", "--config", ROOT / ".ci/release.toml", "--root", home, *args, cwd=home)
+
+
 class Manual(unittest.TestCase):
     def setUp(self):
         self.home = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="laminar é ")))
@@ -109,7 +115,7 @@ class Manual(unittest.TestCase):
         return len(commands)
 
     def test_an_install_from_git_runs_every_command(self):
-        cargo("install", "--git", ROOT.as_uri(), "--locked", "--root", self.home, cwd=self.home)
+        install(self.home, "--git", ROOT.as_uri())
         pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
         self.assertGreater(sum(self.follow(page.name, page.read_text(encoding="utf-8")) for page in pages), 30)
         names = re.findall(r"^  ([a-z]+)  ", self.shell("laminar --help"), re.MULTILINE)
@@ -125,12 +131,16 @@ class Manual(unittest.TestCase):
         # They stand in for the registry.
         crates = {path.name.rsplit("-", 1)[0]: path for path in (self.home / "crates").iterdir()}
         patches = [f"--config=patch.crates-io.{name}.path='{path}'" for name, path in crates.items()]
-        # This build shows that the packages are whole, so only the crates that the model's weights pass through are
-        # optimised. The dependencies keep the release profile, and are shared with the install from git.
-        unoptimised = crates.keys() - {"laminar-cpu", "laminar-formats", "laminar-emulator"}
-        profiles = [f"--config=profile.release.package.{name}.opt-level=0" for name in unoptimised]
-        cargo("install", "--path", crates["laminar"], "--root", self.home, *patches, *profiles, cwd=self.home)
-        self.assertIn("Paris", self.shell(f"laminar run {MODEL} -p 'What is the capital of France?' -n 16"))
+        # This build shows that the packages are whole, which a tiny model can do without the optimiser.
+        profiles = [f"--config=profile.release.package.{name}.opt-level=0" for name in crates]
+        install(self.home, "--path", crates["laminar"], *patches, *profiles)
+        golden = json.loads((ROOT / "tests/fixtures/llama.golden.json").read_text(encoding="utf-8"))
+        tokens = ",".join(map(str, golden["tokens"]))
+        found = json.loads(self.shell(f"laminar logits tests/fixtures/llama --tokens {tokens} --numerics exact"))
+        for row, expected in zip(found["logits"], golden["logits"], strict=True):
+            self.assertLess(max(abs(a - b) for a, b in zip(row, expected, strict=True)), 1e-3)
+        # This adds the tokenizer, the chat template and the sampler.
+        self.assertTrue(self.shell("laminar run tests/fixtures/llama -p Hi -n 8 --temp 0").strip())
 
 
 if __name__ == "__main__":
