@@ -37,7 +37,8 @@ impl Source {
         static LOADED: Mutex<BTreeMap<PathBuf, &Source>> = Mutex::new(BTreeMap::new());
         let quick = Build::new(text, threads, "-O0")?;
         // GCC ignores `#pragma unroll`, and peeling does the same for the short loops that the kernels mark with it.
-        let optimised = Build::new(text, threads, "-O2 -fpeel-loops")?;
+        // -O2 would take longer to compile than it saves.
+        let optimised = Build::new(text, threads, "-O1 -fpeel-loops -ftree-vectorize")?;
         let source =
             *LOADED.lock().expect("nothing panics under the lock").entry(quick.path.clone()).or_insert_with(|| {
                 let stops = if optimised.path.exists() { HOT_STOPS } else { 0 };
