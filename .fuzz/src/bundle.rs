@@ -64,6 +64,7 @@ fn run(input: &[u8]) -> bool {
 /// What loading does next: it lowers the text around the stored weights, and certifies that.
 fn load(bundle: &Bundle) -> Option<()> {
     let Defaults { numerics, ctx, sequences, .. } = bundle.defaults;
+    let ctx = ctx.unwrap_or(bundle.about.nominal_ctx());
     let format = bundle.formats();
     let target = laminar_ir::Target::Cpu(2);
     let packing = Packing::new(bundle.quant, numerics.activations);

@@ -6,7 +6,8 @@
 //! trusted, and the checker shares no code with one. Of a back end it is assumed that a tile starts only once its stage's
 //! waits are over, that a site runs one tile at a time and takes stages in order, and that a kernel touches only what its
 //! step names. Of the runtime it is assumed that rows are admitted only with tokens, positions and sequences in range,
-//! and each (sequence, position) once in a pass.
+//! and each (sequence, position) once in a pass. A page table is an index like those, and is checked where it enters: it
+//! covers its sequence's positions with pages of the pool, and a page that the pass writes is in no other entry of any table.
 //!
 //! **The claim.** For any number of rows up to the maximum, at any positions in the context, and whichever sites run
 //! whichever tiles: the pass ends, no two tiles race, every access is in bounds, and each op is computed once from the
@@ -20,7 +21,9 @@
 //!    says its result depends on, in the rows that belong with its own. Whatever a stage writes, it touches only through
 //!    that same tile. So the tiles of one stage cannot race, and together they compute what one whole-tensor step would.
 //!    Rows are never enumerated: an access names a set of rows, and sets are compared by name. That is why one check
-//!    covers every size of pass.
+//!    covers every size of pass. A stage with a reduction axis has a tile for each part, which writes that part's own rows
+//!    and nothing else. The merge reads the cut from the same buffer, so it adds just those parts, in an order that
+//!    follows from the row's position alone.
 //! 3. `kind/order`: every wait points to an earlier stage, so there is no cycle, and by induction every stage ends. Any
 //!    two stages that share a byte, one writing it, are ordered by waits. Every stage follows the cut before, and the last
 //!    follows all the others, so cuts do not overlap, although they share scratch.
@@ -29,9 +32,10 @@
 //!    symbol that the graph names. A write erases every buffer that it overlaps, which catches scratch that is reused too soon.
 //! 5. `model/bindings`: steps 1 to 4 are done once for each kind of layer. They carry over to every layer whose graph has
 //!    the kind's hash, if its table binds each constant and state to that layer's own.
-//! 6. `model/memory`: the weights, RoPE tables, scratch and sequences' regions lie apart and inside the layout, so memory
-//!    spaces that differ never share a byte, as step 1 took for granted. A ring is long enough that no position is
-//!    overwritten while a row can still read it.
+//! 6. `model/memory`: the weights, RoPE tables, scratch, pool and sequences' regions lie apart and inside the layout, so
+//!    memory spaces that differ never share a byte, as step 1 took for granted. Each paged cache has its own bytes of a
+//!    page, so whatever pages a table names, two caches never meet. A ring is long enough that no position is overwritten
+//!    while a row can still read it.
 //!
 //! For tensor parallelism, each rank is certified as above against its own graphs. Those come from a pass, so
 //! `ranks/share` follows each beside the whole model's graph, and works out which columns of which tensor every value is.

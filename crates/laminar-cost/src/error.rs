@@ -72,6 +72,7 @@ fn in_words(range: &RangeInclusive<impl Display>) -> String {
 pub enum PlanInput {
     Batch,
     Ctx,
+    CacheTokens,
     Ranks,
     Prompt,
     Output,
@@ -99,6 +100,7 @@ impl Display for PlanInput {
         f.write_str(match self {
             Self::Batch => "the batch",
             Self::Ctx => "the context",
+            Self::CacheTokens => "the pool, which must hold the context,",
             Self::Ranks => "the number of ranks",
             Self::Prompt => "the prompt, which the context must hold,",
             Self::Output => "the output, which the context must hold after the prompt,",

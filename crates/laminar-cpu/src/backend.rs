@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use laminar_check::Certified;
 use laminar_ir::{EngineError, Work};
-use laminar_runtime::{Activity, Device, Link, Pass};
+use laminar_runtime::{Activity, Device, Link, NearMemory, Pass};
 
 use crate::exchange::Exchanges;
 use crate::simd::Isa;
@@ -39,9 +39,8 @@ impl CpuDevice {
     }
 }
 
-/// The addresses of `len` floats from `address`.
-fn floats_at(address: u64, len: usize) -> Range<usize> {
-    address as usize..address as usize + len * size_of::<f32>()
+fn bytes_at(address: u64, len: usize) -> Range<usize> {
+    address as usize..address as usize + len
 }
 
 impl Device for CpuDevice {
@@ -53,22 +52,22 @@ impl Device for CpuDevice {
         true
     }
 
-    fn near_sequences(&self) -> usize {
-        self.certified.layout().sequences
+    fn near_memory(&self) -> NearMemory {
+        NearMemory::all_of(self.certified.layout())
     }
 
-    fn write(&mut self, address: u64, values: &[f32]) -> Result<(), EngineError> {
-        self.executor.memory_mut(floats_at(address, values.len())).copy_from_slice(bytemuck::cast_slice(values));
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), EngineError> {
+        self.executor.memory_mut(bytes_at(address, bytes.len())).copy_from_slice(bytes);
         Ok(())
     }
 
-    fn read(&mut self, address: u64, values: &mut [f32]) -> Result<(), EngineError> {
-        values.copy_from_slice(bytemuck::cast_slice(self.executor.memory(floats_at(address, values.len()))));
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), EngineError> {
+        bytes.copy_from_slice(self.executor.memory(bytes_at(address, bytes.len())));
         Ok(())
     }
 
     fn view(&self, address: u64, len: usize) -> Option<&[f32]> {
-        Some(bytemuck::cast_slice(self.executor.memory(floats_at(address, len))))
+        Some(bytemuck::cast_slice(self.executor.memory(bytes_at(address, len * size_of::<f32>()))))
     }
 
     fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<(), EngineError> {

@@ -1,4 +1,4 @@
-// The KV cache, and attention over it by online softmax: with GQA, sliding windows and sinks, and for MLA too.
+// The paged KV cache, and split-KV attention over it by online softmax: with GQA, sliding windows and sinks, and for MLA too.
 
 enum Cache : u32 { CACHE_F32, CACHE_F16, CACHE_INT8, CACHE_HADAMARD };
 
@@ -23,7 +23,7 @@ INLINE void append(const Tile& t, const Operand* of) {
         u32 chunk = (first + i % chunks) % PER_HEAD;
         u32 k = chunk * 32 + LANE;
         const Row& row = t.row(i / chunks);
-        u8* slot = state_of(row, of[0], head) + u64(row.position % of[0].slots) * of[0].stride;
+        u8* slot = cache_slot(row, of[0], head, row.position);
         float scale;
         float value = hadamard<CACHE>(k < WIDTH ? x.row(i / chunks)[head * WIDTH + k - x.begin] : 0.0f);
         if constexpr (CACHE == CACHE_F32) ((float*)slot)[k] = value;
@@ -53,9 +53,26 @@ INLINE void load_octet(const u8* slot, u32 octet, float (&out)[8]) {
     }
 }
 
-// q, keys, values, sinks if SINKS, result. `group` query heads share a head of the cache.
+// The positions that a row sees, and the segments that hold them; see `Reduction`.
+struct Visible {
+    u32 start, end, first_segment, segments;
+
+    INLINE Visible(const Row& row, const Operand& partials, u32 window) {
+        end = row.position + 1;
+        start = end - min(end, window);
+        first_segment = start / partials.slots;
+        segments = (end - 1) / partials.slots + 1 - first_segment;
+    }
+};
+
+// One head of one row of a part's results: `width` sums, the maximum of the scores, and the sum of the weights.
+INLINE float* partial_of(const Operand& partials, u32 part, u32 row, u32 head, u32 width) {
+    return (float*)(partials.address + part * partials.head + u64(row) * partials.stride) + head * (width + 2);
+}
+
+// q, keys, values, sinks if SINKS, partial results. `group` query heads share a head of the cache.
 //
-// The block splits one query's positions among teams of lanes. Each team has an online softmax of its own over the
+// The block splits one query's positions of the tile's part among teams of lanes. Each team has an online softmax of its own over the
 // positions that its number gives it, counted from 0, and the teams' results are merged in a fixed order.
 template <Cache CACHE, u32 KEY, u32 VALUE, bool SINKS>
 __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, float scale, u32 window) {
@@ -74,17 +91,23 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
     float* totals = team_maxima + TEAMS;
     float* merged = totals + TEAMS;
     View q = t.view(of[0]);
-    View out = t.view(of[3 + SINKS]);
-    u32 heads = out.width / VALUE;
+    const Operand& partials = of[3 + SINKS];
+    u32 segment = partials.slots;
+    u32 parts = partials.entry;
+    u32 heads = q.width / KEY;
     u32 team = threadIdx.x / TEAM;
     u32 member = threadIdx.x % TEAM;
 
     for (u32 query = 0; query < t.count * heads; query++) {
         u32 tile_head = query % heads;
-        u32 head = out.begin / VALUE + tile_head;
+        u32 head = q.begin / KEY + tile_head;
         const Row& row = t.row(query / heads);
-        const u8* keys = state_of(row, of[1], head / group);
-        const u8* values = state_of(row, of[2], head / group);
+        Visible visible(row, partials, window);
+        // The first of the row's segments that is of this part, counted from the row's first.
+        u32 nth = (t.part + parts - visible.first_segment % parts) % parts;
+        if (nth >= visible.segments) continue;
+        // A sink counts once, in the first part.
+        float sink = SINKS && nth == 0 ? ((const float*)of[3].address)[head] : -infinity();
         EACH(k, 8 * KEYS) {
             staged[k] = hadamard<CACHE>(k < KEY ? q.row(query / heads)[tile_head * KEY + k] * scale : 0.0f);
         }
@@ -94,45 +117,48 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
         float total = 0;
         float sums[VALUES_PER_LANE][8] = {};
         float loaded[8];
-        u32 end = row.position + 1;
-        u32 start = end - min(end, window);
-        for (u32 base = start / (AHEAD * TEAMS) * (AHEAD * TEAMS); base < end; base += AHEAD * TEAMS) {
-            // A position that the query cannot see reads one that it can, and adds exactly zero.
-            u32 seen[AHEAD];
-            float scores[AHEAD] = {};
-            float previous_max = running_max;
-            UNROLL for (u32 a = 0; a < AHEAD; a++) {
-                seen[a] = min(max(base + a * TEAMS + team, start), end - 1);
-                UNROLL for (u32 i = 0; i < KEYS_PER_LANE; i++) {
-                    u32 octet = i * TEAM + member;
-                    if (KEYS % TEAM != 0 && octet >= KEYS) continue;
-                    load_octet<CACHE>(keys + u64(seen[a] % of[1].slots) * of[1].stride, octet, loaded);
-                    UNROLL for (u32 k = 0; k < 8; k++) scores[a] = fmaf(staged[8 * octet + k], loaded[k], scores[a]);
+        for (; nth < visible.segments; nth += parts) {
+            u32 start = max(visible.start, (visible.first_segment + nth) * segment);
+            u32 end = min(visible.end, (visible.first_segment + nth + 1) * segment);
+            for (u32 base = start / (AHEAD * TEAMS) * (AHEAD * TEAMS); base < end; base += AHEAD * TEAMS) {
+                // A position that the query cannot see reads one that it can, and adds exactly zero.
+                u32 seen[AHEAD];
+                float scores[AHEAD] = {};
+                float previous_max = running_max;
+                UNROLL for (u32 a = 0; a < AHEAD; a++) {
+                    seen[a] = min(max(base + a * TEAMS + team, start), end - 1);
+                    const u8* key = cache_slot(row, of[1], head / group, seen[a]);
+                    UNROLL for (u32 i = 0; i < KEYS_PER_LANE; i++) {
+                        u32 octet = i * TEAM + member;
+                        if (KEYS % TEAM != 0 && octet >= KEYS) continue;
+                        load_octet<CACHE>(key, octet, loaded);
+                        UNROLL for (u32 k = 0; k < 8; k++) scores[a] = fmaf(staged[8 * octet + k], loaded[k], scores[a]);
+                    }
                 }
-            }
-            UNROLL for (u32 a = 0; a < AHEAD; a++) {
-                u32 position = base + a * TEAMS + team;
-                scores[a] = warp_sum<TEAM>(scores[a]);
-                if (position < start || position >= end) scores[a] = -infinity();
-                running_max = fmaxf(running_max, scores[a]);
-            }
-            float decay = expf(previous_max - running_max);
-            total *= decay;
-            UNROLL for (u32 k = 0; k < 8 * VALUES_PER_LANE; k++) sums[k / 8][k % 8] *= decay;
-            UNROLL for (u32 a = 0; a < AHEAD; a++) {
-                float weight = expf(scores[a] - running_max);
-                total += weight;
-                UNROLL for (u32 i = 0; i < VALUES_PER_LANE; i++) {
-                    if (VALUES % TEAM != 0 && i * TEAM + member >= VALUES) continue;
-                    load_octet<CACHE>(values + u64(seen[a] % of[2].slots) * of[2].stride, i * TEAM + member, loaded);
-                    UNROLL for (u32 k = 0; k < 8; k++) sums[i][k] = fmaf(weight, loaded[k], sums[i][k]);
+                UNROLL for (u32 a = 0; a < AHEAD; a++) {
+                    u32 position = base + a * TEAMS + team;
+                    scores[a] = warp_sum<TEAM>(scores[a]);
+                    if (position < start || position >= end) scores[a] = -infinity();
+                    running_max = fmaxf(running_max, scores[a]);
+                }
+                float decay = expf(previous_max - running_max);
+                total *= decay;
+                UNROLL for (u32 k = 0; k < 8 * VALUES_PER_LANE; k++) sums[k / 8][k % 8] *= decay;
+                UNROLL for (u32 a = 0; a < AHEAD; a++) {
+                    float weight = expf(scores[a] - running_max);
+                    total += weight;
+                    const u8* value = cache_slot(row, of[2], head / group, seen[a]);
+                    UNROLL for (u32 i = 0; i < VALUES_PER_LANE; i++) {
+                        if (VALUES % TEAM != 0 && i * TEAM + member >= VALUES) continue;
+                        load_octet<CACHE>(value, i * TEAM + member, loaded);
+                        UNROLL for (u32 k = 0; k < 8; k++) sums[i][k] = fmaf(weight, loaded[k], sums[i][k]);
+                    }
                 }
             }
         }
 
         if (member == 0) team_maxima[team] = running_max;
         __syncthreads();
-        float sink = SINKS ? ((const float*)of[3].address)[head] : -infinity();
         float highest = sink;
         for (u32 other = 0; other < TEAMS; other++) highest = fmaxf(highest, team_maxima[other]);
         float share = expf(running_max - highest);
@@ -142,6 +168,7 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
             if (octet < VALUES) merged[(team * VALUES + octet) * 8 + k % 8] = sums[k / 8][k % 8] * share;
         }
         __syncthreads();
+        float* out = partial_of(partials, t.part, t.first + query / heads, head, VALUE);
         EACH(k, 8 * VALUES) {
             float sum = 0;
             float all = expf(sink - highest);
@@ -149,9 +176,39 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
                 sum += merged[other * VALUES * 8 + k];
                 all += totals[other];
             }
-            sum = hadamard<CACHE>(sum) / all;
-            if (k < VALUE) out.row(query / heads)[tile_head * VALUE + k] = sum;
+            sum = hadamard<CACHE>(sum);
+            if (k < VALUE) out[k] = sum;
+            if (k == 0) {
+                out[VALUE] = highest;
+                out[VALUE + 1] = all;
+            }
         }
         __syncthreads();
+    }
+}
+
+// partial results, result. Each part counts by how near its maximum is to the highest. A head is `width` columns.
+__device__ __noinline__ void merge(Tile t, const Operand* of, u32 width, u32 window) {
+    View out = t.view(of[1]);
+    u32 parts = of[0].entry;
+    EACH(i, t.count * out.width) {
+        u32 row = i / out.width;
+        u32 col = out.begin + i % out.width;
+        Visible visible(t.row(row), of[0], window);
+        u32 count = min(visible.segments, parts);
+        auto partial = [&](u32 nth) {
+            return partial_of(of[0], (visible.first_segment + nth) % parts, t.first + row, col / width, width);
+        };
+        float highest = -infinity();
+        for (u32 nth = 0; nth < count; nth++) highest = fmaxf(highest, partial(nth)[width]);
+        float sum = 0;
+        float all = 0;
+        for (u32 nth = 0; nth < count; nth++) {
+            const float* of_part = partial(nth);
+            float share = expf(of_part[width] - highest);
+            sum = fmaf(share, of_part[col % width], sum);
+            all = fmaf(share, of_part[width + 1], all);
+        }
+        out.row(row)[i % out.width] = sum / all;
     }
 }

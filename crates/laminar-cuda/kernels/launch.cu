@@ -12,12 +12,14 @@ __device__ __noinline__ void run_tiles(Args args, const float* products, u32 sit
     u32 column_tiles = stage.column_tiles;
     Routing routing(stage.routing, stage.experts, rows * stage.top);
     u32 row_tiles = stage.experts ? routing.active[0] : (rows + stage.tile_rows - 1) / stage.tile_rows;
-    for (u64 index = nth; index < u64(row_tiles) * column_tiles; index += step) {
+    u32 parts = min(stage.parts, (args.status[1] + stage.segment - 1) / stage.segment);
+    for (u64 index = nth; index < u64(row_tiles) * parts * column_tiles; index += step) {
         // Tiles that run at the same time read the same weights, so that those come from memory once.
         u32 row_tile = u32(index % row_tiles);
+        u32 others = u32(index / row_tiles);
         u32 first = row_tile * stage.tile_rows;
         Tile t = {args.rows, routing.slot_rows, products, args.sites + site * args.site_bytes,
-                  first, min(stage.tile_rows, rows - first), u32(index / row_tiles), 0, args.row_count};
+                  first, min(stage.tile_rows, rows - first), others / parts, others % parts, 0, args.row_count};
         if (stage.experts) {
             t.expert = routing.active[1 + row_tile];
             t.first = routing.starts[t.expert];

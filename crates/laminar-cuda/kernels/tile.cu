@@ -36,18 +36,19 @@ INLINE u16 float_to_half(float x) {
 
 // The structs from here to `SiteRange` are written by tables.rs.
 
-enum RowsOf : u32 { OF_TILE, OF_SITE, OF_WANTED, OF_ROUTED, OF_ALL };
+enum RowsOf : u32 { OF_TILE, OF_SITE, OF_WANTED, OF_ROUTED, OF_ALL, OF_PAGES };
 
 struct Operand {
-    // On the GPU; or within a site's scratch, or within a sequence's region.
+    // On the GPU; or within a site's scratch, a page or a sequence's region.
     u64 address;
-    // Bytes of one head of state. Of a matrix, its first column among a stage's ready products.
+    // Bytes of one head of state, or of one part of partial results. Of a matrix, its first column among a stage's ready products.
     u64 head;
     // Bytes from one row, or one panel, to the next.
     u32 stride, rows_of;
     // Column tile c has `len` columns from c / share * step, up to `end`.
     u32 share, step, len, end;
     // Rows of a head of state, and bytes of an entry of its log. Of a matrix, the columns of the ready products, or 0.
+    // Of partial results, the positions in a segment, and the number of parts.
     u32 slots, entry;
 };
 
@@ -56,12 +57,16 @@ struct __align__(16) Stage {
     u64 routing;
     u32 experts, top;
     u32 function, column_tiles, tile_rows, is_head;
+    // Its reduction axis. A stage with none has one part.
+    u32 segment, parts;
     u32 wait_count, waits[MAX_WAITS];
     Operand operands[MAX_OPERANDS];
 };
 
 struct Row {
     u64 region;
+    // Its sequence's page table: the address of each page.
+    const u64* pages;
     u32 token, position;
     // Entry n is the nth row that needs logits.
     u32 wanted;
@@ -91,6 +96,7 @@ struct Args {
     // For a whole pass: the number of stages, and their site ranges followed by their counters.
     u64 count;
     void* more;
+    // The pass's status, and then one past its highest position.
     u32* status;
 };
 
@@ -131,7 +137,7 @@ struct Tile {
     const float* products;
     u8* site;
     // Its row tile is `count` rows, or slots of a routing, from `first`.
-    u32 first, count, column_tile, expert, pass_rows;
+    u32 first, count, column_tile, part, expert, pass_rows;
 
     INLINE View view(const Operand& of, bool blocks = false) const {
         u32 begin = column_tile / of.share * of.step;
@@ -146,9 +152,17 @@ struct Tile {
     INLINE const Row& row(u32 i) const { return rows[first + i]; }
 };
 
-// One head of a sequence's state.
+// One head of the state in a sequence's region.
 INLINE u8* state_of(const Row& row, const Operand& state, u32 head) {
     return (u8*)(row.region + state.address + head * state.head);
+}
+
+// Where one head of a sequence's KV cache has `position`: in a page, or in a sliding window's ring.
+INLINE u8* cache_slot(const Row& row, const Operand& cache, u32 head, u32 position) {
+    bool is_paged = cache.rows_of == OF_PAGES;
+    u64 memory = is_paged ? row.pages[position / PAGE_TOKENS] : row.region;
+    u32 slot = is_paged ? position % PAGE_TOKENS : position % cache.slots;
+    return (u8*)(memory + cache.address + head * cache.head + u64(slot) * cache.stride);
 }
 
 INLINE float infinity() { return __uint_as_float(0x7f800000u); }

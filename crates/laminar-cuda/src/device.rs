@@ -6,7 +6,7 @@ use std::time::Instant;
 use laminar_check::Certified;
 use laminar_cpu::{Executor, Image, Isa};
 use laminar_ir::{Cut, EngineError, EvenPass, SetupProblem, Target};
-use laminar_runtime::{Activity, Costs, CostsError, Device, Link, Pass, PassLimits};
+use laminar_runtime::{Activity, Costs, CostsError, Device, Link, NearMemory, Pass, PassLimits};
 
 use crate::dispatch::measure_costs;
 use crate::gpu::Gpu;
@@ -70,7 +70,7 @@ impl CudaDevice {
         for (index, (cut, stage)) in program.cuts.iter().flat_map(stages_of).enumerate().take(runner.stage_count()) {
             let began = Instant::now();
             let ran_on_cpu = match &mut self.offload {
-                Some(offload) => offload.prepare_or_run(runner, layout, index, pass.sequences())?,
+                Some(offload) => offload.prepare_or_run(runner, layout, index, pass)?,
                 None => false,
             };
             if !ran_on_cpu {
@@ -83,7 +83,7 @@ impl CudaDevice {
                 let first = &pass.sequences()[0].positions;
                 let even = EvenPass::new(sequences, first.start, first.len(), pass.head_rows().div_ceil(sequences));
                 let work = stage.steps.iter().map(|step| layout.work(program, cut, step, even)).sum();
-                let tiles = runner.stages[index].row_tiles(pass.rows().len(), pass.head_rows()) * stage.column_tiles;
+                let tiles = runner.stages[index].tiles(pass.size());
                 activity.push(Activity::until_now(0, index, began, began, tiles, work));
             }
         }
@@ -117,25 +117,28 @@ impl Device for CudaDevice {
         !self.runner.has_tensor_cores() && self.offload.is_none()
     }
 
-    fn near_sequences(&self) -> usize {
-        self.certified.layout().sequences - self.placement().host_sequences
+    fn near_memory(&self) -> NearMemory {
+        let all = NearMemory::all_of(self.certified.layout());
+        let placement = self.placement();
+        NearMemory { sequences: all.sequences - placement.host_sequences, pages: all.pages - placement.host_pages }
     }
 
-    fn write(&mut self, address: u64, values: &[f32]) -> Result<(), EngineError> {
-        let bytes: &[u8] = bytemuck::cast_slice(values);
-        let to = self.runner.memory.checked_scratch(address, bytes.len() as u64)?;
-        if let Some(offload) = &mut self.offload {
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), EngineError> {
+        let to = self.runner.memory.locate(address, bytes.len() as u64)?;
+        if let Some(offload) = &mut self.offload
+            && address < self.certified.layout().pool.address
+        {
             // Stages that run on the CPU read the rotary tables from the CPU's memory.
             offload.write(address as usize, bytes);
         }
-        // SAFETY: the range has been checked to lie in the layout's allocation.
+        // SAFETY: the range has been checked to lie in one allocation.
         Ok(unsafe { self.runner.gpu.upload(to, bytes) }?)
     }
 
-    fn read(&mut self, address: u64, values: &mut [f32]) -> Result<(), EngineError> {
-        let from = self.runner.memory.checked_scratch(address, size_of_val(values) as u64)?;
-        // SAFETY: the range has been checked to lie in the layout's allocation.
-        Ok(unsafe { self.runner.gpu.download(from, bytemuck::cast_slice_mut(values)) }?)
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), EngineError> {
+        let from = self.runner.memory.locate(address, bytes.len() as u64)?;
+        // SAFETY: the range has been checked to lie in one allocation.
+        Ok(unsafe { self.runner.gpu.download(from, bytes) }?)
     }
 
     fn view(&self, _: u64, _: usize) -> Option<&[f32]> {
@@ -146,9 +149,9 @@ impl Device for CudaDevice {
         if from.abs_diff(to) < bytes {
             return Err(EngineError::Device(format!("a copy of {bytes} bytes from {from} to {to} overlaps itself")));
         }
-        let from = self.runner.memory.checked_state(from, bytes)?;
-        let to = self.runner.memory.checked_state(to, bytes)?;
-        // SAFETY: the ranges have been checked to be apart, and each within one region.
+        let from = self.runner.memory.locate(from, bytes)?;
+        let to = self.runner.memory.locate(to, bytes)?;
+        // SAFETY: the ranges have been checked to be apart, and each within one allocation.
         Ok(unsafe { self.runner.gpu.copy(from, to, bytes) }?)
     }
 

@@ -2,6 +2,9 @@
 
 use laminar_runtime::Costs;
 
+/// Memory that is left for the driver and cuBLAS, or an eighth of what is free if that is less.
+const SPARE_BYTES: u64 = 512 << 20;
+
 /// How a pass is launched. Both run the same tiles, and give the same bits.
 ///
 /// A pass that uses cuBLAS or matrices on the host, or that is recorded, is launched a stage at a time instead.
@@ -28,6 +31,14 @@ pub struct GpuSettings {
     /// The costs that decide where a stage runs if its matrices are on the host. By default those that `calibrate` saved,
     /// or else ones that are measured at load.
     pub costs: Option<Costs>,
+}
+
+impl GpuSettings {
+    /// The bytes of a layout to put on a GPU that has `free_bytes`.
+    #[doc(hidden)]
+    pub fn capacity(&self, free_bytes: u64) -> u64 {
+        self.memory.unwrap_or(u64::MAX).min(free_bytes - SPARE_BYTES.min(free_bytes / 8))
+    }
 }
 
 impl Default for GpuSettings {

@@ -77,6 +77,10 @@ pub enum Error {
     #[error("a bundle's program, formats and ranks are fixed")]
     FixedInBundle,
 
+    /// YaRN was asked of an edited program, which has its own RoPE tables.
+    #[error("YaRN cannot be added to a program's text; print the program with YaRN, and edit that")]
+    YarnWithProgram,
+
     /// The kernels and the f64 reference disagree.
     #[error("{cut} ({kind}) differs from the f64 reference by {error:.1e}, past the limit of {limit:.0e}")]
     Differs {

@@ -7,12 +7,12 @@
 //! | Module | Job |
 //! |---|---|
 //! | `compiled` | Compiles a checkpoint, or opens a bundle |
-//! | `memory` | Whether a model fits this machine |
+//! | `memory` | Whether a model fits this machine, and the default context and pool |
 //! | `device` | Chooses a device, and loads the model onto it |
 //! | `tensor_parallel` | One model over several ranks |
 //! | `requests` | Checks and tokenizes requests |
 //! | `scheduler` | Continuous batching of prefill and decode, with sampling and detokenising |
-//! | `prefix_cache` | Prefix caching over the regions of the KV cache |
+//! | `prefix_cache` | Prefix caching over the paged KV cache, in memory and on disk |
 //! | `speculative` | Speculative decoding |
 //! | `scoring` | Logits, logprobs and perplexity |
 //! | `measure` | Calibration, and verification against the f64 reference |
@@ -20,6 +20,7 @@
 mod compiled;
 mod device;
 mod error;
+mod fingerprint;
 mod measure;
 mod memory;
 mod model;
@@ -36,8 +37,10 @@ pub use compiled::Compiled;
 pub use device::{Device, GpuSettings, LaunchMode, OpenGpu};
 pub use error::{Error, GpuRefusal};
 pub use measure::{GpuCalibration, Trial, Verification, calibrate, calibrate_gpu, calibrate_on};
+pub use memory::ContextLimit;
 pub use model::{Draft, Model};
 pub use options::Options;
+pub use prefix_cache::CacheUsage;
 pub use requests::{Intake, Job, Prompt, Request, Text};
 pub use scheduler::{Finish, Generation, OwnedScheduler, Scheduler, Statistics, Ticket, Update};
 pub use scoring::{Corpus, Divergence, Perplexity, TokenScore, check_finite, logits};

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::{fmt, panic, thread};
 
-use laminar_formats::Progress;
+use laminar_formats::{PrefixStore, Progress};
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_runtime::Backend;
 use laminar_text::TextError;
 
 use crate::device::{OpenGpu, system_gpus};
-use crate::prefix_cache::PrefixCache;
+use crate::prefix_cache::{Disk, PrefixCache};
 use crate::scoring::check_has_logits;
 use crate::speculative::{DraftModel, Drafter};
-use crate::{Compiled, Error, Intake, Options, Rank, Text};
+use crate::{CacheUsage, Compiled, ContextLimit, Error, Intake, Options, Rank, Text};
 
 /// Where speculative decoding gets its draft tokens, of which one pass verifies several. It never changes an answer.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ use crate::{Compiled, Error, Intake, Options, Rank, Text};
 pub enum Draft {
     /// Looks for the text's end earlier in the prompt and the answer. It helps where an answer copies.
     Ngram,
-    /// A smaller model with the same tokenizer, and at least as many sequences and positions.
+    /// A smaller model with the same tokenizer, and at least as many sequences. It drafts as far as its context reaches.
     Model(Box<Model>),
 }
 
@@ -29,6 +29,7 @@ pub struct Model {
     pub(crate) cache: PrefixCache,
     pub(crate) drafter: Option<Drafter>,
     device: String,
+    context_limit: ContextLimit,
     /// A failure is kept until text is needed, because work on token ids can do without.
     intake: Result<Arc<Intake>, Arc<TextError>>,
 }
@@ -51,6 +52,8 @@ impl Model {
     }
 
     /// Certifies a compiled model and loads its weights onto its device, and meanwhile reads its tokenizer.
+    ///
+    /// A context and a pool that the options leave open are sized here, for the device's memory.
     pub fn new(compiled: Compiled) -> Result<Self, Error> {
         Self::with_gpus(compiled, &system_gpus())
     }
@@ -61,6 +64,8 @@ impl Model {
         if let Some(Rank { rank: rank @ 1.., .. }) = compiled.options.rank {
             return Err(Error::Mpi(format!("only rank 0 loads a model, so rank {rank} must call `Model::follow`")));
         }
+        let Options { cache_dir, cache_dir_bytes, .. } = &compiled.options;
+        let store = cache_dir.as_ref().map(|folder| PrefixStore::open(folder, *cache_dir_bytes)).transpose()?;
         let compiled = Arc::new(compiled);
         thread::scope(|scope| {
             let read =
@@ -70,7 +75,13 @@ impl Model {
             let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
             compiled.check_text_unchanged()?;
             let intake = text.map(|text| Arc::new(Intake::new(text, backend.program(), backend.layout())));
-            Ok(Self { cache: PrefixCache::new(backend), drafter: None, device, intake })
+            let context_limit = compiled.context_limit(backend.layout().ctx);
+            let mut cache = PrefixCache::new(backend);
+            if let Some(store) = store {
+                let fingerprint = compiled.fingerprint(&mut *cache.backend, &device)?;
+                cache.keep_on(Disk::new(store, fingerprint));
+            }
+            Ok(Self { cache, drafter: None, device, context_limit, intake })
         })
     }
 
@@ -92,7 +103,7 @@ impl Model {
                 // Decode is bound by memory, so the bytes of a pass stand for its time.
                 let pass_bytes = |model: &Self| model.layout().decode_bytes(model.program(), 1, 0);
                 let relative_time = pass_bytes(&draft) / pass_bytes(&self);
-                Drafter::Model(DraftModel::new(draft.cache, relative_time))
+                Drafter::Model(DraftModel::new(draft.cache, relative_time).into())
             }
         });
         Ok(self)
@@ -110,9 +121,9 @@ impl Model {
         if let Some(id) = shared_ids.find(|id| differs(*id)) {
             return Err(Error::UnfitDraft(format!("its tokenizer spells token {id} differently")));
         }
-        let &Layout { sequences, ctx, .. } = self.layout();
-        if draft.layout().ctx < ctx || draft.layout().sequences < sequences {
-            return Err(Error::UnfitDraft(format!("it needs {sequences} sequences of {ctx} positions")));
+        let sequences = self.layout().sequences;
+        if draft.layout().sequences < sequences {
+            return Err(Error::UnfitDraft(format!("it needs {sequences} sequences")));
         }
         Ok(())
     }
@@ -129,12 +140,20 @@ impl Model {
         self.intake.as_ref().map_err(|error| Error::NoText(error.clone()))
     }
 
-    /// Stops reusing what `region` holds, in this model and in its draft model.
-    pub(crate) fn forget_region(&mut self, region: usize) {
-        self.cache.forget(region);
-        if let Some(drafter) = &mut self.drafter {
-            drafter.forget(region);
-        }
+    /// The KV caches of this model and of its draft model.
+    fn caches(&mut self) -> impl Iterator<Item = &mut PrefixCache> {
+        [&mut self.cache].into_iter().chain(self.drafter.as_mut().and_then(Drafter::cache))
+    }
+
+    /// Takes its pages from `sequence`, and keeps what it has computed for others.
+    pub(crate) fn end_sequence(&mut self, sequence: usize) {
+        // If the device has failed, the next pass says so.
+        self.caches().for_each(|cache| _ = cache.end(sequence).or_else(|_| cache.abandon(sequence)));
+    }
+
+    /// Stops reusing all that memory holds.
+    pub(crate) fn forget_prefixes(&mut self) {
+        self.caches().for_each(PrefixCache::clear);
     }
 
     /// The logits at every position of `tokens`, from passes of `chunk` rows. On a CPU, the chunk changes no bit of them.
@@ -142,9 +161,9 @@ impl Model {
         crate::logits(self.backend(), tokens, chunk)
     }
 
-    /// The back end, for passes of your own. This empties the prefix cache.
+    /// The back end, for passes of your own. This empties the prefix cache in memory.
     pub fn backend(&mut self) -> &mut dyn Backend {
-        self.cache.forget_all();
+        self.cache.clear();
         &mut *self.cache.backend
     }
 
@@ -161,6 +180,16 @@ impl Model {
     /// Whether an answer is the same whatever else shares its passes. On a CPU it is.
     pub fn is_invariant(&self) -> bool {
         self.cache.backend.is_invariant()
+    }
+
+    /// What has set the context of its [`layout`](Self::layout).
+    pub fn context_limit(&self) -> ContextLimit {
+        self.context_limit
+    }
+
+    /// What the pages of its KV cache are used for.
+    pub fn cache_usage(&self) -> CacheUsage {
+        self.cache.usage()
     }
 
     /// The lowered program. Under tensor parallelism, it is that of rank 0.

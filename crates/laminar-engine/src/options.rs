@@ -1,7 +1,9 @@
 //! The choices that shape a compiled model.
 
+use std::path::PathBuf;
+
 use laminar_compile::bundle::Bundle;
-use laminar_ir::EngineNumerics;
+use laminar_ir::{EngineNumerics, Program};
 use laminar_model::Quant;
 
 use crate::device::cpu::default_threads;
@@ -16,9 +18,18 @@ pub struct Options {
     pub numerics: EngineNumerics,
     /// How to quantise a checkpoint of floats. By default the weights stay as stored.
     pub quant: Option<Quant>,
-    /// Positions that a sequence may reach. By default 4096, or fewer if the model was trained on fewer; or a bundle's own.
+    /// Positions that a sequence may reach. By default the model's own, or the most that fits; or what a bundle was
+    /// compiled for.
     pub ctx: Option<usize>,
-    /// How many sequences can run at once, each with its region of the KV cache. 1 by default.
+    /// Extends the model's own context this many times, by YaRN. None by default.
+    pub yarn: Option<f64>,
+    /// Positions in the pool of the KV cache, which all sequences share. By default a whole context for each, or what fits.
+    pub cache_tokens: Option<usize>,
+    /// A folder that keeps prefixes across restarts. None by default.
+    pub cache_dir: Option<PathBuf>,
+    /// The most bytes of prefixes in that folder. 16 GiB by default.
+    pub cache_dir_bytes: u64,
+    /// How many sequences can run at once. 1 by default.
     pub sequences: usize,
     /// Threads that run a pass. By default, as many as the affinity mask and the container's quota allow.
     pub threads: usize,
@@ -31,10 +42,11 @@ pub struct Options {
     /// Makes the `chips` the ranks of an MPI job, each with all its `threads`. Rank 0 then loads the model, and the
     /// others call [`Model::follow`](crate::Model::follow). None by default.
     pub rank: Option<Rank>,
-    /// The most rows that a pass may hold. A longer prompt is prefilled in chunks. 256 by default.
+    /// The most rows that a pass may hold. A longer prompt is prefilled in chunks. By default 256, and one more for each
+    /// sequence after the first.
     pub max_rows: usize,
-    /// The places in a conversation that each sequence can go back to, if the model has windows or recurrent state.
-    /// Each takes a copy of that state. None by default.
+    /// Copies of sliding windows and recurrent state, for later requests to go back to. There are this many for each
+    /// sequence, and all sequences share them. None by default.
     pub snapshots: usize,
     /// A Jinja chat template, in place of the checkpoint's.
     pub chat_template: Option<String>,
@@ -48,13 +60,17 @@ impl Default for Options {
             numerics: EngineNumerics::default(),
             quant: None,
             ctx: None,
+            yarn: None,
+            cache_tokens: None,
+            cache_dir: None,
+            cache_dir_bytes: 16 << 30,
             sequences: 1,
             threads: default_threads(),
             device: Device::Auto,
             gpu: GpuSettings::default(),
             chips: 1,
             rank: None,
-            max_rows: 256,
+            max_rows: Program::rows_for(1),
             snapshots: 0,
             chat_template: None,
             program: None,
@@ -92,9 +108,24 @@ impl Options {
         Self { ctx: ctx.into(), ..self }
     }
 
-    /// Sets the number of sequences.
+    /// Sets the size of the KV cache's pool.
+    pub fn cache_tokens(self, tokens: impl Into<Option<usize>>) -> Self {
+        Self { cache_tokens: tokens.into(), ..self }
+    }
+
+    /// Keeps prefixes in `folder`.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(folder.into()), ..self }
+    }
+
+    /// Sets the number of sequences. The rows of a pass follow it, unless they have been set.
     pub fn sequences(self, sequences: usize) -> Self {
-        Self { sequences, ..self }
+        let has_default_rows = self.max_rows == Program::rows_for(self.sequences);
+        Self {
+            sequences,
+            max_rows: if has_default_rows { Program::rows_for(sequences) } else { self.max_rows },
+            ..self
+        }
     }
 
     /// Sets the number of snapshots for each sequence.

@@ -54,6 +54,10 @@ pub enum EngineError {
     TokenPastVocabulary { token: u32, vocab: usize },
     #[error("{needed} positions do not fit the context of {ctx}")]
     PastContext { needed: usize, ctx: usize },
+    #[error("a KV cache of {tokens} positions cannot hold one sequence with a context of {ctx}")]
+    SmallPool { tokens: usize, ctx: usize },
+    #[error("{needed} more pages of the KV cache are needed, and {free} are free")]
+    OutOfPages { needed: usize, free: usize },
     #[error("row {row} of the pass {problem}")]
     BadRow { row: usize, problem: String },
     #[error("row {row} of the pass names sequence {sequence}, but there are {sequences}")]

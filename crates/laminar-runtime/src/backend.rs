@@ -4,7 +4,9 @@ use laminar_check::Certified;
 use laminar_ir::{EngineError, Layout, Program};
 
 use crate::activity::Activity;
+use crate::device::NearMemory;
 use crate::row::{Input, Row};
+use crate::sequences::{CacheEdit, CachePart, SequenceTracker};
 
 /// Keeps other crates from implementing [`Backend`], so that it can gain methods.
 pub trait Sealed {}
@@ -25,7 +27,8 @@ pub trait Backend: Sealed + Send {
     }
 
     /// Runs one pass. A sequence's rows are neighbours, at consecutive positions that go on from where it stands.
-    /// Any inputs that the program has are zeros.
+    /// Any inputs that the program has are zeros. Sequences take pages from the pool as they grow, and a pass for which
+    /// the pool has too few is refused.
     ///
     /// A pass that is refused changes nothing. If the device fails in a pass, the sequences of that pass are emptied.
     fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError>;
@@ -48,21 +51,25 @@ pub trait Backend: Sealed + Send {
     /// Whether a sequence's logits are the same bits whatever else is in its passes.
     fn is_invariant(&self) -> bool;
 
-    /// How many of the first sequences have their regions beside the weights. The others' are slower to reach.
-    fn near_sequences(&self) -> usize;
+    /// How much of the KV cache lies beside the weights.
+    #[doc(hidden)]
+    fn near_memory(&self) -> NearMemory;
 
-    /// The latest position, up to `max_position`, that [`resume`](Self::resume) can go on from with `source`'s state.
-    ///
-    /// A KV cache of every position can go back anywhere, and a sliding window's ring some way. Recurrent state can only
-    /// go back over tentative rows, or to a snapshot.
-    fn resumable(&self, source: usize, max_position: usize) -> usize;
+    /// How far each sequence has come, and which pages it holds.
+    #[doc(hidden)]
+    fn sequences(&self) -> &SequenceTracker;
 
-    /// Has `sequence` hold that many of `source`'s positions, and gives their number. The two may be the same sequence.
-    fn resume(&mut self, sequence: usize, source: usize, max_position: usize) -> Result<usize, EngineError>;
+    /// Changes who holds a page, or copies state. An edit that is refused changes nothing.
+    #[doc(hidden)]
+    fn edit_cache(&mut self, edit: CacheEdit) -> Result<(), EngineError>;
 
-    /// Keeps the state that later positions would overwrite, in place of an early snapshot if the program's
-    /// `snapshots` are all in use.
-    fn snapshot(&mut self, sequence: usize) -> Result<(), EngineError>;
+    /// The bytes of `part`, on all ranks.
+    #[doc(hidden)]
+    fn read_cache(&mut self, part: CachePart) -> Result<Vec<u8>, EngineError>;
+
+    /// Puts back what [`read_cache`](Self::read_cache) gave for such a part.
+    #[doc(hidden)]
+    fn write_cache(&mut self, part: CachePart, bytes: &[u8]) -> Result<(), EngineError>;
 
     /// Starts or stops recording what each site does. Passes then allocate, and read the clock three times a stage.
     fn record(&mut self, on: bool);

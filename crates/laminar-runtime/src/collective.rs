@@ -23,6 +23,20 @@ pub trait Collective<M: ?Sized = [u8]>: Send + Sync {
 /// A rank's end of a group, in host memory.
 pub type Link = Arc<dyn Collective>;
 
+/// Every rank's `bytes` in rank order, each padded with zeros to the length of the longest.
+pub(crate) fn gather_padded(link: &Link, bytes: &[u8]) -> Result<Vec<u8>, EngineError> {
+    let (rank, ranks) = link.place();
+    let mut lens = vec![bytes.len() as u64; ranks];
+    link.all_gather(bytemuck::cast_slice_mut(&mut lens))?;
+    let longest = lens.into_iter().max().unwrap_or(0) as usize;
+    let mut all = vec![0; longest * ranks];
+    all[rank * longest..][..bytes.len()].copy_from_slice(bytes);
+    if longest > 0 {
+        link.all_gather(&mut all)?;
+    }
+    Ok(all)
+}
+
 /// Refuses a `link` of another rank than the one that `certified` is for. A whole model needs no link.
 pub fn check_link(certified: &Certified, link: Option<&Link>) -> Result<(), EngineError> {
     let found = link.map_or((0, 1), |link| link.place());

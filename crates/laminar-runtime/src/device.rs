@@ -1,15 +1,31 @@
 //! All that the runtime asks of a device.
 
 use laminar_check::Certified;
-use laminar_ir::EngineError;
+use laminar_ir::{EngineError, Layout};
 
 use crate::activity::Activity;
 use crate::pass::Pass;
 
+/// How much of the KV cache lies beside the weights. The rest is slower to reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NearMemory {
+    /// How many of the first regions.
+    pub sequences: usize,
+    /// How many of the first pages.
+    pub pages: usize,
+}
+
+impl NearMemory {
+    /// Every region and page of `layout`.
+    pub fn all_of(layout: &Layout) -> Self {
+        Self { sequences: layout.sequences, pages: layout.pool.pages }
+    }
+}
+
 /// Holds a certified program's memory, with the weights in place, and runs its stages.
 ///
-/// Addresses are those of the program's `Layout`. The runtime reads and writes only the rotary tables and scratch, and
-/// copies only within the sequences' regions. A device keeps no account of sequences.
+/// Addresses are those of the program's `Layout`. Each range that the runtime reads, writes or copies lies within the
+/// rotary tables and scratch, one page or one region. A device keeps no account of sequences.
 pub trait Device: Send {
     /// The program that the device was loaded with.
     fn certified(&self) -> &Certified;
@@ -17,19 +33,19 @@ pub trait Device: Send {
     /// Whether a sequence's logits are the same bits whatever else is in its passes.
     fn is_invariant(&self) -> bool;
 
-    /// How many of the first sequences have their regions beside the weights.
-    fn near_sequences(&self) -> usize;
+    /// How much of the KV cache lies beside the weights.
+    fn near_memory(&self) -> NearMemory;
 
-    /// Writes `values` at `address`.
-    fn write(&mut self, address: u64, values: &[f32]) -> Result<(), EngineError>;
+    /// Writes `bytes` at `address`.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), EngineError>;
 
-    /// Fills `values` from `address`.
-    fn read(&mut self, address: u64, values: &mut [f32]) -> Result<(), EngineError>;
+    /// Fills `bytes` from `address`.
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), EngineError>;
 
     /// The `len` values at `address`, if the host can read the device's memory in place. That saves a copy of the logits.
     fn view(&self, address: u64, len: usize) -> Option<&[f32]>;
 
-    /// Copies `bytes` bytes, at least one. Each range lies within one region, and the two do not overlap.
+    /// Copies `bytes` bytes, at least one. The two ranges do not overlap.
     fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<(), EngineError>;
 
     /// Runs the stages of `pass` to their end, and adds to `activity`, if that is given, what each site did.

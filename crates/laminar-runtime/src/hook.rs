@@ -3,8 +3,9 @@
 use laminar_ir::EngineError;
 
 use crate::row::{Input, Row};
+use crate::sequences::{CacheEdit, CachePart};
 
-/// A call of a [`Backend`](crate::Backend) that changes its sequences, with the call's arguments.
+/// A call of a [`Backend`](crate::Backend) that every rank must make, with the call's arguments.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each variant is the method of that name")]
 pub enum Call<'a> {
@@ -13,14 +14,9 @@ pub enum Call<'a> {
         rows: &'a [Row],
         inputs: &'a [Input<'a>],
     },
-    Resume {
-        sequence: usize,
-        source: usize,
-        max_position: usize,
-    },
-    Snapshot {
-        sequence: usize,
-    },
+    EditCache(CacheEdit),
+    ReadCache(CachePart),
+    WriteCache(CachePart, &'a [u8]),
 }
 
 /// Stands between a back end's caller and its device. See [`Runtime::add_hook`](crate::Runtime::add_hook).

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::{Cut, EngineError};
+use laminar_ir::{Cut, EngineError, PAGE_TOKENS, PassSize};
 
 use crate::row::Row;
+use crate::sequences::Pages;
 
 /// The rows of one sequence in a pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub struct SequenceRows {
 pub struct PassLimits {
     pub(crate) sequences: usize,
     pub(crate) ctx: usize,
+    pub(crate) pages: usize,
     pub(crate) vocab: usize,
     pub(crate) max_rows: usize,
 }
@@ -37,7 +39,18 @@ impl PassLimits {
     pub fn of(certified: &Certified) -> Self {
         let program = certified.program();
         let layout = certified.layout();
-        Self { sequences: layout.sequences, ctx: layout.ctx, vocab: program.vocab, max_rows: program.max_rows }
+        Self {
+            sequences: layout.sequences,
+            ctx: layout.ctx,
+            pages: layout.pool.pages,
+            vocab: program.vocab,
+            max_rows: program.max_rows,
+        }
+    }
+
+    /// The most entries in all the page tables of one pass.
+    pub fn table_entries(self) -> usize {
+        self.sequences.min(self.max_rows) * self.ctx.div_ceil(PAGE_TOKENS)
     }
 }
 
@@ -46,6 +59,9 @@ impl PassLimits {
 pub struct Pass<'a> {
     pub(crate) rows: &'a [Row],
     pub(crate) sequences: &'a [SequenceRows],
+    pub(crate) pages: &'a Pages,
+    /// Pages to copy before the pass runs, from a shared one to the one that its sequence writes in its place.
+    pub(crate) page_copies: &'a [(u32, u32)],
     pub(crate) cut: Cut,
     pub(crate) limits: PassLimits,
 }
@@ -59,6 +75,18 @@ impl<'a> Pass<'a> {
     /// The same rows by sequence, in order. No sequence comes twice.
     pub fn sequences(&self) -> &'a [SequenceRows] {
         self.sequences
+    }
+
+    /// The page table of one of its sequences, which covers every position up to the last of `rows`. A page that the
+    /// pass writes is in no other entry of any table.
+    pub fn page_table(&self, rows: &SequenceRows) -> &'a [u32] {
+        self.pages.table(rows.sequence)
+    }
+
+    /// What decides how many tiles its stages have.
+    pub fn size(&self) -> PassSize {
+        let positions = self.sequences.iter().map(|rows| rows.positions.end).max().unwrap_or(0);
+        PassSize { rows: self.rows.len(), head_rows: self.head_rows(), positions }
     }
 
     /// How many rows ask for logits, and so are the rows of the head.

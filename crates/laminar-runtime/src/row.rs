@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {
-    /// Which region holds the sequence.
+    /// Which of the layout's sequences it belongs to.
     pub sequence: usize,
     /// The position. A row at 0 starts its sequence anew.
     pub position: usize,

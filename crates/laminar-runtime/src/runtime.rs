@@ -7,10 +7,11 @@ use laminar_ir::{Cut, EngineError};
 
 use crate::activity::Activity;
 use crate::backend::{Backend, Sealed};
-use crate::device::Device;
+use crate::collective::{Link, gather_padded};
+use crate::device::{Device, NearMemory};
 use crate::hook::{Call, Hook, within};
 use crate::row::{Input, Row};
-use crate::sequences::SequenceTracker;
+use crate::sequences::{CacheEdit, CachePart, SequenceTracker};
 use crate::transfer::{Inputs, Outputs, RotaryTables, RowBuffer};
 
 /// The rows of some tensors, by their names in the program.
@@ -22,6 +23,8 @@ pub struct Runtime {
     hooks: Vec<Box<dyn Hook>>,
     state: State,
     is_invariant: bool,
+    /// The link to the other ranks, if there are any.
+    link: Option<Link>,
 }
 
 /// What a call works on, once it has passed the hooks.
@@ -42,6 +45,7 @@ impl Runtime {
         Self {
             hooks: Vec::new(),
             is_invariant: device.is_invariant(),
+            link: None,
             state: State {
                 sequences: SequenceTracker::new(certified),
                 rotary: RotaryTables::new(certified.layout()),
@@ -54,9 +58,14 @@ impl Runtime {
         }
     }
 
-    /// Puts `hook` around every pass, resume and snapshot, and around the hooks that were added before.
+    /// Puts `hook` around every [`Call`], and around the hooks that were added before.
     pub fn add_hook(&mut self, hook: impl Hook + 'static) {
         self.hooks.push(Box::new(hook));
+    }
+
+    /// Makes it one rank of the group that `link` reaches, so that what is read of the KV cache has every rank's share.
+    pub fn join(&mut self, link: Link) {
+        self.link = Some(link);
     }
 
     /// Has [`Backend::is_invariant`] say no, because the device of another rank is not invariant.
@@ -75,7 +84,9 @@ impl Runtime {
         let max_rows = state.device.certified().program().max_rows;
         for (name, buffer) in &buffers {
             for (row, values) in given.get(name).into_iter().flatten().enumerate().take(max_rows) {
-                state.device.write(buffer.address_of(row), &values[..values.len().min(buffer.width)])?;
+                state
+                    .device
+                    .write(buffer.address_of(row), bytemuck::cast_slice(&values[..values.len().min(buffer.width)]))?;
             }
         }
         state.inputs.check(rows, None)?;
@@ -87,7 +98,7 @@ impl Runtime {
         for (name, buffer) in buffers {
             let mut values = vec![vec![0.0; buffer.width]; rows.len()];
             for (row, values) in values.iter_mut().enumerate() {
-                state.device.read(buffer.address_of(row), values)?;
+                state.device.read(buffer.address_of(row), bytemuck::cast_slice_mut(values))?;
             }
             results.insert(name, values);
         }
@@ -108,6 +119,10 @@ impl State {
         let device = &mut *self.device;
         let pass = self.sequences.admit(rows, cut)?;
         let mut run_on_device = || {
+            let pool = device.certified().layout().pool;
+            for &(from, to) in pass.page_copies.iter().filter(|_| pool.page > 0) {
+                device.copy(pool.address_of(from), pool.address_of(to), pool.page)?;
+            }
             self.rotary.cover(device, &pass)?;
             self.inputs.feed(device, rows, inputs)?;
             device.run(&pass, self.is_recording.then_some(&mut self.activity))?;
@@ -153,27 +168,37 @@ impl Backend for Runtime {
         self.is_invariant
     }
 
-    fn near_sequences(&self) -> usize {
-        self.state.device.near_sequences()
+    fn near_memory(&self) -> NearMemory {
+        self.state.device.near_memory()
     }
 
-    fn resumable(&self, source: usize, max_position: usize) -> usize {
-        self.state.sequences.resumable(source, max_position)
+    fn sequences(&self) -> &SequenceTracker {
+        &self.state.sequences
     }
 
-    fn resume(&mut self, sequence: usize, source: usize, max_position: usize) -> Result<usize, EngineError> {
+    fn edit_cache(&mut self, edit: CacheEdit) -> Result<(), EngineError> {
         let State { device, sequences, .. } = &mut self.state;
-        let mut position = 0;
-        within(&mut self.hooks, Call::Resume { sequence, source, max_position }, &mut || {
-            position = sequences.resume(&mut **device, sequence, source, max_position)?;
+        within(&mut self.hooks, Call::EditCache(edit), &mut || sequences.edit(&mut **device, edit))
+    }
+
+    fn read_cache(&mut self, part: CachePart) -> Result<Vec<u8>, EngineError> {
+        let State { device, sequences, .. } = &mut self.state;
+        let mut bytes = Vec::new();
+        within(&mut self.hooks, Call::ReadCache(part), &mut || {
+            bytes = sequences.read(&mut **device, part)?;
+            if let Some(link) = &self.link {
+                bytes = gather_padded(link, &bytes)?;
+            }
             Ok(())
         })?;
-        Ok(position)
+        Ok(bytes)
     }
 
-    fn snapshot(&mut self, sequence: usize) -> Result<(), EngineError> {
+    fn write_cache(&mut self, part: CachePart, bytes: &[u8]) -> Result<(), EngineError> {
         let State { device, sequences, .. } = &mut self.state;
-        within(&mut self.hooks, Call::Snapshot { sequence }, &mut || sequences.snapshot(&mut **device, sequence))
+        let (rank, ranks) = device.certified().place();
+        let share = &bytes[rank * bytes.len() / ranks..][..bytes.len() / ranks];
+        within(&mut self.hooks, Call::WriteCache(part, bytes), &mut || sequences.write(&mut **device, part, share))
     }
 
     fn record(&mut self, on: bool) {

@@ -18,6 +18,11 @@ pub(crate) struct Metrics {
     pub failing: Gauge,
     waiting: Gauge,
     running: Gauge,
+    running_pages: Gauge,
+    cached_pages: Gauge,
+    free_pages: Gauge,
+    preemptions: Counter,
+    recomputed_tokens: Counter,
     prompt_tokens: Counter,
     cached_tokens: Counter,
     generated_tokens: Counter,
@@ -48,8 +53,13 @@ impl Metrics {
             responses: add(all, "responses", "Responses, by their HTTP status", Family::default()),
             cancelled: counter(all, "cancelled", "Answers whose client left"),
             failing: gauge(all, "failing", "Whether the latest pass failed"),
-            waiting: gauge(all, "queue_depth", "Answers that wait for a sequence"),
+            waiting: gauge(all, "queue_depth", "Answers that wait for a sequence or for pages"),
             running: gauge(all, "running_sequences", "Answers that have a sequence"),
+            running_pages: gauge(all, "running_pages", "Pages of the KV cache that running answers hold"),
+            cached_pages: gauge(all, "cached_pages", "Pages that are only kept for later requests"),
+            free_pages: gauge(all, "free_pages", "Pages that hold nothing"),
+            preemptions: counter(all, "preemptions", "Times that an answer gave up its pages and waited"),
+            recomputed_tokens: counter(all, "recomputed_tokens", "Tokens that preempted answers computed again"),
             prompt_tokens: counter(all, "prompt_tokens", "Tokens of prompts that prefill computed"),
             cached_tokens: counter(all, "cached_tokens", "Tokens of prompts that came from the prefix cache"),
             generated_tokens: counter(all, "generated_tokens", "Tokens of answers"),
@@ -66,6 +76,10 @@ impl Metrics {
     pub fn set_load(&self, scheduler: &Scheduler) {
         self.waiting.set(scheduler.waiting() as i64);
         self.running.set(scheduler.running() as i64);
+        let pages = scheduler.model().cache_usage();
+        self.running_pages.set(pages.running as i64);
+        self.cached_pages.set(pages.cached as i64);
+        self.free_pages.set(pages.free as i64);
     }
 
     /// Counts what `update` adds to an answer that had cost `before`.
@@ -77,6 +91,8 @@ impl Metrics {
         self.generated_tokens.inc_by(increase(|statistics| statistics.generated_tokens));
         self.draft_tokens.inc_by(increase(|statistics| statistics.drafted_tokens));
         self.accepted_tokens.inc_by(increase(|statistics| statistics.accepted_tokens));
+        self.preemptions.inc_by(increase(|statistics| statistics.preemptions));
+        self.recomputed_tokens.inc_by(increase(|statistics| statistics.recomputed_tokens));
         self.acceptance.set(self.accepted_tokens.get() as f64 / self.draft_tokens.get().max(1) as f64);
         if before.generated_tokens == 0 && now.generated_tokens > 0 {
             self.time_to_first_token.observe(arrived.elapsed().as_secs_f64());

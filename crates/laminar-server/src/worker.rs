@@ -1,6 +1,8 @@
 //! The loop of continuous batching: runs passes, and sends each update to its request.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Instant;
 
@@ -9,6 +11,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::metrics::Metrics;
+
+/// A client that has left this many updates of an answer unread, beyond what its connection holds, has stalled.
+const MAX_UNREAD: usize = 64;
 
 /// One answer to run.
 pub(crate) struct Submission {
@@ -22,6 +27,8 @@ pub(crate) struct Client {
     pub index: usize,
     /// Unbounded, so that a slow reader holds up no pass. The context bounds what one answer can leave in it.
     pub updates: UnboundedSender<(usize, Update)>,
+    /// How many of this answer's updates the client has yet to take.
+    pub unread: Arc<AtomicUsize>,
     pub arrived: Instant,
     /// Its slot among the answers that run or wait.
     pub slot: OwnedSemaphorePermit,
@@ -32,6 +39,7 @@ struct Active {
     client: Client,
     /// The statistics of its latest update, which the metrics have counted.
     counted: Statistics,
+    is_stalled: bool,
 }
 
 /// Runs jobs until no more can come. A pass that fails ends its answers, and the loop goes on.
@@ -43,7 +51,10 @@ pub(crate) fn run(mut scheduler: Scheduler, submissions: &Receiver<Submission>, 
         let next = if active.is_empty() { submissions.recv().map_err(Into::into) } else { submissions.try_recv() };
         match next {
             Ok(Submission { job, client }) => {
-                active.insert(scheduler.submit(job), Active { client, counted: Statistics::default() });
+                active.insert(
+                    scheduler.submit(job),
+                    Active { client, counted: Statistics::default(), is_stalled: false },
+                );
                 continue;
             }
             Err(TryRecvError::Disconnected) => return,
@@ -52,6 +63,13 @@ pub(crate) fn run(mut scheduler: Scheduler, submissions: &Receiver<Submission>, 
         for (ticket, _) in active.extract_if(.., |_, answer| answer.client.updates.is_closed()) {
             scheduler.cancel(ticket);
             metrics.cancelled.inc();
+        }
+        for (ticket, answer) in &mut active {
+            let is_stalled = answer.client.unread.load(Relaxed) > MAX_UNREAD;
+            if is_stalled != answer.is_stalled {
+                answer.is_stalled = is_stalled;
+                scheduler.set_stalled(*ticket, is_stalled);
+            }
         }
         let updates = scheduler.step();
         metrics.set_load(&scheduler);
@@ -68,8 +86,9 @@ pub(crate) fn run(mut scheduler: Scheduler, submissions: &Receiver<Submission>, 
 /// Counts `update` and sends it to its client. If the client has left, the next round of the loop finds out.
 fn deliver(update: Update, active: &mut BTreeMap<Ticket, Active>, metrics: &Metrics) {
     let ticket = update.ticket;
-    let Some(Active { client, counted }) = active.remove(&ticket) else { return };
+    let Some(Active { client, counted, is_stalled }) = active.remove(&ticket) else { return };
     metrics.count(&counted, &update, client.arrived);
+    client.unread.fetch_add(1, Relaxed);
     if update.end.is_some() {
         // The slot is freed before the client hears of the end, so that its next request finds room.
         drop(client.slot);
@@ -77,6 +96,6 @@ fn deliver(update: Update, active: &mut BTreeMap<Ticket, Active>, metrics: &Metr
     } else {
         let counted = update.statistics;
         _ = client.updates.send((client.index, update));
-        active.insert(ticket, Active { client, counted });
+        active.insert(ticket, Active { client, counted, is_stalled });
     }
 }

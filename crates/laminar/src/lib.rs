@@ -42,9 +42,9 @@ pub use laminar_cost::{
 pub use laminar_cpu::Activation;
 pub use laminar_cuda::{Cuda, DispatchError, Dispatcher, GpuError, GpuSettings, LaunchMode, Side, WeightsHandle};
 pub use laminar_engine::{
-    Compiled, Corpus, Device, Divergence, Draft, Error, Finish, Generation, GpuCalibration, GpuRefusal, Intake, Job,
-    Model, Options, OwnedScheduler, Perplexity, Prompt, Rank, Request, Scheduler, Statistics, Text, Ticket, TokenScore,
-    Trial, Update, Verification, calibrate_gpu,
+    CacheUsage, Compiled, ContextLimit, Corpus, Device, Divergence, Draft, Error, Finish, Generation, GpuCalibration,
+    GpuRefusal, Intake, Job, Model, Options, OwnedScheduler, Perplexity, Prompt, Rank, Request, Scheduler, Statistics,
+    Text, Ticket, TokenScore, Trial, Update, Verification, calibrate_gpu,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Progress, SaveError, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
@@ -65,13 +65,13 @@ pub use laminar_text::{
 pub mod ir {
     pub use laminar_check::{Certificate, Property};
     pub use laminar_compile::bundle::About;
-    pub use laminar_ir::{CutGraph, EvenPass, PlacedState, Port, Runs, ScratchMap, TensorKind, Work};
+    pub use laminar_ir::{CutGraph, EvenPass, PlacedState, Pool, Port, Runs, ScratchMap, TensorKind, Work};
     pub use laminar_model::{HeadOrder, Pairing, Routing, Scaling, Score, Within};
     pub use laminar_runtime::Activity;
 }
 
 /// The parts of a [`Card`] and of a [`Plan`], and the measuring of this machine's card.
 pub mod plan {
-    pub use laminar_cost::{Fact, MatrixFormat, Memory, PlanInput, PromptTime, Room, Speed, Terms};
+    pub use laminar_cost::{Fact, MatrixFormat, Memory, PlanInput, PoolPlan, PromptTime, Room, Speed, Terms};
     pub use laminar_engine::calibrate;
 }

@@ -1,12 +1,16 @@
 //! Each buffer holds a tensor of the graph, in a format and a memory space that suit it, and has room for a full pass.
 
 use laminar_ir::{
-    BLOCK, Buffer, LOGITS, MemorySpace, OperandFormat, Program, RESIDUAL, Role, SpatialProgram, Tensor, TensorGraph,
-    TensorKind,
+    BLOCK, Buffer, LOGITS, MemorySpace, OperandFormat, PAGE_TOKENS, Program, RESIDUAL, Reduction, Role, SpatialProgram,
+    Tensor, TensorGraph, TensorKind,
 };
 
 use crate::fault::{Checked, fault, require};
 use crate::space::inside;
+
+/// The longest segment of a reduction and its most parts, so that their product cannot overflow on any device.
+const MAX_SEGMENT: usize = 1 << 20;
+const MAX_PARTS: usize = 1 << 10;
 
 pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Program) -> Checked {
     let mut constants = 0;
@@ -36,8 +40,15 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
                 require!(fits, Bounds, [name], "it is not aligned within its site's scratch");
             }
             // These are sized for the whole program, in the layout.
-            MemorySpace::Table | MemorySpace::Residual | MemorySpace::Logits | MemorySpace::Port(_) => {}
+            MemorySpace::Table | MemorySpace::Residual | MemorySpace::Logits => {}
+            MemorySpace::Port(_) | MemorySpace::Partials => {}
         }
+    }
+    for (Buffer { tensor: name, shape, .. }, Reduction { segment, parts, head, .. }) in spatial.reductions() {
+        let has_whole_pages = (1..=MAX_SEGMENT).contains(&segment) && segment.is_multiple_of(PAGE_TOKENS);
+        require!(has_whole_pages, Bounds, [name], "a segment of {segment} positions is not whole pages");
+        require!((1..=MAX_PARTS).contains(&parts), Bounds, [name], "it cannot have {parts} parts");
+        require!(head > 0 && shape.cols.is_multiple_of(head), Bounds, [name], "it has no whole heads of {head}");
     }
     for name in graph.of_role(Role::State) {
         require!(states.contains(&name), State, [name], "it has no buffer");
@@ -47,7 +58,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
 
 /// Whether `tensor` may be held as `buffer` holds it, after so many buffers of `constants` and of `states`.
 fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, states: usize) -> bool {
-    use OperandFormat::{Blocks, Floats, Ids, Panels, Plain, Positions, Routing, State, Taps};
+    use OperandFormat::{Blocks, Floats, Ids, Panels, Partials, Plain, Positions, Routing, State, Taps};
     let Buffer { tensor: name, shape, format, space } = buffer;
     let in_scratch = matches!(space, MemorySpace::Scratch { .. } | MemorySpace::Site { .. });
     match (tensor.kind, *format) {
@@ -71,6 +82,7 @@ fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, 
         (TensorKind::Activation | TensorKind::ExpertActivation, Blocks) => {
             in_scratch && shape.cols.is_multiple_of(BLOCK)
         }
+        (TensorKind::Activation, Partials(_)) => *space == MemorySpace::Partials,
         (TensorKind::Routing, Routing) => matches!(space, MemorySpace::Scratch { .. }),
         _ => false,
     }

@@ -36,7 +36,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram) -> Checked {
     let is_given = |name: &str, space| match space {
         MemorySpace::Table | MemorySpace::Constant(_) | MemorySpace::State(_) => true,
         MemorySpace::Residual | MemorySpace::Port(_) => graph.tensors[name].role == Role::Input,
-        MemorySpace::Logits | MemorySpace::Scratch { .. } | MemorySpace::Site { .. } => false,
+        MemorySpace::Logits | MemorySpace::Partials | MemorySpace::Scratch { .. } | MemorySpace::Site { .. } => false,
     };
     let holds =
         spatial.buffers.iter().map(|buffer| is_given(&buffer.tensor, buffer.space).then_some((&*buffer.tensor, 0)));
@@ -57,7 +57,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram) -> Checked {
     }
     // What outlives the cut must hold its last version.
     for (index, buffer) in spatial.buffers.iter().enumerate() {
-        if !matches!(buffer.space, MemorySpace::Scratch { .. } | MemorySpace::Site { .. }) {
+        if !matches!(buffer.space, MemorySpace::Partials | MemorySpace::Scratch { .. } | MemorySpace::Site { .. }) {
             replay.expect(index, (&buffer.tensor, updates.get(&*buffer.tensor).copied().unwrap_or(0)))?;
         }
     }
@@ -89,7 +89,7 @@ impl<'a> Replay<'a> {
         let graph = self.graph;
         let buffers = &self.spatial.buffers;
         let (reads, result, updated) = match &step.task {
-            Task::Quantise => {
+            Task::Quantise | Task::Merge => {
                 let from = step.operands[0].buffer;
                 let value = self.holds[from].unwrap_or((&buffers[from].tensor, 0));
                 (vec![value], Some(value), None)

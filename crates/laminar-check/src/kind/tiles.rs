@@ -3,8 +3,8 @@
 
 use laminar_ir::{
     Access, BLOCK, Buffer, Cut, Dependence, Footprint, HEAD_PAD, MemorySpace, Op, OperandFormat, PANEL, POSITIONS,
-    Role, RowSet, RowTiling, Span, SpatialProgram, Stage, StateKind, Step, Task, TensorGraph, TensorKind, Tiling,
-    Usage,
+    Reduction, Role, RowSet, RowTiling, Span, SpatialProgram, Stage, StateKind, StateUse, Step, Task, TensorGraph,
+    TensorKind, Tiling, Usage,
 };
 
 use crate::fault::{Checked, each_stage, fault, require};
@@ -30,6 +30,14 @@ struct Contract {
     /// A column tile must start on a multiple of this.
     grain: usize,
     scratch_bytes: u64,
+}
+
+impl Contract {
+    /// That of a kernel which only changes a tensor's format, `grain` columns at a time.
+    fn conversion(from: OperandFormat, to: OperandFormat, grain: usize) -> Self {
+        let operand = Expected { format: from, usage: Usage::Read, dependence: Dependence::SAME_COLUMN };
+        Self { operands: vec![operand], result: Some(to), grain, scratch_bytes: 0 }
+    }
 }
 
 /// What a kernel expects of one operand.
@@ -62,6 +70,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, cut: Cut, max
             require!(is_sane, Bounds, [spatial.buffers[*buffer].tensor], "{cols:?} is no span");
         }
         stage.steps.iter().try_for_each(|step| tiles.check_step(step))?;
+        tiles.check_parts()?;
         tiles.check_sharing()
     })
 }
@@ -114,17 +123,22 @@ impl Tiles<'_> {
 
     /// The contract of the kernel that `step` runs, which writes `out`.
     fn contract(&self, step: &Step, out: &Access) -> Checked<Contract> {
-        let Task::Op(index, kind) = &step.task else {
-            let floats =
-                Expected { format: OperandFormat::Floats, usage: Usage::Read, dependence: Dependence::SAME_COLUMN };
-            return Ok(Contract {
-                operands: vec![floats],
-                result: Some(OperandFormat::Blocks),
-                grain: BLOCK,
-                scratch_bytes: 0,
-            });
+        let Buffer { tensor: name, shape, format: written, .. } = self.buffer(out);
+        let (index, kind) = match &step.task {
+            Task::Op(index, kind) => (index, kind),
+            Task::Quantise => return Ok(Contract::conversion(OperandFormat::Floats, OperandFormat::Blocks, BLOCK)),
+            Task::Merge => {
+                // The merge takes its cut from the buffer that the attention wrote, so the two cannot disagree.
+                let reduction = step.operands.first().and_then(|partials| self.buffer(partials).format.reduction());
+                let reduction =
+                    reduction.ok_or_else(|| fault!(RightData, [name], "a merge reads no partial results"))?;
+                return Ok(Contract::conversion(
+                    OperandFormat::Partials(reduction),
+                    OperandFormat::Floats,
+                    reduction.head,
+                ));
+            }
         };
-        let Buffer { tensor: name, shape, .. } = self.buffer(out);
         let op = self.graph.ops.get(*index).filter(|op| op.kind == *kind);
         let op = op.ok_or_else(|| fault!(RightData, [name], "op {index} of the graph is not {kind:?}"))?;
         let footprint = self.graph.footprint(op);
@@ -136,7 +150,13 @@ impl Tiles<'_> {
             let is_alone = self.stage.steps.len() == 1 && step.accesses().all(is_shared);
             require!(is_alone, NoRace, [name], "a collective must be a stage by itself, in shared memory");
         }
-        Ok(self.op_contract(op, &footprint))
+        let mut contract = self.op_contract(op, &footprint);
+        if let StateUse::ReadsCache { window, .. } = kind.operator().state(&self.graph.shapes(op)) {
+            // Any segments and parts hold each position once, so the passes may choose those. The rest is the op's.
+            let cut = written.reduction().ok_or_else(|| fault!(RightData, [name], "it must be written in parts"))?;
+            contract.result = Some(OperandFormat::Partials(Reduction { head: footprint.grain, window, ..cut }));
+        }
+        Ok(contract)
     }
 
     fn op_contract(&self, op: &Op, footprint: &Footprint) -> Contract {
@@ -264,10 +284,12 @@ impl Tiles<'_> {
 
     /// The rows of `access` are those that belong with the tile's own.
     fn check_rows(&self, access: &Access, usage: Usage) -> Checked {
-        let Buffer { tensor: name, space, .. } = self.buffer(access);
+        let Buffer { tensor: name, space, format, .. } = self.buffer(access);
         let tensor = &self.graph.tensors[name];
         let has_every_row = tensor.role == Role::Input && matches!(space, MemorySpace::Residual | MemorySpace::Port(_));
         let needed = match tensor.kind {
+            _ if format.reduction().is_some() && usage.writes() => RowSet::Part,
+            _ if format.reduction().is_some() => RowSet::AllParts,
             TensorKind::Constant if usage.is_by_expert() => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,
             TensorKind::State => RowSet::Positions,
@@ -279,6 +301,23 @@ impl Tiles<'_> {
         require!(access.rows == needed, RightData, [name], "its rows are {:?}, and must be {needed:?}", access.rows);
         let is_held = needed == RowSet::Tile || !matches!(space, MemorySpace::Site { .. });
         require!(is_held, RightData, [name], "a site's scratch holds only its own tile's rows");
+        Ok(())
+    }
+
+    /// A stage that writes partial results has a tile for every part of them, and does nothing else, since each part would
+    /// do that again. Any other stage has one part.
+    fn check_parts(&self) -> Checked {
+        let parts = self.stage.parts;
+        let mut results = self.stage.steps.iter().filter_map(|step| step.result).map(|result| self.buffer(&result));
+        let Some((name, reduction)) = results.find_map(|buffer| Some((&buffer.tensor, buffer.format.reduction()?)))
+        else {
+            require!(parts > 0, RightData, [], "it has no work");
+            require!(parts == 1, NoRace, [], "it has no reduction axis, so its {parts} parts write the same bytes");
+            return Ok(());
+        };
+        require!(self.stage.steps.len() == 1, NoRace, [name], "every part of it would run the stage's other steps");
+        require!(parts >= reduction.parts, RightData, [name], "no tile computes part {parts}");
+        require!(parts == reduction.parts, Bounds, [name], "it has no room for part {}", reduction.parts);
         Ok(())
     }
 

@@ -1,13 +1,15 @@
 //! The parts of a layout are aligned, apart, and as large as the longest context and the fullest pass need.
 
 use laminar_formats::Format;
-use laminar_ir::{ALIGN, CACHE_BLOCK, Layout, MAX_TENTATIVE, OpKind, OperandFormat, Program, StateKind};
+use laminar_ir::{ALIGN, Layout, MAX_TENTATIVE, OpKind, OperandFormat, PAGE_TOKENS, Program, StateKind};
 
 use crate::fault::{Checked, require};
 use crate::space::inside;
 
 /// The longest context, and the most sequences.
 const MAX_COUNT: usize = 1 << 26;
+/// The most pages, so that a page table can name each in 32 bits.
+const MAX_PAGES: usize = 1 << 30;
 
 /// Walks up through memory, where each thing must start at or after the end of the last.
 struct Walk {
@@ -47,9 +49,13 @@ pub(crate) fn check(program: &Program, layout: &Layout) -> Checked {
         memory.past("a RoPE table", *address, (rope.dims as u64).saturating_mul(4 * layout.ctx as u64))?;
     }
     check_scratch(program, layout, &mut memory)?;
+    require!(layout.pool.page.is_multiple_of(ALIGN), Bounds, [], "pages are not aligned");
+    require!(layout.pool.pages <= MAX_PAGES, Bounds, [], "the pool has too many pages");
+    require!(layout.pool.tokens() >= layout.ctx, Bounds, [], "the pool cannot hold one sequence");
+    memory.past("the pool", layout.pool.address, layout.pool.bytes())?;
     require!(layout.region.is_multiple_of(ALIGN), Bounds, [], "regions are not aligned");
     memory.past("the regions", layout.regions, layout.region.saturating_mul(layout.sequences as u64))?;
-    check_region(program, layout)
+    check_state(program, layout)
 }
 
 fn check_weights(program: &Program, layout: &Layout, memory: &mut Walk) -> Checked {
@@ -85,35 +91,50 @@ fn check_scratch(program: &Program, layout: &Layout, memory: &mut Walk) -> Check
     for (index, port) in program.ports.iter().enumerate() {
         memory.past(&port.name, scratch.port(program, index), rows_bytes(port.width))?;
     }
-    // Collectives use the same bytes one after another.
+    // Collectives use the same bytes one after another, and so do attentions.
     for (kind, step) in kinds().flat_map(|kind| kind.steps().map(move |step| (kind, step))) {
         let Some(collective) = step.task.op().and_then(OpKind::collective) else { continue };
         let floats = collective.exchanged_floats(kind.buffers[step.operands[0].buffer].shape.cols) as u64;
-        let mut exchange = Walk { reached: memory.reached, end: layout.regions };
+        let mut exchange = Walk { reached: memory.reached, end: scratch.partials };
         exchange.past("the exchange", scratch.exchange, 4 * floats * program.max_rows as u64)?;
     }
-    Ok(())
+    let mut partial_bytes = 0;
+    for (buffer, reduction) in kinds().flat_map(|kind| kind.reductions()) {
+        let parts = layout.ctx.div_ceil(reduction.segment).min(reduction.parts);
+        partial_bytes = partial_bytes.max((parts * program.max_rows * buffer.format.stride(buffer.shape.cols)) as u64);
+    }
+    memory.past("the partial results", scratch.partials, partial_bytes)
 }
 
-/// Every layer's KV caches and other state lie apart in a sequence's region, ahead of its snapshots.
-fn check_region(program: &Program, layout: &Layout) -> Checked {
-    let snapshots = layout.snapshot_bytes(program).saturating_mul(program.snapshots as u64);
+/// Every layer's paged KV caches lie apart in a page, and its other state in a sequence's region, ahead of the snapshots.
+fn check_state(program: &Program, layout: &Layout) -> Checked {
+    let snapshots = layout.snapshot_bytes().saturating_mul(program.snapshots as u64);
     let mut region = Walk { reached: 0, end: layout.region.saturating_sub(snapshots) };
+    let mut page = Walk { reached: 0, end: layout.pool.page };
     for (layer, block) in layout.blocks.iter().enumerate() {
         for state in &block.states {
             let shape = state.kind.shape(layout.numerics, layout.ctx, program.max_rows);
             // A slot is written again only when no row of the pass, and no row after rejected draft tokens, can read it.
             let is_long_enough = match state.kind {
+                StateKind::Cache { .. } if shape.is_paged => shape.slots == PAGE_TOKENS,
                 StateKind::Cache { window, .. } => {
                     let live = window.unwrap_or(usize::MAX).saturating_add(program.max_rows.max(MAX_TENTATIVE) - 1);
-                    shape.slots >= live.min(layout.ctx) && shape.slots.is_multiple_of(CACHE_BLOCK)
+                    shape.slots >= live.min(layout.ctx) && shape.slots.is_multiple_of(PAGE_TOKENS)
                 }
                 StateKind::Ring { taps, .. } => shape.slots >= taps - 1 + MAX_TENTATIVE,
                 _ => true,
             };
             let fits = is_long_enough && state.bytes >= shape.bytes();
             require!(fits, Bounds, [], "layer {layer} has too little room for {:?}", state.kind);
-            region.past("a layer's state", state.offset, state.bytes)?;
+            require!(
+                state.is_paged == shape.is_paged,
+                Bounds,
+                [],
+                "layer {layer} has {:?} in the wrong place",
+                state.kind
+            );
+            let space = if state.is_paged { &mut page } else { &mut region };
+            space.past("a layer's state", state.offset, state.bytes)?;
         }
     }
     Ok(())

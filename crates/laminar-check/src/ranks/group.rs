@@ -59,6 +59,7 @@ pub fn certify_chips(whole: &Graphs, ranks: &[Chip]) -> Result<Vec<Certified>, B
             program.ports.clone(),
             layout.ctx,
             layout.sequences,
+            layout.pool.pages,
             layout.numerics,
         )
     };

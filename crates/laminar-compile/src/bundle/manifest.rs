@@ -40,12 +40,20 @@ pub struct About {
     /// The sequences that its bundle was asked to have, which tells a choice of one from no choice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequences: Option<usize>,
+    /// The context that its bundle was asked to have, likewise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ctx: Option<usize>,
 }
 
 impl About {
     /// What `spec` says.
     pub fn of(spec: &laminar_model::ModelSpec) -> Self {
-        Self { family: spec.family.clone(), max_positions: spec.max_positions, sequences: None }
+        Self { family: spec.family.clone(), max_positions: spec.max_positions, sequences: None, ctx: None }
+    }
+
+    /// The context that it is laid out with while no memory is known, as in a plan or a bundle.
+    pub fn nominal_ctx(&self) -> usize {
+        self.max_positions.min(4096)
     }
 }
 

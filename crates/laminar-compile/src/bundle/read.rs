@@ -45,8 +45,8 @@ pub struct Bundle {
 pub struct Defaults {
     /// The formats of activations, caches and recurrent state.
     pub numerics: EngineNumerics,
-    /// Positions that a sequence may reach.
-    pub ctx: usize,
+    /// Positions that a sequence may reach, unless that was left to the default.
+    pub ctx: Option<usize>,
     /// The number of sequences, unless that was left to the default of one.
     pub sequences: Option<usize>,
     /// The ranks that it is split over, which cannot be changed.
@@ -181,11 +181,12 @@ impl<'a> Files<'a> {
     }
 
     fn defaults(&self, table: &Table) -> Defaults {
+        let model = &self.manifest.model;
         let sequences = table.defaults.sequences;
         Defaults {
             numerics: table.defaults.numerics.into(),
-            ctx: table.defaults.ctx,
-            sequences: self.manifest.model.sequences.or(Some(sequences).filter(|sequences| *sequences > 1)),
+            ctx: model.ctx.or(Some(table.defaults.ctx).filter(|ctx| *ctx != model.nominal_ctx())),
+            sequences: model.sequences.or(Some(sequences).filter(|sequences| *sequences > 1)),
             ranks: self.manifest.ranks(),
         }
     }

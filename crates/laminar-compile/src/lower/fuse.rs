@@ -6,7 +6,7 @@ use super::nodes::Node;
 
 /// Fusing may widen a tile up to this many columns: enough for a head, and still many tiles to share out.
 const MAX_FUSED_WIDTH: usize = 256;
-/// Rows in a tile of cheap ops, or of attention, whose rows then share each block of the KV cache.
+/// Rows in a tile of cheap ops, or of attention, whose rows then share each page of the KV cache.
 const SMALL_ROW_TILE: usize = 8;
 /// Rows in a tile of a matrix that has too few panels to keep every site busy.
 const MEDIUM_ROW_TILE: usize = 64;
@@ -45,7 +45,8 @@ impl<'g> Group<'g> {
     /// Whether `node` can join. If it can, the group's tiles are widened as far as that takes.
     fn make_room_for(&mut self, node: &Node<'g>) -> bool {
         let first = &self.nodes[0];
-        let is_alone = |node: &Node| node.footprint.tiling == Tiling::Alone;
+        // Every part of a reduction would run whatever was fused with it.
+        let is_alone = |node: &Node| node.footprint.tiling == Tiling::Alone || node.reduction().is_some();
         if node.by_expert != first.by_expert || is_alone(node) || is_alone(first) || self.clashes(node) {
             return false;
         }

@@ -1,9 +1,16 @@
-//! Turns a graph's ops into nodes over values in memory, and quantises the activations that quantised matrices read.
+//! Turns a graph's ops into nodes over values in memory, and adds the nodes that change a value's format: they
+//! quantise the activations that quantised matrices read, and merge the partial results of split-KV attention.
 
 use laminar_ir::{
-    BLOCK, Dependence, Footprint, HEAD_PAD, OpKind, OperandFormat, PANEL, POSITIONS, StateKind, Task, TensorGraph,
-    TensorKind, Tiling, Usage,
+    BLOCK, Dependence, Footprint, HEAD_PAD, OpKind, OperandFormat, PANEL, POSITIONS, Reduction, StateKind, StateUse,
+    Task, TensorGraph, TensorKind, Tiling, Usage,
 };
+
+/// The positions in a segment of split-KV attention. Prefill writes and merges a partial result for each row and part,
+/// as decode does, and that must stay cheap beside the attention over a segment.
+const SEGMENT: usize = 1024;
+/// The most parts. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
+const MAX_PARTS: usize = 32;
 
 /// A tensor in one format. Each gets a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +45,11 @@ impl<'g> Node<'g> {
     /// Whether the usage of one of its operands passes `test`.
     pub fn uses(&self, test: impl Fn(Usage) -> bool) -> bool {
         self.task.op().is_some_and(|kind| kind.operand_where(test).is_some())
+    }
+
+    /// The reduction that it writes the partial results of, if any.
+    pub fn reduction(&self) -> Option<Reduction> {
+        self.result?.format.reduction()
     }
 
     pub fn updated(&self) -> Option<Held<'g>> {
@@ -84,21 +96,42 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
                 node.operands[0] = blocks;
             }
         }
-        nodes.push(node);
+        let op = &graph.ops[index];
+        match op.kind.operator().state(&graph.shapes(op)) {
+            StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window)),
+            StateUse::Stateless | StateUse::Owns(_) | StateUse::AppendsToCache => nodes.push(node),
+        }
     }
     nodes
 }
 
+/// Has `attention` write partial results, and adds the node that merges them into its result.
+fn split_over_positions<'g>(graph: &TensorGraph, mut attention: Node<'g>, window: Option<usize>) -> [Node<'g>; 2] {
+    // A window's ends may each lie inside a segment.
+    let parts = window.map_or(MAX_PARTS, |window| (window.div_ceil(SEGMENT) + 1).min(MAX_PARTS));
+    let head = attention.footprint.grain;
+    let whole = attention.result.expect("an attention has a result");
+    let partials =
+        Held { format: OperandFormat::Partials(Reduction { segment: SEGMENT, parts, head, window }), ..whole };
+    attention.result = Some(partials);
+    let merge = Node { tile_width: attention.tile_width, ..conversion(graph, Task::Merge, partials, whole, head) };
+    [attention, merge]
+}
+
 fn quantise_node<'g>(graph: &TensorGraph, floats: Held<'g>) -> Node<'g> {
-    let tensor = &graph.tensors[floats.tensor];
-    // It is tiled as any elementwise op is, but by whole blocks.
+    conversion(graph, Task::Quantise, floats, Held { format: OperandFormat::Blocks, ..floats }, BLOCK)
+}
+
+/// A node that gives a tensor another format. It is tiled as any elementwise op is, but by `grain` columns.
+fn conversion<'g>(graph: &TensorGraph, task: Task, from: Held<'g>, to: Held<'g>, grain: usize) -> Node<'g> {
+    let tensor = &graph.tensors[from.tensor];
     let mut footprint = OpKind::Relu {}.operator().footprint(&[tensor.shape], tensor.shape.cols);
-    footprint.grain = BLOCK;
+    footprint.grain = grain;
     Node {
-        task: Task::Quantise,
-        operands: vec![floats],
+        task,
+        operands: vec![from],
         blocks: None,
-        result: Some(Held { format: OperandFormat::Blocks, ..floats }),
+        result: Some(to),
         footprint,
         tile_width: None,
         by_expert: tensor.kind == TensorKind::ExpertActivation,

@@ -1,8 +1,8 @@
 //! Writes each group of fused nodes as a stage, with the rows and columns that its tiles touch.
 
 use laminar_ir::{
-    Access, Cut, CutGraph, Dependence, OpKind, OperandFormat, Program, Role, RowSet, RowTiling, SpatialProgram, Stage,
-    Step, TensorGraph, TensorKind, Usage,
+    Access, Cut, CutGraph, Dependence, OperandFormat, Program, Role, RowSet, RowTiling, SpatialProgram, Stage, Step,
+    TensorGraph, TensorKind, Usage,
 };
 
 use super::fuse::{Group, fuse};
@@ -46,6 +46,7 @@ impl<'g> StageWriter<'g> {
             name: stage_name(group),
             row_tiling,
             column_tiles: group.column_tiles(),
+            parts: group.nodes[0].reduction().map_or(1, |reduction| reduction.parts),
             steps: group.nodes.iter().map(|node| self.step(group, node)).collect(),
             waits: Vec::new(),
         }
@@ -67,6 +68,8 @@ impl<'g> StageWriter<'g> {
     fn rows(&self, node: &Node, held: Held) -> RowSet {
         let tensor = &self.graph.tensors[held.tensor];
         match tensor.kind {
+            _ if held.format.reduction().is_some() && node.result == Some(held) => RowSet::Part,
+            _ if held.format.reduction().is_some() => RowSet::AllParts,
             TensorKind::Constant if node.uses(Usage::is_by_expert) => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,
             TensorKind::State => RowSet::Positions,
@@ -81,7 +84,7 @@ impl<'g> StageWriter<'g> {
 
 /// The last tensor that the group writes, and its ops, as in `q1: matmul rope`.
 fn stage_name(group: &Group) -> String {
-    let ops = Vec::from_iter(group.nodes.iter().map(|node| node.task.op().map_or("quantise".into(), OpKind::name)));
+    let ops = Vec::from_iter(group.nodes.iter().map(|node| node.task.name()));
     let written = group.nodes.iter().rev().flat_map(Node::writes).next().map_or("", |held| held.tensor);
     format!("{}: {}", written.rsplit('/').next().unwrap_or(written), ops.join(" "))
 }

@@ -1,6 +1,6 @@
 //! The settings of a deployment, with their defaults and their limits.
 
-use laminar_ir::MAX_TENTATIVE;
+use laminar_ir::{MAX_TENTATIVE, PAGE_TOKENS};
 use serde::Serialize;
 
 use crate::error::{PlanInput, check};
@@ -15,10 +15,14 @@ pub(crate) const MAX_CTX: usize = 1 << 26;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Serving {
-    /// Sequences in a pass. Each holds a KV cache of `ctx` positions.
+    /// Sequences in a pass.
     pub batch: usize,
     /// Positions that a sequence may reach.
     pub ctx: usize,
+    /// Positions in the pool of the KV cache, which the sequences share. By default `ctx` for each.
+    pub cache_tokens: Option<usize>,
+    /// The positions that each sequence holds in the pool. By default, those of `positions`.
+    pub length: Option<usize>,
     /// The lengths that sequences have reached, each with its weight in the mix.
     pub positions: Vec<(usize, f64)>,
     /// Tokens in a prompt.
@@ -49,6 +53,8 @@ impl Serving {
         Self {
             batch,
             ctx,
+            cache_tokens: None,
+            length: None,
             positions: vec![(ctx / 2, 1.0)],
             prompt: Self::PROMPT.min(ctx / 2),
             output: None,
@@ -74,6 +80,10 @@ impl Serving {
     pub(crate) fn check(&self) -> Result<(), PlanError> {
         PlanInput::Batch.check(self.batch, 1..=MAX_BATCH)?;
         PlanInput::Ctx.check(self.ctx, 1..=MAX_CTX)?;
+        if let Some(tokens) = self.cache_tokens {
+            let fewest = (self.ctx - 1) / PAGE_TOKENS * PAGE_TOKENS + 1;
+            PlanInput::CacheTokens.check(tokens, fewest..=MAX_BATCH * MAX_CTX)?;
+        }
         PlanInput::Ranks.check(self.chips, 1..=1024)?;
         PlanInput::Prompt.check(self.prompt, 0..=self.ctx)?;
         PlanInput::Output.check(self.answer(), 1..=self.max_answer())?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar_ir::Layout;
+use laminar_ir::{Layout, PAGE_TOKENS};
 use serde::Serialize;
 
 use crate::deployment::MAX_BATCH;
@@ -17,21 +17,28 @@ pub struct Memory {
     pub weights: f64,
     /// The rotary tables and scratch.
     pub scratch: f64,
-    /// Each sequence's KV cache and recurrent state.
+    /// A pool of a chosen size. Without one, each sequence's share of the pool is in `sequence`.
+    pub pool: f64,
+    /// Each sequence's KV cache and recurrent state, outside such a pool.
     pub sequence: f64,
 }
 
 impl Memory {
-    pub(super) fn plus(self, layout: &Layout) -> Self {
-        let weights = layout.weight_bytes() as f64;
-        let scratch = self.scratch + layout.regions as f64 - weights;
-        let sequence = self.sequence + layout.region as f64;
-        Self { weights: self.weights + weights, scratch, sequence }
+    /// This with a `layout` for one sequence, whose pool is to have `cache_tokens` if those are given.
+    pub(super) fn plus(mut self, layout: &Layout, cache_tokens: Option<usize>) -> Self {
+        self.weights += layout.weight_bytes() as f64;
+        self.scratch += (layout.pool.address - layout.weight_bytes()) as f64;
+        self.sequence += layout.region as f64;
+        match cache_tokens {
+            Some(tokens) => self.pool += tokens.div_ceil(PAGE_TOKENS) as f64 * layout.pool.page as f64,
+            None => self.sequence += layout.pool.bytes() as f64,
+        }
+        self
     }
 
     /// The total with this many sequences.
     pub fn total(&self, sequences: usize) -> f64 {
-        self.weights + self.scratch + sequences as f64 * self.sequence
+        self.weights + self.scratch + self.pool + sequences as f64 * self.sequence
     }
 
     /// How many sequences fit in `capacity`.
@@ -49,6 +56,7 @@ impl Planner<'_> {
     }
 
     pub(crate) fn memory(&self, serving: &Serving) -> Result<Memory, PlanError> {
-        Ok(self.held_models(serving)?.iter().fold(Memory::default(), |memory, model| memory.plus(&model.layout)))
+        let add = |memory: Memory, model: &Arc<Lowered>| memory.plus(&model.layout, serving.cache_tokens);
+        Ok(self.held_models(serving)?.iter().fold(Memory::default(), add))
     }
 }

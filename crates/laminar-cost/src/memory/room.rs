@@ -82,11 +82,12 @@ impl Planner<'_> {
             let mut memory = Memory::default();
             for model in &models {
                 let Ok(layout) = model.layout_for(ctx) else { return false };
-                memory = memory.plus(&layout);
+                memory = memory.plus(&layout, serving.cache_tokens);
             }
             memory.total(serving.batch) <= capacity
         };
-        Ok(largest_that_fits(0, self.max_positions.max(serving.ctx).min(MAX_CTX), fits))
+        let longest = self.max_positions.min(serving.cache_tokens.unwrap_or(usize::MAX)).max(serving.ctx);
+        Ok(largest_that_fits(0, longest.min(MAX_CTX), fits))
     }
 
     fn finest_recipe(&self, serving: &Serving, capacity: f64) -> Option<Weights> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 pub(crate) use self::speed::price_per_million;
 pub use self::speed::{PromptTime, Speed};
 use crate::units::GIB;
-use crate::{Card, Engine, Fact, Memory, PlanError, Planner, Room, Serving, ServingCost, Terms};
+use crate::{Card, Engine, Fact, Memory, PlanError, Planner, PoolPlan, Room, Serving, ServingCost, Terms};
 
 /// All that the planner says of one deployment. `Display` gives the terminal's report.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -17,7 +17,7 @@ pub struct Plan {
     pub serving: Serving,
     /// One decode pass on one card.
     pub cost: ServingCost,
-    /// Whether it fits.
+    /// Whether it fits, and its pool holds its batch.
     pub fits: bool,
     /// The decode speeds.
     pub tokens_per_s: Speed,
@@ -25,6 +25,8 @@ pub struct Plan {
     pub prompt_s: PromptTime,
     /// What the card holds.
     pub memory: Memory,
+    /// The pool of the KV cache, if the model needs one.
+    pub pool: Option<PoolPlan>,
     /// Bytes of the card's memory that are left to the driver or the system.
     pub reserved_bytes: f64,
     /// The share of the card's memory that a model can have.
@@ -69,8 +71,11 @@ impl Planner<'_> {
         if card.link().is_err() {
             room.chips = None;
         }
+        let pool_limit = self.pool_limit(&serving)?;
+        room.batch = room.batch.min(pool_limit);
         Ok(Plan {
-            fits: cost.fits(),
+            fits: cost.fits() && serving.batch <= pool_limit,
+            pool: self.pool(&serving)?,
             memory: self.memory(&serving)?,
             reserved_bytes: card.memory_gib.value * GIB - cost.capacity_bytes,
             usable_share: card.usable(),

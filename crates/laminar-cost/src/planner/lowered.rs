@@ -57,7 +57,7 @@ fn resized(mut layout: Layout, bits: &HashMap<String, f64>) -> Layout {
         tensor.bytes = bytes;
     }
     let rotary = layout.rotary.iter_mut().map(|(_, address)| address);
-    for address in rotary.chain([&mut layout.regions, &mut layout.bytes]) {
+    for address in rotary.chain([&mut layout.pool.address, &mut layout.regions, &mut layout.bytes]) {
         *address = address.saturating_add_signed(growth);
     }
     layout

@@ -109,7 +109,9 @@ impl<'a> Planner<'a> {
     /// The model as it is lowered for one card of `serving`.
     pub(crate) fn lower(&self, serving: &Serving) -> Result<Arc<Lowered>, PlanError> {
         let &Serving { chips: ranks, weights, ctx, .. } = serving;
-        let max_rows = self.program.max_rows.max(serving.batch * serving.rows()).min(Program::MAX_ROWS);
+        let has_default_rows = self.program.max_rows == Program::rows_for(self.layout.sequences);
+        let rows = if has_default_rows { Program::rows_for(serving.batch) } else { self.program.max_rows };
+        let max_rows = rows.max(serving.batch * serving.rows()).min(Program::MAX_ROWS);
         let key = LoweringKey { ranks, weights, max_rows, ctx };
         let cache = &mut *self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, lowered)) = cache.lowered.iter().find(|(cached, _)| *cached == key) {

@@ -105,7 +105,7 @@ fn memory_map(plan: &Plan) -> Value {
     let mut segments = vec![
         ("weights", "weights", memory.weights),
         ("scratch", "scratch", memory.scratch),
-        ("sequences", "sequences", cost.held_bytes - memory.total(0)),
+        ("sequences", "sequences", cost.held_bytes - memory.weights - memory.scratch),
         ("free", "free", cost.capacity_bytes - cost.held_bytes),
         ("kept", &kept, plan.reserved_bytes),
         ("host", "sequences on the host", cost.host_held_bytes),

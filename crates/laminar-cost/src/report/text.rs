@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use crate::units::{bytes, figure, seconds};
-use crate::{Engine, Plan, Room, Serving, ServingBind};
+use crate::{Engine, Plan, PoolPlan, Room, Serving, ServingBind};
 
 /// Characters in the longest bar.
 const MAX_BAR_WIDTH: f64 = 40.0;
@@ -49,7 +49,8 @@ impl Plan {
         let each = if serving.chips > 1 { "each card" } else { "the card" };
         let [weights, scratch, sequence] = [memory.weights, memory.scratch, memory.sequence].map(bytes);
         let on_card = cost.batch - cost.host_sequences;
-        let breakdown = format!("weights {weights}, scratch {scratch}, sequences {on_card} x {sequence}");
+        let pool = if memory.pool > 0.0 { format!(", pool {}", bytes(memory.pool)) } else { String::new() };
+        let breakdown = format!("weights {weights}, scratch {scratch}{pool}, sequences {on_card} x {sequence}");
         let mut lines = if cost.host_sequences > 0 {
             let [held, capacity] = [cost.held_bytes, cost.capacity_bytes].map(bytes);
             let [host_held, host_capacity] = [cost.host_held_bytes, cost.host_capacity_bytes].map(bytes);
@@ -62,7 +63,7 @@ impl Plan {
             let place = if serving.chips > 1 { " on each card" } else { "" };
             vec![(verdict, format!("{room}{place}")), ("", breakdown)]
         };
-        if !self.fits && cost.host_sequences == 0 && cost.host_capacity_bytes > 0.0 {
+        if !cost.fits() && cost.host_sequences == 0 && cost.host_capacity_bytes > 0.0 {
             lines.push(("", "the host takes only sequences, and the rest is too much without them".into()));
         }
         if self.reserved_bytes >= 1.0 {
@@ -70,6 +71,13 @@ impl Plan {
             let keeper = self.keeper();
             let provenance = self.usable_share.provenance;
             lines.push(("", format!("the {keeper} keeps {kept} of {each}'s {all} ({provenance})")));
+        }
+        if let Some(PoolPlan { tokens, length, sequences, sequences_at_ctx, .. }) = self.pool {
+            let holds = format!("{sequences} sequences of {length:.0}, or {sequences_at_ctx} of {}", serving.ctx);
+            lines.push(("Pool", format!("{tokens} positions hold {holds}")));
+            if sequences < serving.batch {
+                lines.push(("", format!("that is too few for a batch of {}: raise --cache-tokens", serving.batch)));
+            }
         }
         if room.fits() {
             lines

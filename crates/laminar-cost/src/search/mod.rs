@@ -111,7 +111,10 @@ impl Planner<'_> {
                 let per_million_tokens =
                     hourly.map(|hourly| price_per_million(hourly, serving.chips, tokens_per_s)).transpose()?;
                 // A larger batch would hold more, and be slower for each user.
-                if !cost.fits() || tokens_per_s.sustained_per_user < search.per_user {
+                if !cost.fits()
+                    || batch > self.pool_limit(&serving)?
+                    || tokens_per_s.sustained_per_user < search.per_user
+                {
                     break;
                 }
                 let past_trained_ctx = serving.ctx > self.max_positions;

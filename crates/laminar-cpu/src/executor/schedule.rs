@@ -187,8 +187,7 @@ impl Schedule {
     }
 
     fn is_done(&self, pass: &LoadedPass, stage: usize) -> bool {
-        let bound = self.bound(stage);
-        self.done[stage].0.load(Acquire) == pass.row_tiles(bound) * bound.column_tiles
+        self.done[stage].0.load(Acquire) == self.bound(stage).tiles(pass.size)
     }
 
     /// Waits for `stage`, and meanwhile prefetches `next_weights`, so that memory does not idle too.
@@ -224,8 +223,8 @@ impl Schedule {
     /// Runs the tiles of stage `index` that `site` can take: first its own share, then the others'.
     fn run_tiles(&self, pass: &LoadedPass, index: usize, site: usize, mut run_tile: impl FnMut(&mut Tile)) {
         let stage = &self.stages[index].loaded;
-        let row_tiles = pass.row_tiles(stage.bound());
-        let tiles = row_tiles * stage.bound().column_tiles;
+        let row_tiles = stage.bound().row_tiles(pass.size);
+        let tiles = stage.bound().tiles(pass.size);
         for owner in (site..self.taken.len()).chain(0..site) {
             let share = self.share_of(owner, tiles);
             let mut finished = 0;

@@ -4,10 +4,14 @@ use laminar_ir::{BoundStep, Macs, Operand, OperandFormat, PANEL, RowSet, StateKi
 
 use crate::views::Tile;
 
-/// The work of one step of `tile`. What several tiles of a stage read counts for one of them.
+/// The work of one step of `tile`. What several tiles of a stage read counts for one of them, and the first part of a
+/// reduction counts for all.
 pub(super) fn tally(tile: &Tile, step: &BoundStep) -> Work {
     let mut work = Work::default();
     let Task::Op(_, kind) = &step.task else { return work };
+    if !tile.has_first_part() {
+        return work;
+    }
     let rows = tile.row_range().len();
     let out = step.out();
     let cols = tile.cols(out).len();

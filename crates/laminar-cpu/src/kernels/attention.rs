@@ -4,10 +4,12 @@
 //! The queries of one sequence that share a KV head go through each block of the cache together, so the cache is read
 //! once. Blocks are aligned to absolute positions, and a position that a query cannot see adds nothing, whatever it
 //! holds. So a query's sums do not depend on the other queries.
+//!
+//! It is split-KV attention: a tile takes its queries through one part of the positions, and [`merge`] joins the parts.
 
 use std::ops::Range;
 
-use laminar_ir::{CACHE_BLOCK, CacheFormat, HEAD_PAD, QUERY_BATCH};
+use laminar_ir::{CacheFormat, HEAD_PAD, PAGE_TOKENS, QUERY_BATCH, Reduction, SOFTMAX_TOTALS};
 
 use super::chunks::{Chunk, hadamard, with_chunk};
 use super::register_tile::each_register_tile;
@@ -16,7 +18,7 @@ use crate::views::{CacheBlock, CacheHead, Views};
 
 /// One chunk of a query or of its sum of values: two vectors.
 type Pair = [[f32; LANES]; 2];
-type Scores = [f32; CACHE_BLOCK];
+type Scores = [f32; PAGE_TOKENS];
 
 /// Queries on their way through the cache.
 struct Batch<'a> {
@@ -42,11 +44,11 @@ const fn register_queries<S: Simd>() -> usize {
     if S::MANY_REGISTERS { 4 } else { S::REGISTER_ROWS - S::REGISTER_ROWS / 4 }
 }
 
-/// Asks for `len` bytes from `offset` of the block after `block`, so that memory works while this one is computed.
+/// Asks for `len` bytes from `offset` of the block that is read after `block`, so that memory works while this one is computed.
 #[inline(always)]
 fn prefetch_next<S: Simd>(s: S, block: CacheBlock, offset: usize, len: usize) {
     for line in 0..len.div_ceil(64) {
-        s.prefetch(block.bytes.as_ptr().wrapping_add(block.bytes.len() + offset + 64 * line));
+        s.prefetch(block.next.wrapping_add(offset + 64 * line));
     }
 }
 
@@ -56,15 +58,16 @@ pub(super) fn attention<S: Simd>(
     format: CacheFormat,
     heads: usize,
     scale: f32,
-    window: Option<usize>,
 ) {
     let q = inputs.activation(0);
     let key_cache = inputs.cache(1);
     let value_cache = inputs.cache(2);
     let sinks = inputs.optional_constant(3);
     let key_width = key_cache.width();
+    let (reduction, part) = inputs.part();
     // In MLA a value is only the front of a slot, so its width is not the cache's.
-    let value_width = output.width() / heads;
+    let value_width = reduction.head;
+    let partial_width = value_width + SOFTMAX_TOTALS;
     let mut out = output.activation();
     let tile_heads = out.cols().start / value_width..out.cols().end / value_width;
     // Query heads for each KV head.
@@ -85,19 +88,23 @@ pub(super) fn attention<S: Simd>(
         running_max: [0.0; QUERY_BATCH],
         denominators: [[0.0; LANES]; QUERY_BATCH],
     };
+    let visible_from = |row: usize| reduction.visible(inputs.rows()[row].position);
+    let sees_part = |row: &usize| reduction.parts_of(visible_from(*row)).any(|seen| seen == part);
     for (_, rows) in inputs.sequences() {
         for kv_head in tile_heads.start / group..tile_heads.end.div_ceil(group) {
             let keys = key_cache.head(rows.end - 1, kv_head);
             let values = value_cache.head(rows.end - 1, kv_head);
             let heads = tile_heads.start.max(kv_head * group)..tile_heads.end.min((kv_head + 1) * group);
-            let mut waiting = rows.clone().flat_map(|row| heads.clone().map(move |head| (row, head))).peekable();
+            let seeing = rows.clone().filter(sees_part);
+            let mut waiting = seeing.flat_map(|row| heads.clone().map(move |head| (row, head))).peekable();
             while waiting.peek().is_some() {
                 let members = waiting.clone().take(QUERY_BATCH).enumerate();
                 vectorised!(s, {
                     for (i, (row, head)) in waiting.by_ref().take(QUERY_BATCH).enumerate() {
-                        let end = inputs.rows()[row].position + 1;
-                        let visible = end.saturating_sub(window.unwrap_or(end))..end;
-                        let query = batch.start(i, visible, sinks.map(|sinks| sinks[head]));
+                        let visible = visible_from(row);
+                        // A sink counts once, in the first part.
+                        let is_first = reduction.parts_of(visible.clone()).next() == Some(part);
+                        let query = batch.start(i, visible, sinks.filter(|_| is_first).map(|sinks| sinks[head]));
                         let unscaled = &q.row::<f32>(row)[(head - tile_heads.start) * key_width..];
                         each_vector!(s, query[..key_width], _, q in unscaled => s.mul(q, s.splat(scale)));
                         if format == CacheFormat::Int8Hadamard {
@@ -105,21 +112,49 @@ pub(super) fn attention<S: Simd>(
                         }
                     }
                 });
-                with_chunk!(format, C => batch.attend::<S, C>(s, keys, values));
+                with_chunk!(format, C => batch.attend::<S, C>(s, keys, values, reduction, part));
                 vectorised!(s, {
                     for (i, (row, head)) in members {
                         let sum = bytemuck::cast_slice_mut(&mut batch.sums[i * value_chunks..][..value_chunks]);
                         if format == CacheFormat::Int8Hadamard {
                             hadamard(sum);
                         }
-                        let out = &mut out.row::<f32>(row)[(head - tile_heads.start) * value_width..][..value_width];
-                        let reciprocal = s.sum(s.load(&batch.denominators[i])).recip();
-                        each_vector!(s, out, _, sum in sum => s.mul(sum, s.splat(reciprocal)));
+                        let out = &mut out.row::<f32>(row)[(head - tile_heads.start) * partial_width..];
+                        out[..value_width].copy_from_slice(&sum[..value_width]);
+                        out[value_width] = batch.running_max[i];
+                        out[value_width + 1] = s.sum(s.load(&batch.denominators[i]));
                     }
                 });
             }
         }
     }
+}
+
+/// Joins the partial results of each row and head: each part counts by how near its maximum is to the highest.
+pub(super) fn merge<S: Simd>(s: S, Views { inputs, output, .. }: Views) {
+    let reduction = inputs.operand(0).format.reduction().expect("a merge reads partial results");
+    let width = reduction.head;
+    let mut out = output.activation();
+    vectorised!(s, {
+        for (row, entry) in inputs.rows().iter().enumerate() {
+            let parts = reduction.parts_of(reduction.visible(entry.position));
+            let partials = inputs.partials(0, row);
+            for (head, out) in out.row::<f32>(row).chunks_exact_mut(width).enumerate() {
+                let of_part = |part| partials.of(part)[head * (width + SOFTMAX_TOTALS)..].split_at(width);
+                let highest = parts.clone().map(|part| of_part(part).1[0]).fold(f32::NEG_INFINITY, f32::max);
+                let mut denominator = 0.0;
+                out.fill(0.0);
+                for part in parts.clone() {
+                    let (sums, totals) = of_part(part);
+                    let share = s.exp(s.splat(totals[0] - highest));
+                    denominator += s.store(share)[0] * totals[1];
+                    each_vector!(s, out, merged, sums in sums => s.fma(share, sums, merged));
+                }
+                let reciprocal = s.splat(denominator.recip());
+                each_vector!(s, out, merged => s.mul(merged, reciprocal));
+            }
+        }
+    });
 }
 
 impl Batch<'_> {
@@ -137,14 +172,22 @@ impl Batch<'_> {
         bytemuck::cast_slice_mut(query)
     }
 
-    /// Takes the queries through every block that any of them sees.
-    fn attend<S: Simd, C: Chunk>(&mut self, s: S, keys: CacheHead, values: CacheHead) {
+    /// Takes the queries through every block of `part` that any of them sees.
+    fn attend<S: Simd, C: Chunk>(
+        &mut self,
+        s: S,
+        keys: CacheHead,
+        values: CacheHead,
+        reduction: Reduction,
+        part: usize,
+    ) {
         let all = self.visible[0].start..self.visible[self.count - 1].end;
-        for start in (all.start / CACHE_BLOCK * CACHE_BLOCK..all.end).step_by(CACHE_BLOCK) {
+        let blocks = |seen: Range<usize>| (seen.start / PAGE_TOKENS * PAGE_TOKENS..seen.end).step_by(PAGE_TOKENS);
+        for start in reduction.positions_in(part, all).flat_map(blocks) {
             let keys = keys.block(start);
             let values = values.block(start);
             each_register_tile!(self.count, register_queries::<S>(), first, Q => vectorised!(s, {
-                let within = |position: usize| position.clamp(start, start + CACHE_BLOCK) - start;
+                let within = |position: usize| position.clamp(start, start + PAGE_TOKENS) - start;
                 let slots = within(self.visible[first].start)..within(self.visible[first + Q - 1].end);
                 if !slots.is_empty() {
                     self.score::<S, C, Q>(s, first, keys, slots.clone());
@@ -207,7 +250,7 @@ impl Batch<'_> {
     /// factor that rescales the query's earlier sums to the new running maximum.
     #[inline(always)]
     fn online_softmax<S: Simd>(&mut self, s: S, i: usize, slots: Range<usize>) -> S::F {
-        if slots.len() < CACHE_BLOCK {
+        if slots.len() < PAGE_TOKENS {
             self.scores[i][..slots.start].fill(f32::NEG_INFINITY);
             self.scores[i][slots.end..].fill(f32::NEG_INFINITY);
         }
@@ -262,9 +305,9 @@ impl Batch<'_> {
                     sums[q][half] = s.mul(s.load(&self.sums[(first + q) * chunks + chunk][half]), rescales[q]);
                 }
             }
-            for slot in slots.start..slots.end.min(CACHE_BLOCK) {
+            for slot in slots.start..slots.end.min(PAGE_TOKENS) {
                 if first == 0 {
-                    prefetch_next(s, values, (chunk * CACHE_BLOCK + slot) * C::BYTES, C::BYTES);
+                    prefetch_next(s, values, (chunk * PAGE_TOKENS + slot) * C::BYTES, C::BYTES);
                 }
                 let bytes = &values.bytes[slot * values.slot_bytes + chunk * C::BYTES..][..C::BYTES];
                 for half in 0..2 {

@@ -14,6 +14,7 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
     let op = match task {
         Task::Op(_, op) => op,
         Task::Quantise => return Ok(Box::new(move |views| quantise::quantise(s, views))),
+        Task::Merge => return Ok(Box::new(move |views| attention::merge(s, views))),
     };
     Ok(match *op {
         OpKind::Embed { part } => Box::new(move |views| embed::embed(s, views, part.map_or(0, |(first, _)| first))),
@@ -22,8 +23,8 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         OpKind::LayerNorm { eps } => Box::new(move |views| norm::layer_norm(s, views, eps as f32)),
         OpKind::Rope { head, dims, pairing, .. } => Box::new(move |views| rope::rope(s, views, head, dims, pairing)),
         OpKind::Append {} => Box::new(move |views| kv_cache::append(s, views, numerics.cache)),
-        OpKind::Attention { heads, scale, window, .. } => {
-            Box::new(move |views| attention::attention(s, views, numerics.cache, heads, scale as f32, window))
+        OpKind::Attention { heads, scale, .. } => {
+            Box::new(move |views| attention::attention(s, views, numerics.cache, heads, scale as f32))
         }
         OpKind::Conv {} => Box::new(move |views| conv::conv(s, views)),
         OpKind::Delta { key_heads, order } => {

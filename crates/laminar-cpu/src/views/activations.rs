@@ -34,7 +34,8 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub(super) unsafe fn new(tile: &Tile<'a>, operand: &LoadedOperand) -> Self {
         let bound = &operand.bound;
-        assert!(matches!(bound.format, OperandFormat::Floats | OperandFormat::Blocks), "the operand is no activation");
+        let is_activation = matches!(bound.format, OperandFormat::Floats | OperandFormat::Blocks);
+        assert!(is_activation || bound.rows == RowSet::Part, "the operand is no activation");
         let cols = tile.cols(bound);
         let tile_rows = tile.row_range();
         let (first_row, rows, through) = match bound.rows {
@@ -44,7 +45,8 @@ impl<'a> View<'a> {
             _ => (if bound.in_site { 0 } else { tile_rows.start }, tile_rows.len(), None),
         };
         // A buffer in a site's scratch holds only the tile's box.
-        let offset = if bound.in_site { 0 } else { bound.format.span_bytes(cols.start) };
+        let offset =
+            if bound.in_site { 0 } else { tile.part * bound.part_stride + bound.format.span_bytes(cols.start) };
         let bytes = bound.format.span_bytes(cols.len());
         Self { buffer: tile.buffer(operand), offset, bytes, stride: bound.stride, first_row, through, rows, cols }
     }
@@ -101,5 +103,39 @@ impl<'a> ViewMut<'a> {
     pub fn row<T: Pod>(&mut self, row: usize) -> &mut [T] {
         // SAFETY: the row is in the box that this tile alone writes, and `self` stays borrowed.
         cast_slice_mut(unsafe { self.0.extent_of(row).write() })
+    }
+}
+
+/// One row of the partial results that a tile merges, in the tile's columns.
+pub(crate) struct Partials<'a> {
+    buffer: Extent<'a>,
+    /// Where the row's columns start in the first part, and their size, in bytes.
+    offset: usize,
+    bytes: usize,
+    part_stride: usize,
+}
+
+impl<'a> Partials<'a> {
+    /// # Safety
+    ///
+    /// The operand must be of the tile's stage, and the stage must not write it.
+    #[inline(always)]
+    pub(super) unsafe fn new(tile: &Tile<'a>, operand: &LoadedOperand, row: usize) -> Self {
+        let bound = &operand.bound;
+        assert!(bound.rows == RowSet::AllParts, "the operand is no partial results");
+        assert!(row < tile.row_range.len(), "the row is outside the tile");
+        let cols = tile.cols(bound);
+        Self {
+            buffer: tile.buffer(operand),
+            offset: (tile.row_range.start + row) * bound.stride + bound.format.span_bytes(cols.start),
+            bytes: bound.format.span_bytes(cols.len()),
+            part_stride: bound.part_stride,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(&self, part: usize) -> &'a [f32] {
+        // SAFETY: no tile of the stage writes the partial results.
+        cast_slice(unsafe { self.buffer.slice(self.offset + part * self.part_stride, self.bytes).read() })
     }
 }

@@ -9,7 +9,7 @@ use memmap2::MmapRaw;
 
 use crate::reserve::reserve;
 
-/// RoPE tables, scratch and the sequences' regions. The mapping spans the whole layout, so that an address is an
+/// RoPE tables, scratch, the pool and the sequences' regions. The mapping spans the whole layout, so that an address is an
 /// offset into it, but the addresses of the weights are never touched.
 pub(crate) struct Arena(MmapRaw);
 

@@ -90,7 +90,7 @@ impl Loader<'_> {
         let result = step.result.zip(bound.result).map(|(access, result)| self.operand(access.buffer, &result));
         let (updated, rope) = match &step.task {
             Task::Op(_, kind) => (kind.updates(), kind.rope()),
-            Task::Quantise => (None, None),
+            Task::Quantise | Task::Merge => (None, None),
         };
         let rope_bytes = rope.map_or(0, |rope| 4 * rope.dims * self.layout.ctx);
         LoadedStep {
@@ -110,6 +110,10 @@ impl Loader<'_> {
                 format.bytes(shape, program.max_rows)
             }
             (MemorySpace::Scratch { bytes, .. } | MemorySpace::Site { bytes, .. }, _) => bytes,
+            (MemorySpace::Partials, _) => {
+                let parts = format.reduction().map_or(0, |reduction| reduction.parts_below(layout.ctx));
+                parts as u64 * format.bytes(shape, program.max_rows)
+            }
             (MemorySpace::Constant(slot), _) => layout.tensors[binding.constants[slot]].bytes,
             (MemorySpace::State(slot), Cut::Layer(layer)) => layout.blocks[layer].states[slot].bytes,
             (MemorySpace::Table | MemorySpace::State(_), _) => 0,

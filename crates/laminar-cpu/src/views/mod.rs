@@ -9,8 +9,8 @@
 //! - stages that share bytes are ordered by their waits;
 //! - a step's result and temporary overlap none of its operands, and the operand that it updates is no other operand.
 //!
-//! The certificate assumes that the rows of a pass differ in sequence or position, and fit the layout.
-//! [`LoadedPass::load`] checks that.
+//! The certificate assumes that the rows of a pass differ in sequence or position and fit the layout, and that a page
+//! which the pass writes has one owner. [`LoadedPass::load`] takes only a pass that was admitted on those terms.
 //!
 //! A view hands out only its tile's rows, columns, sequences and positions. Each slice is also checked against the
 //! certified extent of its buffer, in every build, so a wrong stride or index panics and touches no other buffer.

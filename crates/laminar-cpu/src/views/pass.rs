@@ -1,9 +1,10 @@
-//! What all the tiles of a pass share: the memory, and the table of rows.
+//! What all the tiles of a pass share: the memory, the table of rows, and the page tables.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use laminar_check::Certified;
-use laminar_ir::{BoundStage, EngineError};
+use laminar_ir::{EngineError, PassSize};
 use laminar_runtime::{Pass, PassLimits, Row, SequenceRows};
 
 use super::arena::{Arena, Extent};
@@ -13,6 +14,8 @@ use crate::weights::Image;
 pub(crate) struct LoadedPass {
     pub(super) arena: Arc<Arena>,
     weights: Image,
+    /// The pages of the KV cache.
+    pool: Array,
     /// A region of state for each sequence.
     regions: Array,
     /// Scratch for each site.
@@ -22,6 +25,11 @@ pub(crate) struct LoadedPass {
     sequences: Vec<SequenceRows>,
     /// The indices of the rows that need logits.
     pub(super) wanted: Vec<u32>,
+    pub size: PassSize,
+    /// The page tables of the pass's sequences, one after another.
+    pages: Vec<u32>,
+    /// For each row, where its sequence's table is in `pages`.
+    table_of_row: Vec<Range<usize>>,
 }
 
 /// Equal pieces of the arena, one after another.
@@ -46,9 +54,11 @@ impl LoadedPass {
         let program = certified.program();
         let layout = certified.layout();
         let scratch = layout.scratch(program);
+        let pool = layout.pool;
         Self {
             arena,
             weights,
+            pool: Array { address: pool.address as usize, bytes: pool.page as usize, count: pool.pages },
             regions: Array { address: layout.regions as usize, bytes: layout.region as usize, count: layout.sequences },
             sites: Array {
                 address: scratch.sites as usize,
@@ -59,6 +69,9 @@ impl LoadedPass {
             rows: Vec::with_capacity(program.max_rows),
             sequences: Vec::with_capacity(program.max_rows),
             wanted: Vec::with_capacity(program.max_rows),
+            size: PassSize::default(),
+            pages: Vec::with_capacity(PassLimits::of(certified).table_entries()),
+            table_of_row: Vec::with_capacity(program.max_rows),
         }
     }
 
@@ -67,10 +80,19 @@ impl LoadedPass {
         self.rows.clear();
         self.sequences.clear();
         self.wanted.clear();
+        self.pages.clear();
+        self.table_of_row.clear();
+        self.size = PassSize::default();
         pass.check_limits(self.limits)?;
         self.rows.extend(pass.rows());
         self.sequences.extend_from_slice(pass.sequences());
         self.wanted.extend((0..).zip(pass.rows()).filter(|(_, row)| row.logits).map(|(index, _)| index));
+        for rows in pass.sequences() {
+            let start = self.pages.len();
+            self.pages.extend(pass.page_table(rows));
+            self.table_of_row.resize(rows.rows.end, start..self.pages.len());
+        }
+        self.size = pass.size();
         Ok(())
     }
 
@@ -85,9 +107,15 @@ impl LoadedPass {
         self.weights.bytes()
     }
 
-    /// How many row tiles `stage` has in this pass.
-    pub fn row_tiles(&self, stage: &BoundStage) -> usize {
-        stage.row_tiles(self.rows.len(), self.wanted.len())
+    /// The page table of the sequence that has this `row` of the pass.
+    #[inline(always)]
+    pub(super) fn page_table(&self, row: usize) -> &[u32] {
+        &self.pages[self.table_of_row[row].clone()]
+    }
+
+    #[inline(always)]
+    pub(super) fn page(&self, page: u32) -> Extent<'_> {
+        self.pool.get(&self.arena, page as usize)
     }
 
     #[inline(always)]

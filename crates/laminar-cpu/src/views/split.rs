@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use laminar_ir::{Operand, OperandFormat, RowSet};
+use laminar_ir::{Operand, OperandFormat, Reduction, RowSet};
 use laminar_runtime::{Row, SequenceRows};
 
-use super::activations::{View, ViewMut};
+use super::activations::{Partials, View, ViewMut};
 use super::loaded::{LoadedOperand, LoadedStep};
 use super::matrix::MatrixView;
 use super::routing::RoutingTables;
@@ -95,6 +95,18 @@ impl<'a> Inputs<'a> {
     pub fn activation(self, index: usize) -> View<'a> {
         // SAFETY: the step writes only its result, its temporary and the operand that it updates, which this is not.
         unsafe { View::new(self.tile, self.loaded(index)) }
+    }
+
+    /// The stage's reduction axis, and the tile's part of it.
+    pub fn part(self) -> (Reduction, usize) {
+        (self.tile.stage.bound().reduction.expect("the stage has a reduction axis"), self.tile.part)
+    }
+
+    /// Every part's results for one of the tile's rows.
+    #[inline(always)]
+    pub fn partials(self, index: usize, row: usize) -> Partials<'a> {
+        // SAFETY: a stage that writes partial results has no other step, so this one writes none.
+        unsafe { Partials::new(self.tile, self.loaded(index), row) }
     }
 
     #[inline(always)]

@@ -1,13 +1,13 @@
 //! Views of a sequence's state: a KV cache, a convolution's ring, or a recurrent state.
 //!
 //! A kernel names a row of its tile, never a sequence or a position to write at. The view takes both from the table of
-//! rows, and refuses columns outside the tile.
+//! rows, finds the page through the sequence's page table, and refuses columns outside the tile.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use laminar_ir::{CACHE_BLOCK, HEAD_PAD, OperandFormat, StateKind, StateShape};
+use laminar_ir::{HEAD_PAD, OperandFormat, PAGE_TOKENS, StateKind, StateShape};
 use laminar_runtime::Row;
 
 use super::arena::Extent;
@@ -15,7 +15,7 @@ use super::loaded::LoadedOperand;
 use super::pass::LoadedPass;
 use super::tile::Tile;
 
-/// A tile's box of one state tensor: its columns, in the regions of its rows' sequences.
+/// A tile's box of one state tensor: its columns, in the pages or the regions of its rows' sequences.
 pub(super) struct StateBox<'a> {
     pass: &'a LoadedPass,
     operand: &'a LoadedOperand,
@@ -23,6 +23,8 @@ pub(super) struct StateBox<'a> {
     shape: StateShape,
     head_bytes: usize,
     rows: &'a [Row],
+    /// Where those rows start in the pass.
+    first_row: usize,
     cols: Range<usize>,
 }
 
@@ -37,21 +39,32 @@ impl<'a> StateBox<'a> {
             panic!("the operand is not state")
         };
         let cols = tile.cols(&operand.bound);
-        Self { pass: tile.pass, operand, kind, shape, head_bytes: shape.head(), rows: tile.rows(), cols }
+        let first_row = tile.row_range.start;
+        Self { pass: tile.pass, operand, kind, shape, head_bytes: shape.head(), rows: tile.rows(), first_row, cols }
     }
 
-    /// One head of the state of `row`'s sequence.
+    /// One head of the state of `row`'s sequence. Of a paged cache, that in the page which holds `position`.
+    #[inline(always)]
+    fn head_at(&self, row: usize, head: usize, position: usize) -> Extent<'a> {
+        let sequence = self.rows[row].sequence;
+        let memory = if self.shape.is_paged {
+            self.pass.page(self.pass.page_table(self.first_row + row)[position / PAGE_TOKENS])
+        } else {
+            self.pass.region(sequence)
+        };
+        memory.slice(self.operand.bound.address, self.operand.bytes).slice(head * self.head_bytes, self.head_bytes)
+    }
+
+    /// The same at the row's own position.
     #[inline(always)]
     fn head(&self, row: usize, head: usize) -> Extent<'a> {
-        let tensor = self.pass.region(self.rows[row].sequence).slice(self.operand.bound.address, self.operand.bytes);
-        tensor.slice(head * self.head_bytes, self.head_bytes)
+        self.head_at(row, head, self.rows[row].position)
     }
 
-    /// The same, if the head's first column is the tile's, where a head is `width` columns.
+    /// Panics unless the head's first column is the tile's, where a head is `width` columns.
     #[inline(always)]
-    fn own_head(&self, row: usize, head: usize, width: usize) -> Extent<'a> {
+    fn check_head(&self, head: usize, width: usize) {
         assert!(head < self.shape.heads && self.cols.contains(&(head * width)), "the head is outside the tile");
-        self.head(row, head)
     }
 
     /// The slot of `head` that holds `position`.
@@ -76,16 +89,19 @@ pub(crate) struct Cache<'a> {
 /// One head of one sequence's KV cache, up to a position.
 #[derive(Clone, Copy)]
 pub(crate) struct CacheHead<'a> {
-    bytes: &'a [u8],
-    slot_bytes: usize,
-    last_position: usize,
+    state: &'a StateBox<'a>,
+    /// The last row of the tile that the sequence has.
+    row: usize,
+    head: usize,
 }
 
-/// [`CACHE_BLOCK`] slots of a head. Those past the reader's position hold stale values, which it must mask.
+/// [`PAGE_TOKENS`] slots of a head. Those past the reader's position hold stale values, which it must mask.
 #[derive(Clone, Copy)]
 pub(crate) struct CacheBlock<'a> {
     pub bytes: &'a [u8],
     pub slot_bytes: usize,
+    /// Where the following block starts, to prefetch it.
+    pub next: *const u8,
 }
 
 impl<'a> Cache<'a> {
@@ -106,20 +122,32 @@ impl<'a> Cache<'a> {
 
     /// One head of the cache of `row`'s sequence, up to that row's position.
     #[inline(always)]
-    pub fn head(&self, row: usize, head: usize) -> CacheHead<'a> {
-        // SAFETY: no tile writes state while a stage that only reads it runs.
-        let bytes = unsafe { self.state.own_head(row, head, self.width).read() };
-        CacheHead { bytes, slot_bytes: self.state.shape.row, last_position: self.state.rows[row].position }
+    pub fn head(&self, row: usize, head: usize) -> CacheHead<'_> {
+        self.state.check_head(head, self.width);
+        CacheHead { state: &self.state, row, head }
     }
 }
 
 impl<'a> CacheHead<'a> {
-    /// The block that starts at `position`, which is a multiple of [`CACHE_BLOCK`].
+    /// The block that starts at `position`, which is a multiple of [`PAGE_TOKENS`].
     #[inline]
     pub fn block(self, position: usize) -> CacheBlock<'a> {
-        assert!(position <= self.last_position, "the position is past the tile's rows");
-        let bytes = &self.bytes[position * self.slot_bytes % self.bytes.len()..][..CACHE_BLOCK * self.slot_bytes];
-        CacheBlock { bytes, slot_bytes: self.slot_bytes }
+        let last_position = self.state.rows[self.row].position;
+        assert!(position <= last_position, "the position is past the tile's rows");
+        let following = if position + PAGE_TOKENS <= last_position { position + PAGE_TOKENS } else { position };
+        CacheBlock {
+            bytes: self.bytes(position),
+            slot_bytes: self.state.shape.row,
+            next: self.bytes(following).as_ptr(),
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(self, position: usize) -> &'a [u8] {
+        let StateShape { slots, row, .. } = self.state.shape;
+        let block = self.state.head_at(self.row, self.head, position).slice(position % slots * row, PAGE_TOKENS * row);
+        // SAFETY: no tile writes state while a stage that only reads it runs.
+        unsafe { block.read() }
     }
 }
 
@@ -149,8 +177,8 @@ impl<'a> CacheMut<'a> {
         let is_own = head < state.shape.heads && state.cols.contains(&(head * self.width + chunk * HEAD_PAD));
         assert!(is_own, "the chunk is outside the tile");
         let slot = state.slot(state.head(row, head), state.rows[row].position);
-        // SAFETY: column tiles meet only between chunks. Rows of a pass differ in sequence or position, and a window's
-        // ring is longer than a pass. So only this tile has the chunk, and `self` stays borrowed.
+        // SAFETY: column tiles meet only between chunks. Rows of a pass differ in sequence or position, a page that
+        // is written has one owner, and a window's ring is longer than a pass. So only this tile has the chunk, and `self` stays borrowed.
         unsafe { slot.slice(chunk * self.chunk_bytes, self.chunk_bytes).write() }
     }
 }
@@ -223,8 +251,9 @@ impl<'a> Recurrent<'a> {
     /// One head of the state of `row`'s sequence, and that head's log of tentative rows.
     #[inline(always)]
     pub fn head(&mut self, row: usize, head: usize) -> (&mut [u8], &mut [f32]) {
+        self.state.check_head(head, self.value_width);
         // SAFETY: column tiles meet only between heads, so only this tile has the head, and `self` stays borrowed.
-        let bytes = unsafe { self.state.own_head(row, head, self.value_width).write() };
+        let bytes = unsafe { self.state.head(row, head).write() };
         let (state, log) = bytes.split_at_mut(self.key_width * self.state.shape.row);
         (state, cast_slice_mut(log))
     }

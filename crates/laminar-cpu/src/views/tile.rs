@@ -1,4 +1,4 @@
-//! One tile of a stage: which rows, columns and expert it has, and the right to touch them.
+//! One tile of a stage: which rows, columns, part and expert it has, and the right to touch them.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -17,6 +17,8 @@ pub(crate) struct Tile<'a> {
     pub(super) stage: &'a LoadedStage,
     pub(super) row_range: Range<usize>,
     column_tile: usize,
+    /// Its part of the stage's reduction axis. 0 if there is none.
+    pub(super) part: usize,
     /// The expert whose slots the rows are. 0 outside a stage of experts.
     pub(super) expert: usize,
     /// The row of each slot of the routing.
@@ -43,11 +45,12 @@ impl<'a> Tile<'a> {
         let site_scratch = pass.site_scratch(site);
         // Tiles are numbered so that neighbours read neighbouring weights, or the same ones.
         let Some(routing) = &stage.routing else {
-            let (column_tile, row_tile) =
-                if row_tiles == 1 { (index, 0) } else { (index / row_tiles, index % row_tiles) };
+            let (others, row_tile) = if row_tiles == 1 { (index, 0) } else { (index / row_tiles, index % row_tiles) };
+            let parts = bound.parts(pass.size);
+            let (column_tile, part) = if parts == 1 { (others, 0) } else { (others / parts, others % parts) };
             let first = row_tile * bound.tile_rows;
-            let row_range = first..bound.rows(pass.rows.len(), pass.wanted.len()).min(first + bound.tile_rows);
-            return Some(Self { pass, stage, row_range, column_tile, expert: 0, slot_rows: &[], site_scratch });
+            let row_range = first..bound.rows(pass.size).min(first + bound.tile_rows);
+            return Some(Self { pass, stage, row_range, column_tile, part, expert: 0, slot_rows: &[], site_scratch });
         };
         let extent = pass.arena.whole().slice(routing.bound.address, routing.bytes);
         // SAFETY: a stage of experts waits for its routing, and does not write it.
@@ -56,7 +59,7 @@ impl<'a> Tile<'a> {
         let expert = *active[1..=active[0] as usize].get(index / bound.column_tiles)? as usize;
         let row_range = starts[expert] as usize..starts[expert + 1] as usize;
         let column_tile = index % bound.column_tiles;
-        Some(Self { pass, stage, row_range, column_tile, expert, slot_rows, site_scratch })
+        Some(Self { pass, stage, row_range, column_tile, part: 0, expert, slot_rows, site_scratch })
     }
 
     /// The tile's rows of the pass, rows of the head, or slots of the routing.
@@ -85,6 +88,11 @@ impl<'a> Tile<'a> {
     #[inline(always)]
     pub fn cols(&self, operand: &Operand) -> Range<usize> {
         operand.cols.of(self.column_tile)
+    }
+
+    /// Whether it has the first part of its stage's reduction axis, as every tile of a stage with none does.
+    pub fn has_first_part(&self) -> bool {
+        self.part == 0
     }
 
     /// Whether no earlier column tile touches the same columns of `operand`.

@@ -7,8 +7,8 @@ use std::fmt::Write;
 
 use laminar_formats::{Format, Levels};
 use laminar_ir::{
-    BoundStage, BoundStep, CacheFormat, EngineNumerics, MAX_TENTATIVE, OpKind, OperandFormat, StateFormat, StateKind,
-    Task,
+    BoundStage, BoundStep, CacheFormat, EngineNumerics, MAX_TENTATIVE, OpKind, OperandFormat, PAGE_TOKENS, StateFormat,
+    StateKind, Task,
 };
 use laminar_model::{HeadOrder, Pairing, Score, Within};
 
@@ -78,7 +78,8 @@ impl Source {
 
         let mut text = format!(
             "constexpr unsigned MAX_OPERANDS = {max_operands}, MAX_WAITS = {MAX_WAITS}, MAX_SPINS = {MAX_SPINS};\n\
-             constexpr unsigned MAX_TENTATIVE = {MAX_TENTATIVE}, PIECE = {PIECE}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
+             constexpr unsigned MAX_TENTATIVE = {MAX_TENTATIVE}, PAGE_TOKENS = {PAGE_TOKENS};\n\
+             constexpr unsigned PIECE = {PIECE}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
             FILES.join("\n")
         );
         for format in &formats {
@@ -133,8 +134,16 @@ fn check_limit(what: &str, found: usize, limit: usize) -> Result<(), GpuError> {
 
 /// The call of a step's kernel, whose first arguments are `args`. This is the back end's one match on the kind of op.
 fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String, GpuError> {
-    let Task::Op(_, kind) = &step.task else { return Ok(format!("quantise({args})")) };
     let of = &step.operands;
+    let window_or_all = |window: Option<usize>| window.unwrap_or(usize::MAX).min(1 << 30);
+    let kind = match &step.task {
+        Task::Op(_, kind) => kind,
+        Task::Quantise => return Ok(format!("quantise({args})")),
+        Task::Merge => {
+            let reduction = of[0].format.reduction().expect("a certified merge reads partial results");
+            return Ok(format!("merge({args}, {}, {})", reduction.head, window_or_all(reduction.window)));
+        }
+    };
     let width = step.out().shape.cols;
     let cols = |operand: usize| of[operand].shape.cols;
     let product = |matrix: usize| {
@@ -171,7 +180,7 @@ fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String
         (&OpKind::Attention { heads, kv_heads, scale, window }, _) => {
             let key = cols(0) / heads;
             let value = width / heads;
-            let window = window.unwrap_or(usize::MAX).min(1 << 30);
+            let window = window_or_all(window);
             check_limit("the width of a key", key, MAX_KEY_WIDTH)?;
             check_limit("the width of a value", value, MAX_VALUE_WIDTH)?;
             let sinks = of.len() == 4;

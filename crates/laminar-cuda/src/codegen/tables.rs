@@ -9,7 +9,7 @@ use crate::gpu::GpuError;
 use crate::memory::Memory;
 
 /// So many that a stage's header fills whole 16-byte words.
-pub(crate) const MAX_WAITS: usize = 15;
+pub(crate) const MAX_WAITS: usize = 17;
 /// Stands in for the likeliest token of a row whose logits are not all finite.
 pub(crate) const NOT_FINITE: u32 = u32::MAX;
 
@@ -20,6 +20,7 @@ enum RowsOf {
     Wanted,
     Routed,
     All,
+    Pages,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -44,6 +45,8 @@ struct StageHeader {
     column_tiles: u32,
     tile_rows: u32,
     is_head: u32,
+    segment: u32,
+    parts: u32,
     wait_count: u32,
     waits: [u32; MAX_WAITS],
 }
@@ -52,6 +55,7 @@ struct StageHeader {
 #[repr(C)]
 pub(crate) struct RowRecord {
     region: u64,
+    pages: u64,
     token: u32,
     position: u32,
     wanted: u32,
@@ -94,20 +98,26 @@ fn operand_record(operand: &Operand, stage: usize, memory: &Memory) -> Result<Op
         (OperandFormat::Panels(_), _) => (memory.constant(operand.address, stage), operand.stride),
         _ => (memory.scratch(operand.address), operand.stride),
     };
+    let (head, slots, entry) = match (state, operand.format.reduction()) {
+        (Some(state), _) => (state.head(), state.slots, state.entry),
+        (None, Some(reduction)) => (operand.part_stride, reduction.segment, reduction.parts),
+        (None, None) => (0, 0, 0),
+    };
     Ok(OperandRecord {
         address,
-        head: state.map_or(0, |state| state.head() as u64),
+        head: head as u64,
         stride: stride.try_into().map_err(too_wide)?,
         rows_of: match operand.rows {
             _ if operand.in_site => RowsOf::Site,
+            _ if state.is_some_and(|state| state.is_paged) => RowsOf::Pages,
             RowSet::Wanted => RowsOf::Wanted,
             RowSet::Routed => RowsOf::Routed,
             RowSet::All => RowsOf::All,
             _ => RowsOf::Tile,
         } as u32,
         span: [cols.share, cols.step, cols.len, cols.end].map(|number| number.min(1 << 30) as u32),
-        slots: state.map_or(0, |state| state.slots as u32),
-        entry: state.map_or(0, |state| state.entry as u32),
+        slots: slots as u32,
+        entry: entry as u32,
     })
 }
 
@@ -134,6 +144,8 @@ pub(crate) fn stages(
             column_tiles: stage.column_tiles as u32,
             tile_rows: stage.tile_rows as u32,
             is_head: (stage.cut == Cut::Head).into(),
+            segment: stage.reduction.map_or(1, |reduction| reduction.segment as u32),
+            parts: stage.reduction.map_or(1, |reduction| reduction.parts as u32),
             wait_count: stage.waits.len() as u32,
             waits: std::array::from_fn(|i| stage.waits.get(i).map_or(0, |wait| *wait as u32)),
         }));
@@ -156,13 +168,15 @@ pub(crate) fn stages(
     Ok(table)
 }
 
-/// Appends the records of a pass's rows to `words`.
-pub(crate) fn append_rows(pass: &Pass, memory: &Memory, words: &mut Vec<u32>) {
+/// Appends the records of a pass's rows to `words`, and then its page tables. `words` will be uploaded to `address`.
+pub(crate) fn append_rows(pass: &Pass, memory: &Memory, address: u64, words: &mut Vec<u32>) {
+    let mut table_address = address + (size_of_val(&words[..]) + pass.rows().len() * size_of::<RowRecord>()) as u64;
     let mut head_rows = (0..).zip(pass.rows()).filter(|(_, row)| row.logits).map(|(i, _)| i);
     for sequence in pass.sequences() {
         for row in &pass.rows()[sequence.rows.clone()] {
             let record = RowRecord {
                 region: memory.region(row.sequence),
+                pages: table_address,
                 token: row.token,
                 position: row.position as u32,
                 wanted: head_rows.next().unwrap_or(0),
@@ -172,7 +186,11 @@ pub(crate) fn append_rows(pass: &Pass, memory: &Memory, words: &mut Vec<u32>) {
                 committed: sequence.committed as u32,
                 unused: 0,
             };
-            words.extend(bytemuck::cast::<_, [u32; 10]>(record));
+            words.extend(bytemuck::cast::<_, [u32; 12]>(record));
         }
+        table_address += (pass.page_table(sequence).len() * size_of::<u64>()) as u64;
+    }
+    for page in pass.sequences().iter().flat_map(|sequence| pass.page_table(sequence)) {
+        words.extend(bytemuck::cast::<_, [u32; 2]>(memory.page(*page)));
     }
 }

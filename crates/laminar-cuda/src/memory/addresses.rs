@@ -17,6 +17,50 @@ pub(crate) struct StagedTensor {
     pub staged_at: u64,
 }
 
+/// The pages or the regions: equal pieces of the layout, of which the last may be in pinned host memory.
+struct Pieces {
+    /// The first piece's address in the layout.
+    start: u64,
+    /// Bytes of one piece.
+    bytes: u64,
+    count: u64,
+    /// How many are on the GPU, and where those start.
+    near: u64,
+    near_address: u64,
+    /// Where the others start.
+    far_address: u64,
+}
+
+impl Pieces {
+    /// `count` pieces from `start` in the layout, of which `far` get host memory and the rest lie at `near_address`.
+    fn new(
+        gpu: &mut dyn Gpu,
+        start: u64,
+        bytes: u64,
+        count: usize,
+        far: usize,
+        near_address: u64,
+    ) -> Result<Self, GpuError> {
+        let far_address = if far > 0 { gpu.allocate(far as u64 * bytes, Place::Host)? } else { 0 };
+        Ok(Self { start, bytes, count: count as u64, near: (count - far) as u64, near_address, far_address })
+    }
+
+    fn address_of(&self, piece: u64) -> u64 {
+        match piece.checked_sub(self.near) {
+            Some(on_host) => self.far_address + on_host * self.bytes,
+            None => self.near_address + piece * self.bytes,
+        }
+    }
+
+    /// Where the `bytes` at this address of the layout are, if they lie within one piece.
+    fn locate(&self, address: u64, bytes: u64) -> Option<u64> {
+        let offset = address.checked_sub(self.start)?;
+        let piece = offset.checked_div(self.bytes).filter(|piece| *piece < self.count)?;
+        let within = offset % self.bytes;
+        (bytes <= self.bytes - within).then(|| self.address_of(piece) + within)
+    }
+}
+
 /// One allocation that is the layout, closed up where something stays on the host.
 pub(crate) struct Memory {
     pub placement: Placement,
@@ -26,12 +70,10 @@ pub(crate) struct Memory {
     pub staged: Vec<Vec<StagedTensor>>,
     /// Turns an address of the layout past its weights into one of the GPU, by a wrapping addition.
     shift: u64,
-    /// The layout's addresses between its weights and its regions: the rotary tables and scratch.
+    /// The layout's addresses between its weights and its pool: the rotary tables and scratch.
     scratch: Range<u64>,
-    region_bytes: u64,
-    sequences: usize,
-    /// The pinned host memory that holds the regions of the last sequences, if any are on the host.
-    host_regions: u64,
+    pages: Pieces,
+    regions: Pieces,
 }
 
 impl Memory {
@@ -59,19 +101,14 @@ impl Memory {
         }
         let staging = base + placement.device_bytes - placement.staging;
         let staged = stages.iter().map(|stage| staged_tensors(stage, layout, &placement, staging)).collect();
-        let host_bytes = placement.host_sequences as u64 * layout.region;
-        let host_regions = if host_bytes > 0 { gpu.allocate(host_bytes, Place::Host)? } else { 0 };
+        let pool = layout.pool;
+        let first_page = shift.wrapping_add(pool.address);
+        let pages = Pieces::new(gpu, pool.address, pool.page, pool.pages, placement.host_pages, first_page)?;
+        let first_region = first_page + pages.near * pool.page;
+        let regions =
+            Pieces::new(gpu, layout.regions, layout.region, layout.sequences, placement.host_sequences, first_region)?;
         let weights_end = layout.tensors.last().map_or(0, |tensor| tensor.address + tensor.bytes);
-        Ok(Self {
-            placement,
-            resident,
-            staged,
-            shift,
-            scratch: weights_end..layout.regions,
-            region_bytes: layout.region,
-            sequences: layout.sequences,
-            host_regions,
-        })
+        Ok(Self { placement, resident, staged, shift, scratch: weights_end..pool.address, pages, regions })
     }
 
     /// Where `stage` finds the constant at this address of the layout.
@@ -89,35 +126,22 @@ impl Memory {
 
     /// Where a sequence's region is.
     pub fn region(&self, sequence: usize) -> u64 {
-        match sequence.checked_sub(self.sequences - self.placement.host_sequences) {
-            Some(on_host) => self.host_regions + on_host as u64 * self.region_bytes,
-            None => self.shift.wrapping_add(self.scratch.end + sequence as u64 * self.region_bytes),
-        }
+        self.regions.address_of(sequence as u64)
     }
 
-    /// Where an address within the regions is.
-    pub fn state(&self, address: u64) -> u64 {
-        let offset = address - self.scratch.end;
-        self.region((offset / self.region_bytes) as usize) + offset % self.region_bytes
+    /// Where a page of the pool is.
+    pub fn page(&self, page: u32) -> u64 {
+        self.pages.address_of(page.into())
     }
 
-    /// Like [`scratch`](Self::scratch), for so many `bytes` that no certificate vouches for.
-    pub fn checked_scratch(&self, address: u64, bytes: u64) -> Result<u64, GpuError> {
-        if address < self.scratch.start || address.saturating_add(bytes) > self.scratch.end {
-            return Err(GpuError::Unusable(format!("{bytes} bytes at {address} are not within scratch")));
+    /// Where the `bytes` at an address of the layout are. They must lie within scratch, one page or one region.
+    pub fn locate(&self, address: u64, bytes: u64) -> Result<u64, GpuError> {
+        if address >= self.scratch.start && address.saturating_add(bytes) <= self.scratch.end {
+            return Ok(self.scratch(address as usize));
         }
-        Ok(self.scratch(address as usize))
-    }
-
-    /// Like [`state`](Self::state), for so many `bytes` that no certificate vouches for.
-    pub fn checked_state(&self, address: u64, bytes: u64) -> Result<u64, GpuError> {
-        let all_regions = self.sequences as u64 * self.region_bytes;
-        match address.checked_sub(self.scratch.end) {
-            Some(offset) if offset < all_regions && bytes <= self.region_bytes - offset % self.region_bytes => {
-                Ok(self.state(address))
-            }
-            _ => Err(GpuError::Unusable(format!("{bytes} bytes at {address} are not within one region"))),
-        }
+        self.pages.locate(address, bytes).or_else(|| self.regions.locate(address, bytes)).ok_or_else(|| {
+            GpuError::Unusable(format!("{bytes} bytes at {address} are not within scratch, one page or one region"))
+        })
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Placement {
     pub host_tensors: BTreeSet<usize>,
     /// How many of the last sequences have their regions in pinned host memory.
     pub host_sequences: usize,
+    /// How many of the pool's last pages are there.
+    pub host_pages: usize,
     /// Bytes of the GPU that hold one stage's host tensors while the stage runs there.
     pub staging: u64,
     /// Bytes of the GPU's allocation: the layout without what is on the host, and the staging area.
@@ -43,28 +45,35 @@ fn total_bytes(layout: &Layout, tensors: &BTreeSet<usize>) -> u64 {
     tensors.iter().map(|tensor| padded_bytes(layout, *tensor)).sum()
 }
 
+/// How many of `count` things of `bytes` each fit in `room`.
+fn count_in(room: u64, bytes: u64, count: usize) -> usize {
+    room.checked_div(bytes).unwrap_or(u64::MAX).min(count as u64) as usize
+}
+
 impl Placement {
     /// Fits `layout` to `capacity` bytes of a GPU.
     ///
-    /// If all the weights fit, so do as many sequences as can, as the planner has it. Otherwise one sequence stays on the
-    /// GPU if it can, and whole stages' matrices go to the host: the experts' first, and from the last layer back.
+    /// If all the weights fit, so do as many sequences as can, each with its share of the pool, as the planner has it; and
+    /// then as many more pages. Otherwise one sequence stays on the GPU if it can, and whole stages' matrices go to the host: the experts' first, and from the last layer back.
     pub(crate) fn of(stages: &[BoundStage], layout: &Layout, capacity: u64) -> Result<Self, GpuError> {
-        if let Some(spare) = capacity.checked_sub(layout.regions) {
-            let device_sequences = spare.checked_div(layout.region).unwrap_or(u64::MAX).min(layout.sequences as u64);
-            let host_sequences = layout.sequences - device_sequences as usize;
-            let device_bytes = layout.regions + device_sequences * layout.region;
-            return Ok(Self { host_sequences, device_bytes, ..Self::default() });
+        let pool = layout.pool;
+        if let Some(spare) = capacity.checked_sub(pool.address) {
+            let share = layout.region + pool.bytes().div_ceil(layout.sequences as u64);
+            let sequences =
+                if capacity >= layout.bytes { layout.sequences } else { count_in(spare, share, layout.sequences) };
+            let pages = count_in(spare - sequences as u64 * layout.region, pool.page, pool.pages);
+            return Ok(Self::with_state(layout, sequences, pages));
         }
         let (mut of_layers, of_ends): (Vec<_>, Vec<_>) =
             stages.iter().rev().partition(|stage| matches!(stage.cut, Cut::Layer(_)));
         of_layers.sort_by_key(|stage| stage.routing.is_none());
         // The embedding and the head always run on the GPU.
         let resident = BTreeSet::from_iter(of_ends.iter().flat_map(|stage| matrices(stage, layout)));
-        let mut least_needed = layout.regions;
-        for device_sequences in [1, 0] {
+        let mut least_needed = pool.address;
+        for state in [Self::with_state(layout, 1, layout.pages_of_sequence()), Self::with_state(layout, 0, 0)] {
             let mut host_tensors = BTreeSet::new();
             let mut staging = 0;
-            let mut kept = layout.regions + device_sequences * layout.region;
+            let mut kept = state.device_bytes;
             for stage in &of_layers {
                 let leaving = &matrices(stage, layout) - &resident;
                 staging = total_bytes(layout, &leaving).max(staging);
@@ -75,11 +84,21 @@ impl Placement {
                     // An edited program may read one matrix in several stages.
                     let staged = |stage| total_bytes(layout, &(&matrices(stage, layout) & &host_tensors));
                     let staging = stages.iter().map(staged).max().unwrap_or(0);
-                    let host_sequences = layout.sequences - device_sequences as usize;
-                    return Ok(Self { host_tensors, host_sequences, staging, device_bytes: kept + staging });
+                    return Ok(Self { host_tensors, staging, device_bytes: kept + staging, ..state });
                 }
             }
         }
         Err(GpuError::TooLarge { free: capacity, needed: least_needed })
+    }
+
+    /// All the weights on the GPU, with so many regions and pages.
+    fn with_state(layout: &Layout, sequences: usize, pages: usize) -> Self {
+        let pool = layout.pool;
+        Self {
+            host_sequences: if layout.region > 0 { layout.sequences - sequences } else { 0 },
+            host_pages: if pool.page > 0 { pool.pages - pages } else { 0 },
+            device_bytes: pool.address + pages as u64 * pool.page + sequences as u64 * layout.region,
+            ..Self::default()
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::ops::Range;
 
 use laminar_cpu::{Executor, Image};
-use laminar_ir::{BoundStage, EngineError, Layout, Operand, OperandFormat, StateKind, StateShape, Task};
+use laminar_ir::{BoundStage, EngineError, Layout, Operand, OperandFormat, PAGE_TOKENS, StateKind, StateShape, Task};
 use laminar_runtime::{Costs, Pass, SequenceRows, StageWork};
 
 use super::runner::Runner;
@@ -48,7 +48,7 @@ impl Offload {
         runner: &mut Runner,
         layout: &Layout,
         index: usize,
-        sequences: &[SequenceRows],
+        pass: &Pass,
     ) -> Result<bool, EngineError> {
         let Runner { gpu, memory, stages, .. } = runner;
         let stage = &stages[index];
@@ -58,7 +58,7 @@ impl Offload {
         }
         let is_staged = self.staged == Some(index);
         let weight_bytes = tensors.iter().map(|tensor| tensor.range.len()).sum();
-        if self.costs.stage_on_gpu(&work(stage, layout, sequences, weight_bytes), is_staged) {
+        if self.costs.stage_on_gpu(&work(stage, layout, pass, weight_bytes), is_staged) {
             if !is_staged {
                 self.staged = None;
                 for tensor in tensors {
@@ -70,47 +70,46 @@ impl Offload {
             return Ok(false);
         }
 
-        let on_gpu = |address: usize| {
-            if address as u64 >= layout.regions { memory.state(address as u64) } else { memory.scratch(address) }
-        };
-        for_each_touched(stage, layout, sequences, |Touched { range, reads, .. }| {
-            // SAFETY: the range is certified to lie in scratch or in one region.
-            if reads { unsafe { gpu.download(on_gpu(range.start), self.cpu.memory_mut(range)) } } else { Ok(()) }
+        let on_gpu = |range: &Range<usize>| memory.locate(range.start as u64, range.len() as u64);
+        for_each_touched(stage, layout, pass, |Touched { range, reads, .. }| {
+            // SAFETY: the range has been checked to lie in one allocation.
+            if reads { unsafe { gpu.download(on_gpu(&range)?, self.cpu.memory_mut(range)) } } else { Ok(()) }
         })?;
         self.cpu.run(index..index + 1)?;
-        for_each_touched(stage, layout, sequences, |Touched { range, writes, .. }| {
+        for_each_touched(stage, layout, pass, |Touched { range, writes, .. }| {
             // SAFETY: as above.
-            if writes { unsafe { gpu.upload(on_gpu(range.start), self.cpu.memory(range)) } } else { Ok(()) }
+            if writes { unsafe { gpu.upload(on_gpu(&range)?, self.cpu.memory(range)) } } else { Ok(()) }
         })?;
         Ok(true)
     }
-}
-
-fn row_count(sequences: &[SequenceRows]) -> usize {
-    sequences.last().map_or(0, |last| last.rows.end)
 }
 
 /// Calls `visit` with every range of shared scratch and of state that `stage` touches.
 fn for_each_touched<E>(
     stage: &BoundStage,
     layout: &Layout,
-    sequences: &[SequenceRows],
+    pass: &Pass,
     mut visit: impl FnMut(Touched) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut touch = |operand: &Operand, reads: bool, writes: bool| match (operand.format, operand.state) {
         (OperandFormat::Floats | OperandFormat::Blocks | OperandFormat::Routing, _) if !operand.in_site => {
-            let bytes = operand.format.bytes(operand.shape, row_count(sequences)) as usize;
+            let bytes = operand.format.bytes(operand.shape, pass.rows().len()) as usize;
             visit(Touched { range: operand.address..operand.address + bytes, reads, writes })
         }
         (OperandFormat::State(kind), Some(shape)) => {
-            for rows in sequences {
-                let start = (layout.regions + rows.sequence as u64 * layout.region) as usize + operand.address;
+            for rows in pass.sequences() {
+                let start_for = |position| tensor_start(layout, pass, rows, shape, position) + operand.address;
                 if writes && matches!(kind, StateKind::Cache { .. }) {
-                    for range in appended(start, shape, &rows.positions) {
-                        visit(Touched { range, reads: false, writes })?;
+                    for positions in by_page(rows.positions.clone()) {
+                        for range in appended(start_for(positions.start), shape, positions) {
+                            visit(Touched { range, reads: false, writes })?;
+                        }
                     }
                 } else {
-                    visit(Touched { range: start..start + shape.bytes() as usize, reads: true, writes })?;
+                    let pieces = if shape.is_paged { pass.page_table(rows).len() } else { 1 };
+                    for start in (0..pieces).map(|page| start_for(page * PAGE_TOKENS)) {
+                        visit(Touched { range: start..start + shape.bytes() as usize, reads: true, writes })?;
+                    }
                 }
             }
             Ok(())
@@ -132,23 +131,34 @@ fn for_each_touched<E>(
     Ok(())
 }
 
-/// The addresses of `positions` in each head of the KV cache at `start`. They may wrap around a ring.
-fn appended(start: usize, shape: StateShape, positions: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    let first = positions.start % shape.slots;
-    let end = first + positions.len();
-    let slots = [first..end.min(shape.slots), 0..end.saturating_sub(shape.slots)];
-    let heads = (0..shape.heads).map(move |head| start + head * shape.head());
-    heads
-        .flat_map(move |head| slots.clone().map(|slots| head + slots.start * shape.row..head + slots.end * shape.row))
-        .filter(|range| !range.is_empty())
+/// The address of the page or the region in which state of this `shape` has `position` of the sequence of `rows`.
+fn tensor_start(layout: &Layout, pass: &Pass, rows: &SequenceRows, shape: StateShape, position: usize) -> usize {
+    if shape.is_paged {
+        layout.pool.address_of(pass.page_table(rows)[position / PAGE_TOKENS]) as usize
+    } else {
+        (layout.regions + rows.sequence as u64 * layout.region) as usize
+    }
 }
 
-/// What `stage` computes and moves over the rows of `sequences`, with `weight_bytes` on the host.
-fn work(stage: &BoundStage, layout: &Layout, sequences: &[SequenceRows], weight_bytes: usize) -> StageWork {
+/// `positions`, cut where pages meet. A ring is whole pages long, so no piece wraps around one.
+fn by_page(Range { start, end }: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let pages = start / PAGE_TOKENS..end.div_ceil(PAGE_TOKENS);
+    pages.map(move |page| start.max(page * PAGE_TOKENS)..end.min((page + 1) * PAGE_TOKENS))
+}
+
+/// The addresses of `positions`, which lie in one page, in each head of the KV cache at `start`.
+fn appended(start: usize, shape: StateShape, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let first = start + positions.start % shape.slots * shape.row;
+    let bytes = positions.len() * shape.row;
+    (0..shape.heads).map(move |head| first + head * shape.head()).map(move |start| start..start + bytes)
+}
+
+/// What `stage` computes and moves in `pass`, with `weight_bytes` on the host.
+fn work(stage: &BoundStage, layout: &Layout, pass: &Pass, weight_bytes: usize) -> StageWork {
     let mut work = StageWork::default();
     work.weight_bytes = weight_bytes as f64;
     for step in &stage.steps {
-        let elements = (row_count(sequences) * step.out().shape.rows * step.out().shape.cols) as f64;
+        let elements = (pass.rows().len() * step.out().shape.rows * step.out().shape.cols) as f64;
         let taps = step.operands.iter().find(|operand| operand.format == OperandFormat::Taps);
         let matrix = if let Task::Op(_, kind) = &step.task { kind.matrix() } else { None };
         match (taps, matrix) {
@@ -157,7 +167,7 @@ fn work(stage: &BoundStage, layout: &Layout, sequences: &[SequenceRows], weight_
             (None, None) => work.activations += elements,
         }
     }
-    let Ok(()) = for_each_touched::<Infallible>(stage, layout, sequences, |Touched { range, reads, writes }| {
+    let Ok(()) = for_each_touched::<Infallible>(stage, layout, pass, |Touched { range, reads, writes }| {
         if reads {
             work.input_bytes += range.len() as f64;
         }

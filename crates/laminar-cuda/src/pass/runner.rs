@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::{ActivationFormat, BoundStage, Exchange, OperandFormat, ScratchMap, bind};
-use laminar_runtime::{Link, Pass};
+use laminar_ir::{ActivationFormat, BoundStage, Exchange, OperandFormat, PassSize, ScratchMap, bind};
+use laminar_runtime::{Link, Pass, PassLimits};
 
 use super::exchange::Exchanger;
 use super::schedule;
@@ -22,9 +22,7 @@ use crate::settings::GpuSettings;
 
 /// Shapes of pass whose graphs are kept.
 const MAX_GRAPHS: usize = 64;
-/// Memory that is left for the driver and cuBLAS, or an eighth of what is free if that is less.
-const SPARE_BYTES: u64 = 512 << 20;
-/// The words at the start of a pass's upload: the status, and one of padding.
+/// The words at the start of a pass's upload: the status, and one past the pass's highest position.
 const STATUS_WORDS: usize = 2;
 
 /// All that a pass's launches depend on.
@@ -32,6 +30,8 @@ const STATUS_WORDS: usize = 2;
 struct PassShape {
     rows: usize,
     head_rows: usize,
+    /// The most parts of any stage's reduction axis.
+    parts: usize,
     /// Whether any row is content with the likeliest token.
     is_greedy: bool,
 }
@@ -70,11 +70,12 @@ pub(crate) struct Runner {
     best_address: u64,
     /// Where the pass's upload goes. Its first word is the status, which a kernel that fails sets.
     upload_address: u64,
-    /// What a pass uploads: the status, each stage's sites, each stage's counter, and the rows.
+    /// What a pass uploads: the status, each stage's sites, each stage's counter, the rows and the page tables.
     upload: Vec<u32>,
     /// The likeliest token of each row of the head, or `NOT_FINITE`, if the last pass was greedy.
     best: Vec<u32>,
 
+    size: PassSize,
     shape: PassShape,
     /// The sites of each stage that the pass runs.
     assigned_sites: Vec<Range<usize>>,
@@ -111,11 +112,11 @@ impl Runner {
         let record_bytes = tables::stage_bytes(&stages) as u64;
         let records_address = gpu.allocate(record_bytes * stages.len() as u64, Place::Device)?;
         let best_bytes = 4 * program.max_rows.next_multiple_of(2);
-        let upload_bytes = 4 * first_row_word(stages.len()) + program.max_rows * size_of::<RowRecord>();
+        let table_bytes = PassLimits::of(certified).table_entries() * size_of::<u64>();
+        let upload_bytes = 4 * first_row_word(stages.len()) + program.max_rows * size_of::<RowRecord>() + table_bytes;
         let best_address = gpu.allocate((best_bytes + upload_bytes) as u64, Place::Device)?;
 
-        let free = gpu.free_bytes()?;
-        let capacity = settings.memory.unwrap_or(u64::MAX).min(free - SPARE_BYTES.min(free / 8));
+        let capacity = settings.capacity(gpu.free_bytes()?);
         let memory = Memory::new(&mut *gpu, &stages, layout, Placement::of(&stages, layout, capacity)?, weights)?;
         // SAFETY: there is a record's room for each stage.
         unsafe { gpu.upload(records_address, &tables::stages(&stages, &source.functions, &products, &memory)?) }?;
@@ -138,6 +139,7 @@ impl Runner {
             upload_address: best_address + best_bytes as u64,
             upload: Vec::with_capacity(upload_bytes / 4),
             best: Vec::new(),
+            size: PassSize::default(),
             shape: PassShape::default(),
             assigned_sites: Vec::with_capacity(stages.len()),
             graphs: Vec::new(),
@@ -149,22 +151,23 @@ impl Runner {
 
     /// Uploads the tables of a pass, which must have been admitted for this program.
     pub fn begin(&mut self, pass: &Pass) -> Result<(), GpuError> {
-        let rows = pass.rows().len();
-        let head_rows = pass.head_rows();
+        self.size = pass.size();
+        let PassSize { rows, head_rows, positions } = self.size;
+        let parts = self.stages.iter().map(|stage| stage.parts(self.size)).max().unwrap_or(1);
         let is_greedy = self.logits_width > 0 && pass.rows().iter().any(|row| row.logits && row.greedy);
-        self.shape = PassShape { rows, head_rows, is_greedy };
+        self.shape = PassShape { rows, head_rows, parts, is_greedy };
         self.assigned_sites.clear();
         // Only the head's stages, which come last, can have no tile.
-        let assigned = schedule::assign_sites(&self.stages, self.site_count, rows, head_rows);
+        let assigned = schedule::assign_sites(&self.stages, self.site_count, self.size);
         self.assigned_sites.extend(assigned.take_while(|sites| !sites.is_empty()));
 
         self.upload.clear();
-        self.upload.extend([0; STATUS_WORDS]);
+        self.upload.extend([0, positions as u32]);
         self.upload.extend(self.assigned_sites.iter().flat_map(|sites| [sites.start as u32, sites.len() as u32]));
         self.upload.extend(self.assigned_sites.iter().map(|sites| sites.len() as u32));
         self.upload.resize(first_row_word(self.stages.len()), 0);
-        tables::append_rows(pass, &self.memory, &mut self.upload);
-        // SAFETY: `new` made room for the most rows.
+        tables::append_rows(pass, &self.memory, self.upload_address, &mut self.upload);
+        // SAFETY: `new` made room for the most rows and the longest tables.
         unsafe { self.gpu.upload(self.upload_address, bytemuck::cast_slice(&self.upload)) }
     }
 
@@ -200,7 +203,7 @@ impl Runner {
 
     pub fn run_stage(&mut self, index: usize) -> Result<(), GpuError> {
         let stage = &self.stages[index];
-        let rows = stage.rows(self.shape.rows, self.shape.head_rows);
+        let rows = stage.rows(self.size);
         if let (Some(exchanger), Some(exchange)) = (&self.exchanger, &self.exchanges[index]) {
             return exchanger.run(&mut *self.gpu, &self.memory, exchange, rows);
         }

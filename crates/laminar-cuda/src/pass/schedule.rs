@@ -2,19 +2,14 @@
 
 use std::ops::Range;
 
-use laminar_ir::BoundStage;
+use laminar_ir::{BoundStage, PassSize};
 
-/// Each stage's sites, in a pass of `rows` rows, `head_rows` of which are the head's. A stage takes the sites after those
+/// Each stage's sites, in a pass of this `size`. A stage takes the sites after those
 /// of the stage before, so that stages with no wait between them, such as the projections of q, k and v, run side by side
 /// where they fit.
-pub(super) fn assign_sites(
-    stages: &[BoundStage],
-    sites: usize,
-    rows: usize,
-    head_rows: usize,
-) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn assign_sites(stages: &[BoundStage], sites: usize, size: PassSize) -> impl Iterator<Item = Range<usize>> {
     stages.iter().enumerate().scan(0, move |next, (index, stage)| {
-        let count = (stage.row_tiles(rows, head_rows) * stage.column_tiles).min(sites);
+        let count = stage.tiles(size).min(sites);
         let waits_for_previous = stage.waits.iter().any(|wait| wait + 1 == index);
         let first = if waits_for_previous || *next + count > sites { 0 } else { *next };
         *next = first + count;

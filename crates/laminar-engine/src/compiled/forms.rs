@@ -26,12 +26,15 @@ pub struct Compiled {
     pub graphs: Graphs,
     /// The step, lowered for the CPU. A GPU has it lowered again.
     pub program: Program,
-    /// Its memory.
+    /// Its memory. Unless the options choose them, its context is at most 4096 and its pool holds every sequence whole.
+    /// A [`Model`](crate::Model) sizes those two for its device.
     pub layout: Layout,
     /// Each rank's share of those three, under tensor parallelism.
     pub chips: Vec<Chip>,
     pub(crate) bundle: Option<Bundle>,
     pub(crate) options: Options,
+    /// The program and the layout of a draft model that shares its memory.
+    pub(crate) draft: Option<Box<(Program, Layout)>>,
     pub(super) is_random: bool,
 }
 
@@ -40,6 +43,11 @@ impl Compiled {
     #[must_use]
     pub fn with_random_weights(self) -> Self {
         Self { is_random: true, ..self }
+    }
+
+    /// The options that it was compiled with.
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// The number of parameters that the program reads, with tied weights counted once.

@@ -8,6 +8,7 @@ use laminar_ir::{EngineNumerics, Layout, Packing, Program, Target};
 
 use super::Compiled;
 use crate::Error;
+use crate::memory::CacheSize;
 
 impl Compiled {
     /// Runs the checker over the program and the layout. Back ends take nothing else.
@@ -23,13 +24,33 @@ impl Compiled {
     /// What `rank` runs on `target`: its share, or the whole model if that is not split.
     #[doc(hidden)]
     pub fn certify_for(&self, target: Target, rank: usize) -> Result<Certified, Error> {
-        let Layout { numerics, sequences, ctx, .. } = self.layout;
-        match self.chips.first() {
-            None if target == self.program.target => self.certify(),
-            None => self.lower_again(target, numerics, self.program.max_rows, sequences, ctx),
-            Some(first) if target == first.program.target => Ok(self.certify_chips()?.swap_remove(rank)),
-            Some(_) => Ok(certify_chips(&self.graphs, &self.lower_ranks(target)?)?.swap_remove(rank)),
+        self.certify_sized(target, rank, &|_, layout| CacheSize { ctx: layout.ctx, tokens: self.options.cache_tokens })
+    }
+
+    /// The same with the context and the pool that `size` chooses, given the largest rank's program and layout.
+    pub(crate) fn certify_sized(
+        &self,
+        target: Target,
+        rank: usize,
+        size: &dyn Fn(&Program, &Layout) -> CacheSize,
+    ) -> Result<Certified, Error> {
+        let Some(first) = self.chips.first() else {
+            let Layout { numerics, sequences, ctx, .. } = self.layout;
+            let (program, layout) = if target == self.program.target {
+                (self.program.clone(), self.layout.clone())
+            } else {
+                self.lower_whole(target, numerics, self.program.max_rows, sequences, ctx)?
+            };
+            let CacheSize { ctx, tokens } = size(&program, &layout);
+            let layout = layout.resized(&program, ctx, tokens)?;
+            return Ok(certify(&self.graphs, program, layout)?);
+        };
+        let mut ranks = if target == first.program.target { self.chips.clone() } else { self.lower_ranks(target)? };
+        let CacheSize { ctx, tokens } = size(&ranks[0].program, &ranks[0].layout);
+        for rank in &mut ranks {
+            rank.layout = rank.layout.resized(&rank.program, ctx, tokens)?;
         }
+        Ok(certify_chips(&self.graphs, &ranks)?.swap_remove(rank))
     }
 
     /// A program of the whole model that reads the same packed weights.
@@ -41,13 +62,25 @@ impl Compiled {
         sequences: usize,
         ctx: usize,
     ) -> Result<Certified, Error> {
+        let (program, layout) = self.lower_whole(target, numerics, max_rows, sequences, ctx)?;
+        Ok(certify(&self.graphs, program, layout)?)
+    }
+
+    fn lower_whole(
+        &self,
+        target: Target,
+        numerics: EngineNumerics,
+        max_rows: usize,
+        sequences: usize,
+        ctx: usize,
+    ) -> Result<(Program, Layout), Error> {
         let format = self.layout.formats();
         let packing = Packing::new(self.program.packing.quant, numerics.activations);
         let program = compile(&self.graphs, &|name| Ok(format(name)), target, packing, max_rows)?;
         let mut program = program.with_snapshots(self.program.snapshots);
         let weights = self.layout.stored_weights(&self.program);
         let layout = Layout::around(&weights, numerics, &mut program, sequences, ctx)?;
-        Ok(certify(&self.graphs, program, layout)?)
+        Ok((program, layout))
     }
 
     /// Adds the tensor-parallel ranks that the options ask for.
@@ -79,6 +112,7 @@ impl Compiled {
                 }
                 None => Layout::with_formats(numerics, &program, &format, sequences, ctx)?,
             };
+            let layout = layout.resized(&program, ctx, self.options.cache_tokens)?;
             ranks.push(Chip::new(graphs, program, layout));
         }
         Ok(ranks)

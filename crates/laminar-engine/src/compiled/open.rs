@@ -5,14 +5,11 @@ use std::path::Path;
 use laminar_compile::bundle::{About, Bundle};
 use laminar_compile::compile;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, Storage, WeightSource, locate, remote_header};
-use laminar_ir::{GraphError, Graphs, Layout, Packing, Role, Shape, Target, author};
+use laminar_ir::{GraphError, Graphs, Layout, PAGE_TOKENS, Packing, Program, Role, Shape, Target, author};
 use laminar_model::{ModelError, ModelSpec};
 
 use super::Compiled;
 use crate::{Error, Options};
-
-/// The default context: long enough for a chat, with a KV cache that fits a laptop.
-const DEFAULT_CTX: usize = 4096;
 
 impl Compiled {
     /// Compiles a hub id, a folder or a GGUF file, or opens a bundle, in order to run it. `progress` hears of any download.
@@ -60,7 +57,13 @@ impl Compiled {
         Self::of_spec(ModelSpec::read(checkpoint.metadata(), &checkpoint)?, checkpoint, options)
     }
 
-    fn of_spec(spec: ModelSpec, checkpoint: Checkpoint, options: &Options) -> Result<Self, Error> {
+    fn of_spec(mut spec: ModelSpec, checkpoint: Checkpoint, options: &Options) -> Result<Self, Error> {
+        if let Some(factor) = options.yarn {
+            if options.program.is_some() {
+                return Err(Error::YarnWithProgram);
+            }
+            spec.extend_by_yarn(factor)?;
+        }
         let text = match &options.program {
             Some(text) => text.parse()?,
             None => author(&spec)?,
@@ -75,14 +78,13 @@ impl Compiled {
             options.max_rows,
         )?
         .with_snapshots(options.snapshots);
-        let ctx = options
-            .ctx
-            .unwrap_or(DEFAULT_CTX.min(spec.max_positions).min(program.position_limit.unwrap_or(usize::MAX)));
+        let about = About::of(&spec);
+        let ctx = options.ctx.unwrap_or_else(|| nominal_ctx(&about, &program, options));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
         Self {
             chips: Vec::new(),
             checkpoint,
-            about: About::of(&spec),
+            about,
             spec: Some(spec),
             text,
             graphs,
@@ -90,8 +92,10 @@ impl Compiled {
             layout,
             bundle: None,
             options: options.clone(),
+            draft: None,
             is_random: false,
         }
+        .with_pool()?
         .with_ranks()
     }
 
@@ -99,7 +103,8 @@ impl Compiled {
     fn of_bundle(path: &Path, options: &Options) -> Result<Self, Error> {
         let bundle = Bundle::open(path)?;
         let asks_other_quant = options.quant.is_some() && options.quant != bundle.quant;
-        if options.program.is_some() || options.chips != bundle.defaults.ranks || asks_other_quant {
+        let changes_program = options.program.is_some() || options.yarn.is_some();
+        if changes_program || options.chips != bundle.defaults.ranks || asks_other_quant {
             return Err(Error::FixedInBundle);
         }
         let format = bundle.formats();
@@ -107,7 +112,7 @@ impl Compiled {
         let packing = Packing::new(bundle.quant, options.numerics.activations);
         let program = compile(&bundle.graphs, &|name| Ok(format(name)), target, packing, options.max_rows)?;
         let mut program = program.with_snapshots(options.snapshots);
-        let ctx = options.ctx.unwrap_or(bundle.defaults.ctx);
+        let ctx = options.ctx.or(bundle.defaults.ctx).unwrap_or_else(|| nominal_ctx(&bundle.about, &program, options));
         let layout = match &bundle.tensors[..] {
             [whole] => Layout::around(whole, options.numerics, &mut program, options.sequences, ctx)?,
             // Only its ranks have weights.
@@ -125,10 +130,26 @@ impl Compiled {
             layout,
             bundle: Some(bundle),
             options: options.clone(),
+            draft: None,
             is_random: false,
         }
+        .with_pool()?
         .with_ranks()
     }
+
+    /// Gives the layout the pool that the options ask for.
+    fn with_pool(mut self) -> Result<Self, Error> {
+        if self.options.cache_tokens.is_some() {
+            self.layout = self.layout.resized(&self.program, self.layout.ctx, self.options.cache_tokens)?;
+        }
+        Ok(self)
+    }
+}
+
+/// The context of a model for which none was chosen, until it is loaded.
+fn nominal_ctx(about: &About, program: &Program, options: &Options) -> usize {
+    let pool = options.cache_tokens.map_or(usize::MAX, |tokens| tokens.max(PAGE_TOKENS));
+    about.nominal_ctx().min(program.position_limit.unwrap_or(usize::MAX)).min(pool)
 }
 
 /// Refuses a text that names a weight which the model lacks, or gives one another shape.

@@ -31,6 +31,16 @@ impl Compiled {
         }
     }
 
+    /// A hash that covers every byte of the weights. A checkpoint is read for this only once for each change of its files,
+    /// and a bundle's checksums are checked as it loads.
+    pub(crate) fn hash_weights(&self) -> Result<[u8; 32], Error> {
+        let checksums: Vec<_> = match &self.bundle {
+            Some(bundle) => bundle.weights.iter().map(|weights| weights.checksum.clone()).collect(),
+            None => self.checkpoint.checksums()?.into_iter().map(|checksum| checksum.hex).collect(),
+        };
+        Ok(*blake3::hash(checksums.concat().as_bytes()).as_bytes())
+    }
+
     /// Refuses whatever has been computed from weights that changed while they were read.
     pub(crate) fn check_unchanged(&self) -> Result<(), Error> {
         self.checkpoint.check_unchanged()?;
@@ -59,7 +69,9 @@ impl Compiled {
         let weights = &|certified: &Certified| self.image(certified);
         let no_sources = HashMap::new();
         let sources = self.bundle.as_ref().map_or(&no_sources, |bundle| &bundle.sources);
-        let contents = Contents { about: &self.about, text: &self.text, ranks, sources, weights, text_files };
+        let mut about = self.about.clone();
+        about.ctx = self.chosen_ctx();
+        let contents = Contents { about: &about, text: &self.text, ranks, sources, weights, text_files };
         let written = contents.write(&destination);
         self.check_unchanged().and(written)?;
         Ok(destination.finish()?)

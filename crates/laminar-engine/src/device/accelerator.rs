@@ -14,6 +14,9 @@ pub(crate) trait Accelerator {
     /// Bytes of its memory.
     fn memory_bytes(&self) -> u64;
 
+    /// Bytes of its memory that a layout may take.
+    fn capacity(&mut self) -> Result<u64, EngineError>;
+
     /// What a program must be lowered for, to run there.
     fn target(&self) -> Target;
 
@@ -41,6 +44,8 @@ pub(crate) struct Loaded {
     pub host_tensors: usize,
     /// How many sequences have their regions in the host's memory.
     pub host_sequences: usize,
+    /// How many pages of the KV cache are there.
+    pub host_pages: usize,
 }
 
 /// What calibration learns of an accelerator without running a model.

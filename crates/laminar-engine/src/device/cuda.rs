@@ -49,6 +49,12 @@ impl Accelerator for CudaAccelerator {
         self.gpu.facts().memory
     }
 
+    fn capacity(&mut self) -> Result<u64, EngineError> {
+        let free_bytes = self.gpu.free_bytes()?;
+        // The device will first take its kernels, its tables and the buffers of cuBLAS from what is free.
+        Ok(self.settings.capacity(free_bytes - free_bytes / 16))
+    }
+
     fn target(&self) -> Target {
         Target::Cuda(self.gpu.facts().multiprocessors)
     }
@@ -70,7 +76,8 @@ impl Accelerator for CudaAccelerator {
         let device = CudaDevice::new(certified, weights, self.gpu, &self.settings, threads, link)?;
         let host_tensors = device.placement().host_tensors.len();
         let host_sequences = device.placement().host_sequences;
-        Ok(Loaded { backend: Runtime::new(device), host_tensors, host_sequences })
+        let host_pages = device.placement().host_pages;
+        Ok(Loaded { backend: Runtime::new(device), host_tensors, host_sequences, host_pages })
     }
 
     fn measure(&mut self, threads: usize) -> Result<Measurements, EngineError> {

@@ -1,15 +1,17 @@
 //! Loads a model, or one rank's share of it, on the device that the options ask for.
 
-use laminar_ir::{EngineError, Target};
+use laminar_check::Certified;
+use laminar_ir::{EngineError, Pool, Target};
 use laminar_runtime::{Backend, Link, Runtime};
 
 use super::accelerator::{Accelerator, Loaded};
-use super::agreement::{agree, cause};
+use super::agreement::{agree, cause, gather};
 use super::choice::Device;
 use super::cpu::{self, Image};
 use super::cuda::OpenGpu;
 use super::known_answers::open_trusted;
 use super::watched::WeightWatcher;
+use crate::memory::{Capacity, memory_bytes};
 use crate::{Compiled, Error, GpuRefusal, Options};
 
 /// What one rank may use.
@@ -41,34 +43,57 @@ impl Compiled {
             Err(error) if !may_fall_back => return Err(no_gpu(&error)),
             opened => opened.transpose(),
         };
-        let certified = agree(link, self.certify_for(resources.cpu, resources.rank()))?;
+        // An MPI rank is taken to have a machine to itself, and ranks in one process share it.
+        let local_ranks = if self.options.rank.is_some() { 1 } else { self.options.chips as u64 };
+        let certified = self.certify_within(resources.cpu, Capacity::Host, memory_bytes() / local_ranks, resources)?;
         let weights = agree(link, self.image(&certified))?;
 
         let mut description = count(resources.cpu.sites(), "thread");
         if let Some(opened) = accelerator {
             match opened.and_then(|gpu| agree(link, self.load_accelerator(gpu, weights.clone(), resources))) {
                 Ok((loaded, description)) => {
-                    return Ok((self.watch_weights(loaded.backend, loaded.host_tensors > 0, link)?, description));
+                    return Ok((self.finish(loaded.backend, loaded.host_tensors > 0, link)?, description));
                 }
                 Err(error) if may_fall_back => description += &format!(" (no GPU: {})", cause(&error)),
                 Err(error) => return Err(no_gpu(&error)),
             }
         }
         let backend = agree(link, cpu::load(certified, weights, link).map_err(Error::from))?;
-        Ok((self.watch_weights(backend, true, link)?, description))
+        Ok((self.finish(backend, true, link)?, description))
+    }
+
+    /// This rank's program for `target`, with a context and a pool that fit the least that any rank has of `bytes`.
+    fn certify_within(
+        &self,
+        target: Target,
+        capacity: fn(u64) -> Capacity,
+        mut bytes: u64,
+        resources: Resources,
+    ) -> Result<Certified, Error> {
+        if let Some(link) = resources.link {
+            bytes = gather(link, bytes.to_le_bytes())?.into_iter().map(u64::from_le_bytes).fold(bytes, u64::min);
+        }
+        let size = |program: &_, layout: &_| self.cache_size(program, layout, capacity(bytes));
+        let certified = agree(resources.link, self.certify_sized(target, resources.rank(), &size))?;
+        let table_entries = certified.layout().sequences * certified.layout().pages_of_sequence();
+        EngineError::check_count("the number of pages that the sequences could reach", table_entries, Pool::MAX_PAGES)?;
+        Ok(certified)
     }
 
     /// Lowers the program again for `gpu`, and loads it there.
     fn load_accelerator(
         &self,
-        gpu: Box<dyn Accelerator>,
+        mut gpu: Box<dyn Accelerator>,
         weights: Image,
         resources: Resources,
     ) -> Result<(Loaded, String), Error> {
         let mut description = gpu.name().to_owned();
-        let certified = agree(resources.link, self.certify_for(gpu.target(), resources.rank()))?;
+        let bytes = agree(resources.link, gpu.capacity().map_err(Error::from))?;
+        let certified = self.certify_within(gpu.target(), Capacity::Gpu, bytes, resources)?;
         let loaded = gpu.load(certified, weights, resources.cpu.sites(), resources.link)?;
-        for (number, noun) in [(loaded.host_tensors, "tensor"), (loaded.host_sequences, "sequence")] {
+        let on_host =
+            [(loaded.host_tensors, "tensor"), (loaded.host_sequences, "sequence"), (loaded.host_pages, "page")];
+        for (number, noun) in on_host {
             if number > 0 {
                 description += &format!(", {} in host memory", count(number, noun));
             }
@@ -76,13 +101,11 @@ impl Compiled {
         Ok((loaded, description))
     }
 
-    /// Has the passes of a back end that `reads_host_weights` fail if a bundle's mapped weights change.
-    fn watch_weights(
-        &self,
-        mut backend: Runtime,
-        reads_host_weights: bool,
-        link: Option<&Link>,
-    ) -> Result<Runtime, Error> {
+    /// Joins a back end to its group. If it `reads_host_weights`, its passes are to fail if a bundle's mapped weights change.
+    fn finish(&self, mut backend: Runtime, reads_host_weights: bool, link: Option<&Link>) -> Result<Runtime, Error> {
+        if let Some(link) = link {
+            backend.join(link.clone());
+        }
         let (rank, _) = backend.certified().place();
         if let Some(weights) = self.bundle.as_ref().and_then(|bundle| bundle.weights.get(rank)) {
             agree(link, weights.check_unchanged().map_err(Error::from))?;

@@ -14,7 +14,8 @@ impl Compiled {
         Planner::new(&self.graphs, &self.program, &self.layout, self.spec.as_ref(), self.about.max_positions)
     }
 
-    /// Refuses a layout that is larger than this machine's memory and its GPU's, and says what would fit.
+    /// Refuses a layout that is larger than this machine's memory and its GPU's, and says what would fit. Unless the
+    /// options size the pool, it need only hold one context.
     /// A `draft` model, or any other that is held beside this one, counts too.
     pub fn check_fits(&self, draft: Option<&Self>) -> Result<(), Error> {
         // An MPI rank is taken to have a machine to itself, and ranks in one process share it. Rank 0 is the largest.
@@ -24,7 +25,7 @@ impl Compiled {
             layouts.push(&self.layout);
         }
         layouts.extend(draft.map(|draft| &draft.layout));
-        let total_bytes: u64 = layouts.iter().map(|layout| layout.bytes).sum();
+        let total_bytes: u64 = layouts.iter().map(|layout| self.least_bytes(layout)).sum();
         let weight_bytes: u64 = layouts.iter().copied().map(Layout::weight_bytes).sum();
 
         let capacity = memory_bytes();
@@ -36,6 +37,16 @@ impl Compiled {
             return Ok(());
         }
         Err(Error::TooLarge(self.room(draft, capacity as f64 / local_ranks as f64)?))
+    }
+
+    /// The size of `layout` with the smallest pool that loading would settle for.
+    fn least_bytes(&self, layout: &Layout) -> u64 {
+        let optional_pages = if self.options.cache_tokens.is_some() {
+            0
+        } else {
+            layout.pool.pages.saturating_sub(layout.pages_of_sequence())
+        };
+        layout.bytes - optional_pages as u64 * layout.pool.page
     }
 
     /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened.
@@ -50,12 +61,20 @@ impl Compiled {
         let mut deployment = Serving::new(self.layout.sequences, self.layout.ctx);
         deployment.weights = Weights::Loaded;
         deployment.chips = self.options.chips;
+        deployment.cache_tokens = self.options.cache_tokens;
         let mut planner = self.planner();
         if let Some(draft) = draft {
             planner = planner.with_draft(draft.planner());
             deployment.accept = vec![1.0];
         }
         let mut room = planner.room(&deployment, capacity)?;
+        if deployment.cache_tokens.is_none() {
+            // The default pool shrinks to one context. The context to advise is one that every sequence can have.
+            deployment.cache_tokens = Some(deployment.ctx);
+            let ctx = room.ctx;
+            room = planner.room(&deployment, capacity)?;
+            room.ctx = ctx;
+        }
         // More ranks on this machine bring no more memory, and only a checkpoint of floats can be quantised.
         room.chips = None;
         let is_float = |spec: &ModelSpec| {

@@ -1,7 +1,10 @@
-//! How much memory this machine has, and whether a compiled model fits in it.
+//! How much memory this machine has, whether a compiled model fits in it, and how large its KV cache can be.
 
 mod cgroup;
 mod fit;
 mod host;
+mod sizing;
 
 pub(crate) use host::{available_bytes, memory_bytes};
+pub use sizing::ContextLimit;
+pub(crate) use sizing::{CacheSize, Capacity};

@@ -5,14 +5,10 @@ use std::sync::{Arc, OnceLock};
 use laminar_ir::{EngineError, Layout, Program};
 use laminar_text::{Decoder, Grammars, Sampler, TextError};
 
-use super::{Job, Prompt, Request, Text};
+use super::reuse_points::reuse_points;
+use super::{Job, Request, Text};
 use crate::Error;
 use crate::scoring::check_length;
-
-/// A special token ends a message if this many ordinary ones come before it. Fewer are a role's name.
-const MIN_MESSAGE_TOKENS: usize = 3;
-/// A chat whose last message ends within this many tokens of the prompt's end needs no snapshot at the end itself.
-const MAX_TRAILING_TOKENS: usize = 16;
 
 /// Prepares requests for one model.
 #[derive(Debug)]
@@ -61,7 +57,7 @@ impl Intake {
         };
         let stop = [&request.stop[..], &config.stop].concat();
         let scope = Arc::from(request.cache_scope.as_str());
-        let snapshot_positions = self.snapshot_positions(&tokens, &request.prompt);
+        let reuse_points = reuse_points(tokenizer, &tokens, &request.prompt);
         let job = |choice| {
             let sampler = Sampler::new(sampling.clone(), &tokens, self.logits)?;
             let mut sampler = sampler.with_choice(choice).with_end_tokens(tokenizer.end_tokens());
@@ -81,7 +77,7 @@ impl Intake {
                 score_prompt: request.score_prompt,
                 ignore_end: request.ignore_end,
                 scope: Arc::clone(&scope),
-                snapshot_positions: snapshot_positions.clone(),
+                reuse_points: reuse_points.clone(),
             })
         };
         (0..choices).map(job).collect()
@@ -100,31 +96,5 @@ impl Intake {
             (None, Some(max_length)) => Ok(Some(max_length - tokens)),
             (limit, _) => Ok(limit),
         }
-    }
-
-    /// The ends of the first message and of the last two. Other chats may share the first, the chat's next request
-    /// repeats the last, and an edit of the last message repeats the one before it.
-    fn snapshot_positions(&self, tokens: &[u32], prompt: &Prompt) -> Vec<usize> {
-        let mut ends = Vec::new();
-        let mut ordinary_tokens = 0;
-        for (position, token) in tokens.iter().enumerate() {
-            if !self.text.tokenizer().is_special(*token) {
-                ordinary_tokens += 1;
-                continue;
-            }
-            if ordinary_tokens >= MIN_MESSAGE_TOKENS {
-                ends.push(position);
-            }
-            ordinary_tokens = 0;
-        }
-        let is_chat = matches!(prompt, Prompt::Chat(_));
-        if !is_chat || ends.last().is_none_or(|end| end + MAX_TRAILING_TOKENS < tokens.len()) {
-            ends.push(tokens.len() - 1);
-        }
-        if ends.len() > 3 {
-            ends.drain(1..ends.len() - 2);
-        }
-        ends.dedup();
-        ends
     }
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use laminar_text::{Decoder, Sampler};
 
+use crate::prefix_cache::ReusePoint;
+
 /// One answer to a checked request, ready for a [`Scheduler`](crate::Scheduler).
 #[derive(Debug)]
 pub struct Job {
@@ -18,17 +20,12 @@ pub struct Job {
     /// Its scope in the prefix cache.
     pub(crate) scope: Arc<str>,
     /// Positions in the prompt that a later prompt is likely to go on from, in order.
-    pub(crate) snapshot_positions: Vec<usize>,
+    pub(crate) reuse_points: Vec<ReusePoint>,
 }
 
 impl Job {
     /// The ids that the model is fed.
     pub fn prompt(&self) -> &[u32] {
         &self.tokens
-    }
-
-    /// The part of a waiting job's prompt that may come from the prefix cache, because its logits are not needed.
-    pub(crate) fn reusable_prompt(&self) -> &[u32] {
-        if self.score_prompt { &[] } else { &self.tokens[..self.tokens.len() - 1] }
     }
 }

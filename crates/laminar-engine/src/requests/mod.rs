@@ -3,9 +3,11 @@
 mod intake;
 mod job;
 mod request;
+mod reuse_points;
 mod text;
 
 pub use intake::Intake;
 pub use job::Job;
 pub use request::{Prompt, Request};
+pub(crate) use reuse_points::MIN_GAP;
 pub use text::Text;

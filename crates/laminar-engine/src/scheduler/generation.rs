@@ -20,7 +20,7 @@ pub struct Generation<'a> {
 }
 
 impl Model {
-    /// Starts an answer. What its prompt shares with the last prompt and answer is not computed again.
+    /// Starts an answer. What its prompt shares with cached prompts and answers is not computed again.
     pub fn generate(&mut self, request: &Request) -> Result<Generation<'_>, Error> {
         let job = self.intake()?.prepare(request, 1)?.remove(0);
         let prompt_len = job.prompt().len();
@@ -46,6 +46,11 @@ impl Generation<'_> {
             None => {}
         }
         Some(Ok(update.parts))
+    }
+
+    /// How many tokens the prompt has. [`statistics`](Self::statistics) say how many of them are done.
+    pub fn prompt_len(&self) -> usize {
+        self.prompt_len
     }
 
     /// The ids of the answer so far, with its end token.

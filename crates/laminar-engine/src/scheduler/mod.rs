@@ -5,6 +5,7 @@
 
 mod batching;
 mod generation;
+mod queue;
 mod sequence;
 mod statistics;
 mod update;

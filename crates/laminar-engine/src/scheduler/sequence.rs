@@ -1,12 +1,16 @@
-//! A running job: its prefill and decode rows, and the sampling and detokenising of their logits.
+//! A job in a scheduler: its prefill and decode rows, and the sampling and detokenising of their logits.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use laminar_ir::PAGE_TOKENS;
 use laminar_runtime::Row;
 use laminar_runtime::policy::Phase;
 use laminar_text::Tokenizer;
 
 use super::{Finish, Statistics, Ticket, Update};
+use crate::prefix_cache::{ReusePoint, Worth};
+use crate::requests::MIN_GAP;
 use crate::scoring::Prediction;
 use crate::speculative::{DraftRequest, Speculation};
 use crate::{Error, Job};
@@ -19,60 +23,122 @@ pub(super) struct RowOutput<'a> {
     pub logits: &'a [f32],
 }
 
-/// A job that has a region of the KV cache.
+/// A job that waits or runs. One that is preempted waits again, with its answer so far.
 pub(super) struct Sequence {
     pub ticket: Ticket,
     pub job: Job,
-    pub region: usize,
-    /// How many of the job's tokens the region holds.
+    /// Which of the back end's sequences it is, while it runs.
+    pub number: usize,
+    /// How many of the job's tokens that sequence holds.
     pub computed: usize,
     /// How many more of them the current pass computes. Any draft tokens follow those.
     pub scheduled: usize,
     pub statistics: Statistics,
+    /// Whether its client has stopped reading.
+    pub is_stalled: bool,
     prompt_len: usize,
+    /// How many of the prompt's tokens, after the first, have been scored.
+    scored: usize,
     /// The positions that the sequence may reach.
     ctx: usize,
     speculation: Speculation,
 }
 
 impl Sequence {
-    /// Starts `job` in a region that already holds `cached_tokens` of its prompt.
-    pub fn new(ticket: Ticket, job: Job, region: usize, cached_tokens: usize, ctx: usize) -> Self {
+    pub fn new(ticket: Ticket, job: Job, ctx: usize) -> Self {
         Self {
             ticket,
             prompt_len: job.tokens.len(),
             job,
-            region,
-            computed: cached_tokens,
+            number: 0,
+            computed: 0,
             scheduled: 0,
-            statistics: Statistics { cached_tokens, ..Statistics::default() },
+            statistics: Statistics::default(),
+            is_stalled: false,
+            scored: 0,
             ctx,
             speculation: Speculation::default(),
         }
     }
 
-    pub fn is_in_prefill(&self) -> bool {
-        self.computed < self.prompt_len
+    /// The tokens that may come from the prefix cache, because their logits are not needed.
+    pub fn reusable(&self) -> &[u32] {
+        let is_scoring = self.job.score_prompt && self.scored + 1 < self.prompt_len;
+        &self.job.tokens[..if is_scoring { self.scored } else { self.job.tokens.len() - 1 }]
     }
 
-    /// The sequence as the policy sees it. If the model `takes_snapshots`, a chunk ends where the next one is due.
-    pub fn phase(&self, takes_snapshots: bool) -> Phase {
+    /// Starts to run as the sequence `number`, which already holds `cached` of its tokens.
+    pub fn start(&mut self, number: usize, cached: usize) {
+        self.number = number;
+        self.computed = cached;
+        self.statistics.cached_tokens += self.new_prompt_tokens(cached);
+    }
+
+    /// Readies it to wait again.
+    pub fn preempt(&mut self) {
+        self.scheduled = 0;
+        self.speculation.restart();
+        self.statistics.preemptions += 1;
+    }
+
+    /// How many of the first `positions` are the prompt's, and have not been counted as cached or as computed.
+    fn new_prompt_tokens(&self, positions: usize) -> usize {
+        positions.min(self.prompt_len).saturating_sub(self.statistics.cached_tokens + self.statistics.prompt_tokens)
+    }
+
+    /// Whether it has more to compute than one token of its answer: its prompt, or what was evicted while it waited.
+    pub fn is_in_prefill(&self) -> bool {
+        self.computed < self.prompt_len.max(self.job.tokens.len() - 1)
+    }
+
+    /// Whether the last pass has finished its prompt.
+    pub fn is_at_prompt_end(&self) -> bool {
+        self.computed == self.prompt_len
+    }
+
+    /// The sequence as the policy sees it. A chunk of prefill ends at the next point of reuse.
+    pub fn phase(&self) -> Phase {
         if !self.is_in_prefill() {
             return Phase::Decode;
         }
-        let next_snapshot = self.job.snapshot_positions.iter().copied().find(|position| *position > self.computed);
-        let chunk_end = next_snapshot.filter(|_| takes_snapshots).unwrap_or(self.prompt_len);
-        Phase::Prefill { remaining: self.prompt_len - self.computed, max_chunk: chunk_end - self.computed }
+        let end = self.job.tokens.len();
+        let next_point = self.job.reuse_points.iter().map(|point| point.position).find(|point| *point > self.computed);
+        Phase::Prefill { remaining: end - self.computed, max_chunk: next_point.unwrap_or(end) - self.computed }
     }
 
-    pub fn is_at_snapshot_position(&self) -> bool {
-        self.job.snapshot_positions.contains(&self.computed)
+    /// The worth of the point of reuse at which it stands, if it stands at one.
+    pub fn reached_point(&self) -> Option<Worth> {
+        self.job.reuse_points.iter().find(|point| point.position == self.computed).map(|point| point.worth)
+    }
+
+    /// Has its prefill keep the first `len` tokens, which another request shares, unless a point just before will do.
+    pub fn share_at(&mut self, len: usize) {
+        if len <= self.computed || len >= self.prompt_len {
+            return;
+        }
+        let points = &mut self.job.reuse_points;
+        let index = points.partition_point(|point| point.position <= len);
+        match points[..index].last_mut().filter(|it| it.position > self.computed && it.position + MIN_GAP >= len) {
+            Some(near) => near.worth = near.worth.max(Worth::Shared),
+            None => points.insert(index, ReusePoint { position: len, worth: Worth::Shared }),
+        }
+    }
+
+    /// The positions of its rows in the current pass.
+    pub fn positions(&self) -> Range<usize> {
+        self.computed..self.computed + self.scheduled + self.speculation.drafts.len()
+    }
+
+    /// Drops the draft tokens that would need another page.
+    pub fn keep_drafts_within_page(&mut self) {
+        let end = self.computed + self.scheduled;
+        self.speculation.drafts.truncate(end.next_multiple_of(PAGE_TOKENS) - end);
     }
 
     /// What a drafter needs in order to propose the sequence's next tokens.
     pub fn draft_request(&mut self) -> DraftRequest<'_> {
         DraftRequest {
-            region: self.region,
+            sequence: self.number,
             generated: self.statistics.generated_tokens,
             room: self.room(),
             tokens: &self.job.tokens,
@@ -92,17 +158,24 @@ impl Sequence {
         let job = &self.job;
         let is_greedy = job.sampler.is_greedy() && job.logprobs.is_none() && !job.score_prompt;
         let tokens = job.tokens[self.computed..][..self.scheduled].iter().chain(&self.speculation.drafts);
+        let first_with_logits = self.reusable().len();
         (self.computed..).zip(tokens).map(move |(position, token)| {
-            let needs_logits = job.score_prompt || position + 1 >= job.tokens.len();
+            let needs_logits = position >= first_with_logits;
             let is_draft = position >= job.tokens.len();
-            Row::new(self.region, position, *token).greedy(is_greedy).logits(needs_logits).tentative(is_draft)
+            Row::new(self.number, position, *token).greedy(is_greedy).logits(needs_logits).tentative(is_draft)
         })
     }
 
     /// Takes in the `outputs` of those of its rows that asked for logits, from a pass that took `time`.
     pub fn advance(&mut self, outputs: &[RowOutput], time: Duration, tokenizer: &Tokenizer) -> Update {
+        let end = self.computed + self.scheduled;
         if self.is_in_prefill() {
-            self.statistics.prompt_tokens += self.scheduled;
+            let new_prompt_tokens = self.new_prompt_tokens(end);
+            let has_new_answer_token = end > self.prompt_len && end == self.job.tokens.len();
+            self.statistics.prompt_tokens += new_prompt_tokens;
+            self.statistics.recomputed_tokens += self.scheduled - new_prompt_tokens - usize::from(has_new_answer_token);
+        }
+        if self.statistics.generated_tokens == 0 {
             self.statistics.prompt_time += time;
         } else {
             self.statistics.generate_passes += 1;
@@ -140,6 +213,7 @@ impl Sequence {
             let score = |token| Prediction::of(output.logits, position)?.score(token, logprobs.unwrap_or(0));
             if position + 1 < self.prompt_len {
                 update.prompt_scores.push(score(self.job.tokens[position + 1])?);
+                self.scored += 1;
                 continue;
             }
             if self.room() == 0 {

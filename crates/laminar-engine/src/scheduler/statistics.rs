@@ -22,6 +22,10 @@ pub struct Statistics {
     pub drafted_tokens: usize,
     /// Draft tokens that were accepted.
     pub accepted_tokens: usize,
+    /// How often the answer gave up its pages to others, and waited.
+    pub preemptions: usize,
+    /// Tokens that were evicted meanwhile, and so were computed again.
+    pub recomputed_tokens: usize,
 }
 
 impl Statistics {

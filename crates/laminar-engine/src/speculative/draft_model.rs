@@ -8,7 +8,7 @@ use super::DraftRequest;
 use crate::prefix_cache::PrefixCache;
 
 pub(crate) struct DraftModel {
-    cache: PrefixCache,
+    pub(super) cache: PrefixCache,
     /// The time of its pass, as a fraction of the target model's.
     relative_time: f64,
 }
@@ -30,10 +30,6 @@ impl DraftModel {
         Self { cache, relative_time }
     }
 
-    pub(super) fn forget(&mut self, region: usize) {
-        self.cache.forget(region);
-    }
-
     /// Drafts as many tokens for each sequence as `budget` allows, all of them below `target_vocab`.
     pub(super) fn propose<'a>(
         &mut self,
@@ -42,16 +38,19 @@ impl DraftModel {
         target_vocab: usize,
     ) -> Result<(), EngineError> {
         let mut sequences = Vec::new();
+        let ctx = self.cache.backend.layout().ctx;
         for request in decoding {
+            // Past the draft model's own context, a sequence goes on without drafts.
+            let room = request.room.min((ctx + 2).saturating_sub(request.tokens.len()));
             let acceptance = request.speculation.acceptance;
-            let count = budget.model_tokens(acceptance, self.relative_time, request.generated, request.room);
+            let count = budget.model_tokens(acceptance, self.relative_time, request.generated, room);
             if count > 0 {
                 sequences.push(Drafting { request, count });
             }
         }
         // The sequences that the draft model lags least behind come first, so that most of them fit the first pass.
         sequences.sort_by_key(|Drafting { request, .. }| {
-            request.tokens.len().saturating_sub(self.cache.len_of(request.region))
+            request.tokens.len().saturating_sub(self.cache.len_of(request.sequence))
         });
 
         let vocab = target_vocab.min(self.cache.backend.program().vocab);
@@ -65,14 +64,24 @@ impl DraftModel {
                 let position = request.tokens.len() + request.speculation.drafts.len();
                 request.speculation.drafts.push(token);
                 if sequence.needs_more() {
-                    rows.push(Row::new(sequence.request.region, position, token).logits(true).tentative(true));
+                    rows.push(Row::new(sequence.request.sequence, position, token).logits(true).tentative(true));
                 }
             }
-            if rows.is_empty() {
+            if !self.try_pass(&rows)? {
                 return Ok(());
             }
-            self.cache.backend.pass(&rows)?;
         }
+    }
+
+    /// Runs a pass, unless it has no rows or the draft model's pool has no room for them. Drafts are worth no preemption.
+    fn try_pass(&mut self, rows: &[Row]) -> Result<bool, EngineError> {
+        let positions = |rows: &[Row]| (rows[0].sequence, rows[0].position..rows[0].position + rows.len());
+        let wanted = Vec::from_iter(rows.chunk_by(|a, b| a.sequence == b.sequence).map(positions));
+        let can_run = !rows.is_empty() && self.cache.make_room(&wanted)?;
+        if can_run {
+            self.cache.backend.pass(rows)?;
+        }
+        Ok(can_run)
     }
 
     /// Runs one pass over the tokens that the draft model has not seen.
@@ -85,11 +94,11 @@ impl DraftModel {
         let mut ends = Vec::new();
         for Drafting { request, count } in sequences.iter_mut() {
             let tokens = request.tokens;
-            if !request.speculation.has_draft_region {
-                request.speculation.has_draft_region = true;
-                self.cache.restore(request.region, request.scope, &tokens[..tokens.len() - 1])?;
+            if !request.speculation.has_started {
+                request.speculation.has_started = true;
+                self.cache.start(request.sequence, request.scope, tokens, tokens.len() - 1)?;
             }
-            let start = self.cache.len_of(request.region);
+            let start = self.cache.len_of(request.sequence);
             let end = tokens.len().min(start + max_rows - rows.len());
             if end < tokens.len() {
                 *count = 0;
@@ -97,15 +106,16 @@ impl DraftModel {
             for (position, &token) in (start..).zip(&tokens[start..end]) {
                 // Any token will do in place of one that only the target model has.
                 let token = if (token as usize) < vocab { token } else { 0 };
-                rows.push(Row::new(request.region, position, token).logits(position + 1 == tokens.len()));
+                rows.push(Row::new(request.sequence, position, token).logits(position + 1 == tokens.len()));
             }
             ends.push(end);
         }
-        if !rows.is_empty() {
-            self.cache.backend.pass(&rows)?;
+        if !self.try_pass(&rows)? {
+            sequences.iter_mut().for_each(|sequence| sequence.count = 0);
+            return Ok(());
         }
         for (Drafting { request, .. }, end) in sequences.iter().zip(ends) {
-            self.cache.extend_to(request.region, &request.tokens[..end]);
+            self.cache.extend_to(request.sequence, &request.tokens[..end])?;
         }
         Ok(())
     }

@@ -4,10 +4,11 @@ use laminar_ir::{EngineError, Program, RowTiling};
 use laminar_runtime::policy::{Batch, DraftBudget};
 
 use super::{DraftModel, DraftRequest};
+use crate::prefix_cache::PrefixCache;
 
 pub(crate) enum Drafter {
     Ngram,
-    Model(DraftModel),
+    Model(Box<DraftModel>),
 }
 
 impl Drafter {
@@ -32,11 +33,9 @@ impl Drafter {
         }
     }
 
-    /// Stops reusing whatever a draft model has computed in `region`.
-    pub fn forget(&mut self, region: usize) {
-        if let Self::Model(model) = self {
-            model.forget(region);
-        }
+    /// The draft model's KV cache, if there is such a model.
+    pub fn cache(&mut self) -> Option<&mut PrefixCache> {
+        if let Self::Model(model) = self { Some(&mut model.cache) } else { None }
     }
 }
 

@@ -13,14 +13,22 @@ pub(crate) struct Speculation {
     pub drafts: Vec<u32>,
     pub acceptance: Acceptance,
     pub(super) lookup: NgramLookup,
-    /// Whether the draft model's region has been given over to this sequence.
-    pub(super) has_draft_region: bool,
+    /// Whether the draft model has started on this sequence.
+    pub(super) has_started: bool,
+}
+
+impl Speculation {
+    /// Records that the sequence has been preempted, in the draft model too.
+    pub fn restart(&mut self) {
+        self.drafts.clear();
+        self.has_started = false;
+    }
 }
 
 /// A decoding sequence that could use draft tokens.
 pub(crate) struct DraftRequest<'a> {
-    /// Its region. A draft model uses its own region of the same number.
-    pub region: usize,
+    /// Its number in the back end. A draft model uses its own sequence of that number.
+    pub sequence: usize,
     /// The prompt, then the answer so far.
     pub tokens: &'a [u32],
     /// Its scope in the prefix cache.

@@ -11,11 +11,12 @@ pub(super) fn check(compiled: &Compiled, link: &Link) -> Result<(), Error> {
     let Program { packing, max_rows, snapshots, .. } = compiled.program;
     let Layout { numerics, ctx, sequences, .. } = compiled.layout;
     let hash = |text: String| *blake3::hash(text.as_bytes()).as_bytes();
-    let settings = (packing, max_rows, snapshots, numerics, ctx, sequences, compiled.chips.len());
+    let settings =
+        (packing, max_rows, snapshots, numerics, ctx, sequences, compiled.chips.len(), compiled.sizing_inputs());
     let gpu_settings = settings_shared_by_ranks(&compiled.options.gpu);
     let subjects = [
         (hash(env!("CARGO_PKG_VERSION").into()), "another release of Laminar"),
-        (agree(Some(link), hash_weights(compiled))?, "another checkpoint"),
+        (agree(Some(link), compiled.hash_weights())?, "another checkpoint"),
         // The text, since a cut's identity leaves out which weights it reads.
         (hash(compiled.text.to_string()), "another program or config"),
     ];
@@ -34,16 +35,6 @@ pub(super) fn check(compiled: &Compiled, link: &Link) -> Result<(), Error> {
 fn first_to_differ(link: &Link, digest: [u8; 32]) -> Result<Option<usize>, Error> {
     let all = gather(link, digest)?;
     Ok(all.iter().position(|theirs| *theirs != all[0]))
-}
-
-/// A hash that covers every byte of the weights. A checkpoint is read for this only once for each change of its files,
-/// and a bundle's checksums are checked as it loads.
-fn hash_weights(Compiled { checkpoint, bundle, .. }: &Compiled) -> Result<[u8; 32], Error> {
-    let checksums: Vec<_> = match bundle {
-        Some(bundle) => bundle.weights.iter().map(|weights| weights.checksum.clone()).collect(),
-        None => checkpoint.checksums()?.into_iter().map(|checksum| checksum.hex).collect(),
-    };
-    Ok(*blake3::hash(checksums.concat().as_bytes()).as_bytes())
 }
 
 #[cfg(test)]
@@ -65,7 +56,7 @@ mod tests {
             std::fs::write(folder.path().join("config.json"), "{}").unwrap();
             let mut compiled = Compiled::open(fixture.to_str().unwrap(), &Options::default(), &mut |_| {}).unwrap();
             compiled.checkpoint = laminar_formats::Checkpoint::open(&folder).unwrap();
-            super::hash_weights(&compiled).unwrap()
+            compiled.hash_weights().unwrap()
         };
         assert_eq!(identity(0), identity(0));
         assert_ne!(identity(0), identity(1));

@@ -3,7 +3,7 @@
 
 use bytemuck::{Pod, cast_slice_mut};
 use laminar_ir::EngineError;
-use laminar_runtime::{Backend, Call, Input, Link, Row};
+use laminar_runtime::{Backend, CacheEdit, CachePart, Call, Input, Link, Row, StateSlot};
 
 use crate::device::gather;
 
@@ -13,10 +13,22 @@ type Words = [u64; 4];
 const END: u64 = 0;
 /// With the number of rows, and the number of those that read the inputs. The rows follow, and then the inputs.
 const PASS: u64 = 1;
-/// With the call's arguments.
-const RESUME: u64 = 2;
-/// With the call's argument.
-const SNAPSHOT: u64 = 3;
+/// With the fields of that `CacheEdit`.
+const KEEP: u64 = 2;
+const RELEASE: u64 = 3;
+const DETACH: u64 = 4;
+const ATTACH: u64 = 5;
+const ALLOCATE: u64 = 6;
+const RESUME_LIVE: u64 = 7;
+const RESUME_SNAPSHOT: u64 = 8;
+const SNAPSHOT: u64 = 9;
+/// With the two numbers of the part.
+const READ: u64 = 10;
+/// With those, and the number of the bytes that follow.
+const WRITE: u64 = 11;
+
+/// Stands for the position in a part that is a page.
+const NO_POSITION: usize = usize::MAX;
 
 const WANTS_LOGITS: u64 = 1;
 const IS_TENTATIVE: u64 = 2;
@@ -55,10 +67,15 @@ impl Orders {
     pub fn send(&mut self, call: Call) -> Result<(), EngineError> {
         match call {
             Call::Pass { rows, inputs } => self.send_pass(rows, inputs),
-            Call::Resume { sequence, source, max_position } => {
-                self.send_header(RESUME, [sequence, source, max_position])
+            Call::EditCache(edit) => {
+                let (kind, numbers) = encode_edit(edit);
+                self.send_header(kind, numbers)
             }
-            Call::Snapshot { sequence } => self.send_header(SNAPSHOT, [sequence, 0, 0]),
+            Call::ReadCache(part) => self.send_header(READ, encode_part(part, 0)),
+            Call::WriteCache(part, bytes) => {
+                self.send_header(WRITE, encode_part(part, bytes.len()))?;
+                broadcast(&self.link, &mut bytes.to_vec())
+            }
         }
     }
 
@@ -102,9 +119,16 @@ impl Orders {
         let [_, first, second, third] = self.words[0].map(|number| number as usize);
         match kind {
             PASS => self.obey_pass(backend, first, second)?,
-            RESUME => _ = backend.resume(first, second, third)?,
-            SNAPSHOT => backend.snapshot(first)?,
-            _ => return Ok(false),
+            READ => _ = backend.read_cache(decode_part(first, second))?,
+            WRITE => {
+                let mut bytes = vec![0; third];
+                broadcast(&self.link, &mut bytes)?;
+                backend.write_cache(decode_part(first, second), &bytes)?;
+            }
+            _ => match decode_edit(kind, [first, second, third]) {
+                Some(edit) => backend.edit_cache(edit)?,
+                None => return Ok(false),
+            },
         }
         Ok(true)
     }
@@ -139,6 +163,50 @@ impl Orders {
     }
 }
 
+fn encode_edit(edit: CacheEdit) -> (u64, [usize; 3]) {
+    match edit {
+        CacheEdit::Keep { page } => (KEEP, [page as usize, 0, 0]),
+        CacheEdit::Release { page } => (RELEASE, [page as usize, 0, 0]),
+        CacheEdit::Detach { sequence } => (DETACH, [sequence, 0, 0]),
+        CacheEdit::Attach { sequence, index, page } => (ATTACH, [sequence, index, page as usize]),
+        CacheEdit::Allocate { sequence } => (ALLOCATE, [sequence, 0, 0]),
+        CacheEdit::Resume { sequence, from, position } => match from {
+            StateSlot::Live(source) => (RESUME_LIVE, [sequence, source, position]),
+            StateSlot::Snapshot(slot) => (RESUME_SNAPSHOT, [sequence, slot, position]),
+        },
+        CacheEdit::Snapshot { sequence, slot } => (SNAPSHOT, [sequence, slot, 0]),
+    }
+}
+
+fn decode_edit(kind: u64, [first, second, third]: [usize; 3]) -> Option<CacheEdit> {
+    Some(match kind {
+        KEEP => CacheEdit::Keep { page: first as u32 },
+        RELEASE => CacheEdit::Release { page: first as u32 },
+        DETACH => CacheEdit::Detach { sequence: first },
+        ATTACH => CacheEdit::Attach { sequence: first, index: second, page: third as u32 },
+        ALLOCATE => CacheEdit::Allocate { sequence: first },
+        RESUME_LIVE => CacheEdit::Resume { sequence: first, from: StateSlot::Live(second), position: third },
+        RESUME_SNAPSHOT => CacheEdit::Resume { sequence: first, from: StateSlot::Snapshot(second), position: third },
+        SNAPSHOT => CacheEdit::Snapshot { sequence: first, slot: second },
+        _ => return None,
+    })
+}
+
+fn encode_part(part: CachePart, bytes: usize) -> [usize; 3] {
+    match part {
+        CachePart::Page(page) => [page as usize, NO_POSITION, bytes],
+        CachePart::State { sequence, position } => [sequence, position, bytes],
+    }
+}
+
+fn decode_part(number: usize, position: usize) -> CachePart {
+    if position == NO_POSITION {
+        CachePart::Page(number as u32)
+    } else {
+        CachePart::State { sequence: number, position }
+    }
+}
+
 /// Whether the ranks may be out of step after `error`. They are not after a call that all refuse before they begin, nor
 /// after a pass that ran to its end over weights which changed.
 pub(super) fn is_fatal(error: &EngineError) -> bool {
@@ -149,6 +217,7 @@ pub(super) fn is_fatal(error: &EngineError) -> bool {
             | EngineError::NoSuchSequence { .. }
             | EngineError::TokenPastVocabulary { .. }
             | EngineError::PastContext { .. }
+            | EngineError::OutOfPages { .. }
             | EngineError::Format(_)
     )
 }

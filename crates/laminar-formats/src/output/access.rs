@@ -19,6 +19,11 @@ mod unix {
         DirBuilder::new().mode(0o700).create(path)
     }
 
+    /// The same with any parents that are missing. The folder may exist.
+    pub fn create_private_folders(path: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).recursive(true).create(path)
+    }
+
     pub fn make_private(folder: &Path) -> io::Result<()> {
         set_mode(folder, 0o700)
     }
@@ -82,6 +87,10 @@ mod other {
 
     pub fn create_private_folder(path: &Path) -> io::Result<()> {
         fs::create_dir(path)
+    }
+
+    pub fn create_private_folders(path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path)
     }
 
     pub fn make_private(_: &Path) -> io::Result<()> {

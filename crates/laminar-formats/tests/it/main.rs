@@ -7,6 +7,7 @@ mod gguf;
 mod mapping;
 #[cfg(unix)]
 mod output;
+mod prefix_store;
 mod text;
 mod view;
 

@@ -6,8 +6,8 @@ use std::ops::Range;
 use laminar_formats::Format;
 
 use crate::{
-    Access, Binding, Collective, Cut, Layout, MemorySpace, OpKind, OperandFormat, PANEL, Program, RowSet, RowTiling,
-    ScratchMap, Shape, Span, Stage, StateShape, Step, Task, Wait,
+    Access, Binding, Collective, Cut, Layout, MemorySpace, OpKind, OperandFormat, PANEL, Program, Reduction, RowSet,
+    RowTiling, ScratchMap, Shape, Span, Stage, StateShape, Step, Task, Wait,
 };
 
 /// A stage of one cut.
@@ -18,10 +18,22 @@ pub struct BoundStage {
     /// Rows in a tile, unless `routing` gives each expert's.
     pub tile_rows: usize,
     pub routing: Option<Operand>,
+    /// Its reduction axis, if it writes partial results.
+    pub reduction: Option<Reduction>,
     /// The head's rows are those that need logits.
     pub cut: Cut,
     /// Indices among the stages of the whole pass.
     pub waits: Vec<usize>,
+}
+
+/// All that decides how many tiles the stages of a pass have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PassSize {
+    pub rows: usize,
+    /// The rows that need logits.
+    pub head_rows: usize,
+    /// One past the highest position of any row.
+    pub positions: usize,
 }
 
 /// A step of one cut.
@@ -79,33 +91,46 @@ impl BoundStage {
         Some(Exchange { from, to, part, columns, is_sum: matches!(collective, Collective::Sum(_)) })
     }
 
-    /// How many row tiles it has in a pass of `rows` rows, `wanted` of which need logits. Those past the number of experts
-    /// that were chosen are empty.
+    /// How many tiles it has in a pass of this `size`. Some may be empty.
     #[inline]
-    pub fn row_tiles(&self, rows: usize, wanted: usize) -> usize {
+    pub fn tiles(&self, size: PassSize) -> usize {
+        self.row_tiles(size) * self.parts(size) * self.column_tiles
+    }
+
+    /// How many row tiles it has in such a pass. Those past the number of experts that were chosen are empty.
+    #[inline]
+    pub fn row_tiles(&self, size: PassSize) -> usize {
         match self.routing {
-            Some(routing) => routing.shape.cols.min(rows * routing.shape.rows),
-            None => self.rows(rows, wanted).div_ceil(self.tile_rows),
+            Some(routing) => routing.shape.cols.min(size.rows * routing.shape.rows),
+            None => self.rows(size).div_ceil(self.tile_rows),
         }
+    }
+
+    /// How many parts of its reduction axis such a pass reaches.
+    #[inline]
+    pub fn parts(&self, size: PassSize) -> usize {
+        self.reduction.map_or(1, |reduction| reduction.parts_below(size.positions))
     }
 
     /// How many rows it runs over in such a pass.
     #[inline]
-    pub fn rows(&self, rows: usize, wanted: usize) -> usize {
-        if self.cut == Cut::Head { wanted } else { rows }
+    pub fn rows(&self, size: PassSize) -> usize {
+        if self.cut == Cut::Head { size.head_rows } else { size.rows }
     }
 }
 
 /// An access, with its buffer's address.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand {
-    /// Within a site's scratch if `in_site`, within a region for state, and else within the layout.
+    /// Within a site's scratch if `in_site`, within a page or a region for state, and else within the layout.
     pub address: usize,
     pub in_site: bool,
     pub format: OperandFormat,
     pub shape: Shape,
     /// Bytes from one row of an activation to the next, or from one panel of a matrix to the next.
     pub stride: usize,
+    /// Of partial results, the bytes from one part to the next.
+    pub part_stride: usize,
     pub rows: RowSet,
     pub cols: Span,
     /// The format of a matrix.
@@ -146,8 +171,10 @@ impl Binder<'_> {
                 (self.program.max_rows, Some(self.operand(&Access { buffer, rows: RowSet::All, cols })))
             }
         };
+        let steps: Vec<_> = stage.steps.iter().map(|step| self.step(step)).collect();
         BoundStage {
-            steps: stage.steps.iter().map(|step| self.step(step)).collect(),
+            reduction: steps[0].out().format.reduction(),
+            steps,
             column_tiles: stage.column_tiles,
             tile_rows,
             routing,
@@ -189,6 +216,7 @@ impl Binder<'_> {
         let address = match (buffer.space, binding.cut) {
             (MemorySpace::Residual, _) => scratch.residual,
             (MemorySpace::Logits, _) => scratch.logits,
+            (MemorySpace::Partials, _) => scratch.partials,
             (MemorySpace::Port(port), _) => scratch.port(program, port),
             (MemorySpace::Scratch { offset, .. }, _) => scratch.shared + offset,
             (MemorySpace::Site { offset, .. }, _) => offset,
@@ -205,6 +233,18 @@ impl Binder<'_> {
             }
             (MemorySpace::Table | MemorySpace::State(_), _) => 0,
         };
-        Operand { address: address as usize, in_site, format, shape, stride, rows, cols, weight_format, state }
+        let part_stride = if format.reduction().is_some() { program.max_rows * stride } else { 0 };
+        Operand {
+            address: address as usize,
+            in_site,
+            format,
+            shape,
+            stride,
+            part_stride,
+            rows,
+            cols,
+            weight_format,
+            state,
+        }
     }
 }

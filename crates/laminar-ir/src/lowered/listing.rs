@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::{Access, MemorySpace, OpKind, OperandFormat, RowSet, RowTiling, SpatialProgram, Wait};
+use crate::{Access, MemorySpace, OperandFormat, Reduction, RowSet, RowTiling, SpatialProgram, Wait};
 
 impl Display for SpatialProgram {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -14,8 +14,12 @@ impl Display for SpatialProgram {
             writeln!(f, "stage {i}  {}", stage.name)?;
             writeln!(f, "  waits for {}", stage.waits.iter().map(wait).collect::<Vec<_>>().join(", "))?;
             writeln!(f, "  tiles of {row_tile}, in {} column tiles", stage.column_tiles)?;
+            let written = stage.steps.first().and_then(|step| self.buffers.get(step.result?.buffer));
+            if let Some(Reduction { segment, parts, .. }) = written.and_then(|buffer| buffer.format.reduction()) {
+                writeln!(f, "  each in up to {parts} parts, which take turns of {segment} positions")?;
+            }
             for step in &stage.steps {
-                writeln!(f, "  {}", step.task.op().map_or("quantise".into(), OpKind::name))?;
+                writeln!(f, "  {}", step.task.name())?;
                 for (access, writes) in step.accesses() {
                     writeln!(f, "    {} {}", if writes { "writes" } else { "reads " }, self.describe(access))?;
                 }
@@ -33,6 +37,8 @@ impl SpatialProgram {
             RowSet::Tile => "tile",
             RowSet::Wanted => "wanted[tile]",
             RowSet::Routed => "routed[tile]",
+            RowSet::Part => "tile of its part",
+            RowSet::AllParts => "tile of every part",
             RowSet::Expert => "expert",
             RowSet::Positions => "positions[tile]",
             RowSet::All => "all",
@@ -49,6 +55,7 @@ impl SpatialProgram {
             MemorySpace::Port(port) => format!("port {port}"),
             MemorySpace::Constant(slot) => format!("constant {slot}"),
             MemorySpace::State(slot) => format!("state {slot}"),
+            MemorySpace::Partials => "the partial results".into(),
             MemorySpace::Scratch { offset, bytes } => format!("scratch {offset}..{}", offset.saturating_add(bytes)),
             MemorySpace::Site { offset, bytes } => format!("site scratch {offset}..{}", offset.saturating_add(bytes)),
         };

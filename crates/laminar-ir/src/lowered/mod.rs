@@ -12,12 +12,12 @@ mod spatial;
 mod stored;
 mod work;
 
-pub use bound::{BoundStage, BoundStep, Exchange, Operand, bind};
+pub use bound::{BoundStage, BoundStep, Exchange, Operand, PassSize, bind};
 pub use constant::Constant;
 pub(crate) use constant::open_constant;
-pub use layout::{BlockState, Layout, Placed, PlacedState};
+pub use layout::{BlockState, Layout, Placed, PlacedState, Pool};
 pub use manifest::{Portion, Runs, Shard, TpManifest};
-pub use program::{Binding, LayerKind, Packing, Program, Target};
+pub use program::{Binding, LayerKind, PREFILL_CHUNK, Packing, Program, Target};
 pub use rope_table::Angles;
 pub use scratch_map::ScratchMap;
 pub use spatial::{Access, Buffer, MemorySpace, RowSet, RowTiling, Span, SpatialProgram, Stage, Step, Task, Wait};

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ActivationFormat, Constant, Cut, EngineError, Identity, Port, SpatialProgram, TpManifest};
 
+/// The rows of a full chunk of prefill.
+pub const PREFILL_CHUNK: usize = 256;
+
 /// One lowered and certified program that serves every layer of its kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LayerKind {
@@ -93,7 +96,7 @@ pub struct Program {
     pub packing: Packing,
     /// The most rows that a pass may hold.
     pub max_rows: usize,
-    /// The snapshots that a region has room for, of its windows and recurrent state.
+    /// The snapshots of sliding windows and recurrent state that each region has room for. All sequences share them.
     pub snapshots: usize,
     /// The width of the residual stream.
     pub width: usize,
@@ -120,6 +123,11 @@ pub struct Program {
 impl Program {
     /// The most rows that any pass may hold.
     pub const MAX_ROWS: usize = 1 << 13;
+
+    /// The rows of a pass in which all but one of `sequences` decode, and a prompt advances by a full chunk of prefill.
+    pub fn rows_for(sequences: usize) -> usize {
+        sequences.saturating_sub(1).saturating_add(PREFILL_CHUNK).min(Self::MAX_ROWS)
+    }
 
     /// A program with no cuts yet, for passes to fill.
     pub fn new(target: Target, packing: Packing, max_rows: usize) -> Self {

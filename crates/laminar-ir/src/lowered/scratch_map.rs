@@ -1,9 +1,9 @@
 //! The memory that a pass computes in, which all sequences and layers share.
 
-use crate::{ALIGN, OperandFormat, Program, Shape, Step};
+use crate::{ALIGN, Buffer, OperandFormat, Program, Reduction, Shape, Step};
 
-/// The parts of a layout start on pages, so that each can be mapped and advised by itself.
-pub(super) const PAGE: u64 = 1 << 16;
+/// The parts of a layout start on the system's pages, so that each can be mapped and advised by itself.
+pub(super) const SYSTEM_PAGE: u64 = 1 << 16;
 /// No layout is larger, so that sums and products of its sizes cannot overflow unseen.
 pub(super) const MAX_BYTES: u64 = 1 << 56;
 
@@ -25,17 +25,23 @@ pub struct ScratchMap {
     pub ports: u64,
     /// Where ranks lay out their parts for each other. A whole model has none.
     pub exchange: u64,
+    /// The partial results of split-KV attention, part after part.
+    pub partials: u64,
     /// The end of it all.
     pub end: u64,
 }
 
 impl ScratchMap {
-    /// The scratch of `program`, from the address `start` on.
-    pub(super) fn new(program: &Program, start: u64) -> Self {
+    /// The scratch of `program` at a context of `ctx`, from the address `start` on.
+    pub(super) fn new(program: &Program, ctx: usize, start: u64) -> Self {
         let kinds = || program.all_kinds().map(|kind| &kind.program);
         let shared = kinds().map(|kind| kind.scratch).max().unwrap_or(0);
         let site = kinds().map(|kind| kind.site_scratch.min(MAX_BYTES)).max().unwrap_or(0).next_multiple_of(ALIGN);
         let exchanged = kinds().flat_map(|kind| kind.steps().filter_map(exchanged_floats)).max().unwrap_or(0) as u64;
+        let partial_bytes = |(buffer, reduction): (&Buffer, Reduction)| {
+            buffer.format.bytes(buffer.shape, program.max_rows).saturating_mul(reduction.parts_below(ctx) as u64)
+        };
+        let partials = kinds().flat_map(|kind| kind.reductions()).map(partial_bytes).max().unwrap_or(0);
 
         let mut memory = Cursor::new(start);
         Self {
@@ -46,7 +52,8 @@ impl ScratchMap {
             logits: memory.take(rows_bytes(program, program.logits), ALIGN),
             ports: memory.take(ports_bytes(program, program.ports.len()), ALIGN),
             exchange: memory.take(exchanged.saturating_mul(4 * program.max_rows as u64), ALIGN),
-            end: memory.take(0, PAGE),
+            partials: memory.take(partials, ALIGN),
+            end: memory.take(0, SYSTEM_PAGE),
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{OpKind, OperandFormat, Shape};
+use crate::{OpKind, OperandFormat, Reduction, Shape};
 
 /// One cut, as the stages that an executor runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,11 @@ impl SpatialProgram {
     /// A program of these parts.
     pub fn new(buffers: Vec<Buffer>, stages: Vec<Stage>, scratch: u64, site_scratch: u64) -> Self {
         Self { buffers, stages, scratch, site_scratch }
+    }
+
+    /// The reductions whose partial results it holds, each with its buffer.
+    pub fn reductions(&self) -> impl Iterator<Item = (&Buffer, Reduction)> {
+        self.buffers.iter().filter_map(|buffer| Some((buffer, buffer.format.reduction()?)))
     }
 
     /// The steps of every stage, in order.
@@ -61,8 +66,10 @@ pub enum MemorySpace {
     Port(usize),
     /// At this entry of the cut's table of constants.
     Constant(usize),
-    /// At this entry of the layer's state, in the region of each row's sequence.
+    /// At this entry of the layer's state, in the pages or the region of each row's sequence.
     State(usize),
+    /// In the partial results of split-KV attention, whose size follows the context.
+    Partials,
     /// In shared scratch.
     Scratch {
         /// Where it starts.
@@ -79,7 +86,7 @@ pub enum MemorySpace {
     },
 }
 
-/// Fused ops, cut into independent tiles: one for each row tile and column tile. Any site may run any tile.
+/// Fused ops, cut into independent tiles: one for each row tile, column tile and part. Any site may run any tile.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     /// For people: its ops and what they compute.
@@ -88,6 +95,8 @@ pub struct Stage {
     pub row_tiling: RowTiling,
     /// How many tiles the columns are cut into.
     pub column_tiles: usize,
+    /// How many parts its reduction axis is cut into. 1 if it has none.
+    pub parts: usize,
     /// What a tile does, in order.
     pub steps: Vec<Step>,
     /// What must have finished before a tile starts.
@@ -152,9 +161,20 @@ pub enum Task {
     Op(usize, OpKind),
     /// The same values as blocks.
     Quantise,
+    /// The whole result, from its partial results in their fixed order.
+    Merge,
 }
 
 impl Task {
+    /// Its name, for people.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Op(_, kind) => kind.name(),
+            Self::Quantise => "quantise".into(),
+            Self::Merge => "merge".into(),
+        }
+    }
+
     /// Its op, unless it only changes a format.
     #[inline]
     pub fn op(&self) -> Option<&OpKind> {
@@ -183,6 +203,10 @@ pub enum RowSet {
     Wanted,
     /// The tile's slots, looked up in the routing's table of each slot's row.
     Routed,
+    /// The tile's own rows of the partial results of the tile's part.
+    Part,
+    /// The tile's own rows of the partial results of every part that those rows see.
+    AllParts,
     /// The matrix or the bias of the tile's expert.
     Expert,
     /// State of the tile's sequences: at the rows' positions if written, and up to them if read.

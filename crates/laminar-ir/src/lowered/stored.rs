@@ -67,7 +67,7 @@ impl Layout {
         placed.sort_by_key(|(_, placed)| placed.address);
         let (order, tensors): (Vec<usize>, Vec<Placed>) = placed.into_iter().unzip();
         reorder_constants(program, &order);
-        Self::after_weights(tensors, numerics, program, sequences, ctx)
+        Self::after_weights(tensors, numerics, program, sequences, ctx, None)
     }
 }
 

@@ -2,8 +2,10 @@
 
 mod numerics;
 mod operand;
+mod reduction;
 mod state;
 
 pub use numerics::{ActivationFormat, CacheFormat, EngineNumerics, StateFormat};
 pub use operand::{ALIGN, BLOCK, BLOCK_BYTES, OperandFormat, PANEL};
-pub use state::{CACHE_BLOCK, HEAD_PAD, MAX_TENTATIVE, StateKind, StateShape};
+pub use reduction::{Reduction, SOFTMAX_TOTALS};
+pub use state::{HEAD_PAD, MAX_TENTATIVE, PAGE_TOKENS, StateKind, StateShape};

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::reduction::{Reduction, SOFTMAX_TOTALS};
 use super::state::StateKind;
 use crate::Shape;
 
@@ -22,6 +23,9 @@ pub enum OperandFormat {
     Floats,
     /// Rows of quantised blocks.
     Blocks,
+    /// An attention's result before it is merged: for each part of the reduction, rows of f32. A head has its weighted
+    /// sum of values, and then its [`SOFTMAX_TOTALS`].
+    Partials(Reduction),
     /// The tokens in the pass's table of rows.
     Ids,
     /// The positions in that table.
@@ -44,7 +48,17 @@ impl OperandFormat {
     /// Bytes of `cols` columns of an activation's row.
     #[inline]
     pub fn span_bytes(self, cols: usize) -> usize {
-        if self == Self::Blocks { cols / BLOCK * BLOCK_BYTES } else { 4 * cols }
+        match self {
+            Self::Blocks => cols / BLOCK * BLOCK_BYTES,
+            Self::Partials(Reduction { head, .. }) => 4 * (cols + cols / head * SOFTMAX_TOTALS),
+            _ => 4 * cols,
+        }
+    }
+
+    /// The reduction that it holds the partial results of, if it does.
+    #[inline]
+    pub fn reduction(self) -> Option<Reduction> {
+        if let Self::Partials(reduction) = self { Some(reduction) } else { None }
     }
 
     /// Bytes from one row of an activation `cols` wide to the next.
@@ -53,7 +67,7 @@ impl OperandFormat {
         (self.span_bytes(cols).div_ceil(ALIGN as usize) | 1) * ALIGN as usize
     }
 
-    /// Bytes of an activation of `shape`, in a pass of `rows` rows.
+    /// Bytes of an activation of `shape`, in a pass of `rows` rows. Of partial results, those of one part.
     pub fn bytes(self, shape: Shape, rows: usize) -> u64 {
         let slots = (rows * shape.rows) as u64;
         match self {

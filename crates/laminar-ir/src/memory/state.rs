@@ -1,4 +1,4 @@
-//! How KV caches and recurrent state lie in a sequence's region.
+//! How KV caches and recurrent state lie in a page of the pool, or in a sequence's region.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,8 +6,8 @@ use super::numerics::{CacheFormat, EngineNumerics, StateFormat};
 
 /// How many rows of a sequence may be tentative at once, as the draft tokens of speculative decoding are.
 pub const MAX_TENTATIVE: usize = 16;
-/// Attention sums over blocks of this many positions, aligned to position 0. A cache holds whole blocks.
-pub const CACHE_BLOCK: usize = 64;
+/// The positions in a page of the KV cache. Attention sums page by page, and a sliding window's ring is whole pages long.
+pub const PAGE_TOKENS: usize = 64;
 /// A head's row in a cache or a recurrent state is padded with zeros to a multiple of this many elements.
 pub const HEAD_PAD: usize = 32;
 
@@ -43,7 +43,7 @@ pub enum StateKind {
     },
 }
 
-/// The shape in bytes of one state tensor: for each head in turn, `slots` rows, then its log.
+/// The shape in bytes of one state tensor, or of one page's part of it: for each head in turn, `slots` rows, then its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StateShape {
@@ -55,6 +55,8 @@ pub struct StateShape {
     pub row: usize,
     /// Bytes of each of a head's [`MAX_TENTATIVE`] log entries: the key, the value, the decay and beta, as f32.
     pub entry: usize,
+    /// Whether it lies in the pool's pages, and is reached through a sequence's page table.
+    pub is_paged: bool,
 }
 
 impl StateShape {
@@ -70,12 +72,9 @@ impl StateShape {
 }
 
 impl StateKind {
-    /// Whether it holds every position that a sequence can reach, so that a snapshot needs none of it.
-    pub fn keeps_all(self, ctx: usize, max_rows: usize) -> bool {
-        matches!(self, Self::Cache { .. }) && self.shape(EngineNumerics::FAST, ctx, max_rows).slots >= ctx
-    }
-
     /// The state's shape for sequences of up to `ctx` positions, run up to `max_rows` at a time.
+    ///
+    /// A KV cache that must hold every position is paged. All other state is overwritten by later positions.
     pub fn shape(self, numerics: EngineNumerics, ctx: usize, max_rows: usize) -> StateShape {
         let pad = |width: usize| width.next_multiple_of(HEAD_PAD);
         match self {
@@ -87,10 +86,12 @@ impl StateKind {
                     CacheFormat::F16 => 2 * pad(width),
                     CacheFormat::Int8 | CacheFormat::Int8Hadamard => pad(width) / HEAD_PAD * (HEAD_PAD + 4),
                 };
-                StateShape { heads, slots: ring.min(ctx).next_multiple_of(CACHE_BLOCK), row, entry: 0 }
+                let slots = ring.min(ctx).next_multiple_of(PAGE_TOKENS);
+                let is_paged = slots >= ctx;
+                StateShape { heads, slots: if is_paged { PAGE_TOKENS } else { slots }, row, entry: 0, is_paged }
             }
             Self::Ring { channels, taps } => {
-                StateShape { heads: 1, slots: taps + MAX_TENTATIVE, row: 4 * channels, entry: 0 }
+                StateShape { heads: 1, slots: taps + MAX_TENTATIVE, row: 4 * channels, entry: 0, is_paged: false }
             }
             Self::Recurrent { heads, key, value } => {
                 let element = if numerics.state == StateFormat::F16 { 2 } else { 4 };
@@ -99,6 +100,7 @@ impl StateKind {
                     slots: key,
                     row: element * pad(value),
                     entry: 4 * (key + value + 2).next_multiple_of(16),
+                    is_paged: false,
                 }
             }
         }

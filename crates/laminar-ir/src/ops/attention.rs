@@ -11,7 +11,7 @@ use super::definition::{
     Usage,
 };
 use crate::TensorKind::{Activation, CacheView, Constant, State};
-use crate::{CACHE_BLOCK, HEAD_PAD, Shape, Tensor};
+use crate::{HEAD_PAD, PAGE_TOKENS, Shape, Tensor};
 
 /// The most queries that an attention tile holds in its site's scratch at once.
 pub const QUERY_BATCH: usize = 32;
@@ -70,7 +70,7 @@ impl Operator for Attention {
             tiling: Tiling::Heads { group: heads / kv_heads },
             needs_all_rows: false,
             // For each query: itself, its sum of values, and its scores in one block of the cache.
-            scratch_floats: QUERY_BATCH * (padded_head(keys) + padded_head(values) + CACHE_BLOCK),
+            scratch_floats: QUERY_BATCH * (padded_head(keys) + padded_head(values) + PAGE_TOKENS),
         }
     }
 

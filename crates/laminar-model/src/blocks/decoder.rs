@@ -37,9 +37,11 @@ impl Reader<'_> {
             return Err(ModelError::Unsupported { what: format!("a model of more than {MAX_PARAMETERS} parameters") });
         }
         self.find_fp8_scales(weights.values_mut())?;
-        Ok(ModelSpec {
+        let max_positions = self.settings.size(CONTEXT)?;
+        let mut spec = ModelSpec {
             family: self.family.into(),
-            max_positions: self.settings.size(CONTEXT)?,
+            max_positions,
+            native_positions: max_positions,
             embedding,
             embedding_scale: 1.0,
             layers,
@@ -48,7 +50,9 @@ impl Reader<'_> {
             logit_scale: 1.0,
             weights,
             sized_as: None,
-        })
+        };
+        spec.count_yarn();
+        Ok(spec)
     }
 
     /// The rows of the embedding `table`. A GGUF file need not have a key for this.

@@ -17,8 +17,15 @@ pub(super) const FAMILY: Family = Family {
 
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     let style = AttentionStyle { qk_norms: true, ..AttentionStyle::with_biases(model.settings.flag(ATTENTION_BIAS)?) };
-    model.decoder(|scope| {
+    let spec = model.decoder(|scope| {
         let attention = scope.attention(AttentionStyle { window: qwen2::window(scope)?, ..style })?;
         Ok(scope.pre_norm_layer(Body::Attention(attention), scope.dense(false)?))
-    })
+    })?;
+    Ok(with_native_context(spec))
+}
+
+/// Qwen3's first configs give 40,960 positions, for a prompt of 8,192 and an answer of 32,768. Its cards say that it was
+/// trained on 32,768, and have YaRN start from there.
+pub(super) fn with_native_context(spec: ModelSpec) -> ModelSpec {
+    if spec.native_positions == 40_960 { ModelSpec { native_positions: 32_768, ..spec } } else { spec }
 }

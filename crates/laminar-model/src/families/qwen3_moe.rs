@@ -1,6 +1,7 @@
 //! Qwen3 with MoE.
 
 use super::family::Family;
+use super::qwen3::with_native_context;
 use crate::blocks::attention::AttentionStyle;
 use crate::reading::keys::{ATTENTION_BIAS, EXPERT_INNER, Key, NORMALIZE_TOP_K};
 use crate::reading::reader::Reader;
@@ -20,13 +21,14 @@ fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     let settings = &model.settings;
     let plain = AttentionStyle::with_biases(settings.flag(ATTENTION_BIAS)?);
     let style = AttentionStyle { qk_norms: true, window: settings.switched_window()?, ..plain };
-    model.decoder(|scope| {
+    let spec = model.decoder(|scope| {
         let feed_forward = match experts(scope)? {
             Some(experts) => Body::Experts(experts),
             None => scope.dense(false)?,
         };
         Ok(scope.pre_norm_layer(Body::Attention(scope.attention(style)?), feed_forward))
-    })
+    })?;
+    Ok(with_native_context(spec))
 }
 
 /// The layer's experts, or `None` if the layer stays dense.

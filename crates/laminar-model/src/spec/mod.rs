@@ -2,6 +2,7 @@
 
 mod attention;
 mod deltanet;
+mod extend;
 mod feed_forward;
 mod layer;
 mod model;

@@ -14,6 +14,8 @@ pub struct ModelSpec {
     pub family: String,
     /// The most positions that the model was trained to reach.
     pub max_positions: usize,
+    /// The context from which YaRN would extend it.
+    pub native_positions: usize,
     /// The token table, `[vocabulary, width]`.
     pub embedding: WeightName,
     /// Multiplies the embedding.

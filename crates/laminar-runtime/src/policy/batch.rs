@@ -1,7 +1,9 @@
 //! Chunked prefill: how the rows of one pass are shared between decode and prefill.
 
-/// The prefill rows of a pass that also decodes, unless more sequences than this decode. More rows would delay the next
-/// token of every decoding sequence, and matrix products are near their best speed by this many.
+use laminar_ir::PREFILL_CHUNK;
+
+/// A pass that also decodes has this many prefill rows, for each time that as many sequences decode. More rows would delay
+/// the next token of every decoding sequence, and matrix products are near their best speed by this many.
 const MIXED_PREFILL_ROWS: usize = 64;
 
 /// Where a running sequence stands.
@@ -31,7 +33,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Shares `max_rows` among the `running` sequences, which are in the order that they started.
+    /// Shares `max_rows` among the `running` sequences, which are in the order of their requests.
     ///
     /// Each decoding sequence gets one row. Of the rows for prefill, the oldest prompt is offered half, so that it
     /// never starves. The rest go to the prompts with the fewest tokens left, which keeps short requests quick.
@@ -48,7 +50,12 @@ impl Batch {
         }
         let decoding = running.len() - prompts.len();
         let free_rows = max_rows.saturating_sub(decoding);
-        let prefill_rows = if decoding == 0 { free_rows } else { free_rows.min(MIXED_PREFILL_ROWS.max(decoding)) };
+        let prefill_rows = match decoding {
+            // The rows that are there for decode to grow into would only add a short tile to each product.
+            0 if free_rows > PREFILL_CHUNK => free_rows - free_rows % MIXED_PREFILL_ROWS,
+            0 => free_rows,
+            _ => free_rows.min(decoding.next_multiple_of(MIXED_PREFILL_ROWS)),
+        };
 
         let mut unassigned = prefill_rows;
         if let Some(oldest) = prompts.first() {
@@ -85,6 +92,7 @@ mod tests {
     fn a_prompt_alone_fills_the_pass() {
         assert_eq!(Batch::plan(&[prefill(1000)], 256), Batch { rows: vec![256], decoding: 0, spare_rows: 0 });
         assert_eq!(Batch::plan(&[prefill(100)], 256), Batch { rows: vec![100], decoding: 0, spare_rows: 156 });
+        assert_eq!(Batch::plan(&[prefill(1000)], 271).rows, [256]);
     }
 
     #[test]
@@ -95,11 +103,11 @@ mod tests {
     }
 
     #[test]
-    fn prefill_grows_with_the_decoding_sequences_until_the_pass_is_full() {
-        for (decoding, prefill_rows) in [(64, 64), (100, 100), (200, 56)] {
+    fn prefill_grows_with_the_decoding_sequences_to_a_full_chunk() {
+        for (decoding, prefill_rows) in [(64, 64), (65, 128), (200, 256), (255, 256)] {
             let mut running = vec![Decode; decoding];
             running.push(prefill(1000));
-            assert_eq!(Batch::plan(&running, 256).rows[decoding], prefill_rows);
+            assert_eq!(Batch::plan(&running, laminar_ir::Program::rows_for(256)).rows[decoding], prefill_rows);
         }
     }
 

@@ -6,7 +6,7 @@ use laminar_ir::MAX_TENTATIVE;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Acceptance, Admission, Batch, DraftBudget, Phase, Waiting};
+use super::{Acceptance, Admission, Batch, Decision, DraftBudget, Phase, Waiting};
 
 fn phase() -> impl Strategy<Value = Phase> {
     let prefill = (1..600_usize, 1..600_usize)
@@ -24,7 +24,7 @@ fn load() -> impl Strategy<Value = (Vec<Phase>, usize)> {
 
 /// A request in a simulation with no model.
 struct Simulated {
-    region: usize,
+    sequence: usize,
     prompt_left: usize,
     answer_left: usize,
 }
@@ -68,22 +68,21 @@ proptest! {
     }
 
     #[test]
-    fn every_request_is_served_in_a_region_of_its_own(
+    fn every_request_is_served_as_a_sequence_of_its_own(
         requests in vec((1..200_usize, 1..20_usize), 1..30),
-        regions in 1..8_usize,
-        near_regions in 0..8_usize,
+        sequences in 1..8_usize,
+        near_sequences in 0..8_usize,
         max_rows in 1..100_usize,
     ) {
-        let mut admission = Admission::new(&vec![0; regions], near_regions, max_rows);
+        let mut admission = Admission::new(&vec![0; sequences], near_sequences, max_rows);
         let mut queue = VecDeque::from(requests);
         let mut running: Vec<Simulated> = Vec::new();
         while !queue.is_empty() || !running.is_empty() {
-            while let Some(admitted) = admission.choose(queue.iter().map(|_| Waiting::default())) {
-                let region = admitted.region;
-                prop_assert!(region < regions && running.iter().all(|other| other.region != region));
-                admission.occupy(region);
-                let (prompt_left, answer_left) = queue.remove(admitted.index).unwrap();
-                running.push(Simulated { region, prompt_left, answer_left });
+            while let Decision::Start { index, sequence } = admission.choose(queue.iter().map(|_| Waiting::default()), 0) {
+                prop_assert!(sequence < sequences && running.iter().all(|other| other.sequence != sequence));
+                admission.occupy(sequence);
+                let (prompt_left, answer_left) = queue.remove(index).unwrap();
+                running.push(Simulated { sequence, prompt_left, answer_left });
             }
             let phases: Vec<_> = running.iter().map(Simulated::phase).collect();
             let batch = Batch::plan(&phases, max_rows);
@@ -97,7 +96,7 @@ proptest! {
                 }
             }
             for ended in running.extract_if(.., |request| request.answer_left == 0) {
-                admission.release(ended.region);
+                admission.release(ended.sequence);
             }
         }
     }

@@ -1,11 +1,9 @@
-//! What to copy so that a sequence takes up a prefix of another's KV cache, or keeps a snapshot of its state.
+//! Where the state that later positions overwrite lies, in the sequences' regions and in their snapshots.
 
-use laminar_ir::{EngineError, Layout, PlacedState, Program, StateKind, StateShape};
+use laminar_ir::{EngineError, Layout, PlacedState, Program, StateKind};
 
+use super::edit::StateSlot;
 use crate::device::Device;
-
-/// The slot of a region that holds the state which passes work on. Snapshots are in the slots from 1.
-pub(super) const LIVE: usize = 0;
 
 /// Where a sequence's state stands, or one of its snapshots.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,23 +16,15 @@ pub(super) struct Mark {
     pub high_water: usize,
 }
 
-/// A sequence's live state, or one of its snapshots.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Slot {
-    pub sequence: usize,
-    pub index: usize,
-}
-
 /// Where each kind of state lies in the sequences' regions.
 #[derive(Debug)]
 pub(super) struct Regions {
     first_address: u64,
     region_bytes: u64,
-    /// The caches that hold every position, each with its offset in a region.
-    full_caches: Vec<(u64, StateShape)>,
     /// The state that later positions overwrite. Snapshots of it fill a region from its end.
     overwritten: Vec<PlacedState>,
     snapshot_bytes: u64,
+    snapshots_in_region: usize,
     pub is_recurrent: bool,
     /// The positions that the shortest ring of a sliding window holds.
     shortest_ring: usize,
@@ -47,19 +37,15 @@ impl Regions {
         let mut regions = Self {
             first_address: layout.regions,
             region_bytes: layout.region,
-            full_caches: Vec::new(),
             overwritten: Vec::new(),
-            snapshot_bytes: layout.snapshot_bytes(program),
+            snapshot_bytes: layout.snapshot_bytes(),
+            snapshots_in_region: program.snapshots,
             is_recurrent: false,
             shortest_ring: usize::MAX,
             ring_slack: usize::MAX,
         };
-        for state in layout.blocks.iter().flat_map(|block| &block.states) {
+        for state in layout.blocks.iter().flat_map(|block| &block.states).filter(|state| !state.is_paged) {
             let shape = state.kind.shape(layout.numerics, layout.ctx, program.max_rows);
-            if state.kind.keeps_all(layout.ctx, program.max_rows) {
-                regions.full_caches.push((state.offset, shape));
-                continue;
-            }
             regions.overwritten.push(*state);
             if let StateKind::Cache { window: Some(window), .. } = state.kind {
                 regions.shortest_ring = regions.shortest_ring.min(shape.slots);
@@ -77,45 +63,37 @@ impl Regions {
         windows_hold && (!self.is_recurrent || position >= mark.committed)
     }
 
-    fn address_of(&self, sequence: usize) -> u64 {
-        self.first_address + sequence as u64 * self.region_bytes
+    /// Whether the model has no such state, so that its pages alone let a sequence go on from anywhere.
+    pub fn is_empty(&self) -> bool {
+        self.overwritten.is_empty()
     }
 
-    /// Copies the first `positions` of the caches that hold every position, from the sequence `from` to `to`.
-    pub fn copy_caches(
-        &self,
-        device: &mut dyn Device,
-        from: usize,
-        to: usize,
-        positions: usize,
-    ) -> Result<(), EngineError> {
-        if positions == 0 {
-            return Ok(());
-        }
-        for (cache_offset, shape) in &self.full_caches {
-            let bytes = (positions * shape.row) as u64;
-            for head in 0..shape.heads {
-                let offset = cache_offset + (head * shape.head()) as u64;
-                device.copy(self.address_of(from) + offset, self.address_of(to) + offset, bytes)?;
-            }
-        }
-        Ok(())
+    /// The mark of state of which nothing is known but that it stands at `position`. Its rings may be overwritten as far
+    /// as going on from there allows.
+    pub fn mark_at(&self, position: usize) -> Mark {
+        let slack = if self.ring_slack == usize::MAX { 0 } else { self.ring_slack };
+        Mark { committed: position, reached: position, high_water: position + slack }
     }
 
-    /// Copies the state that later positions overwrite.
-    pub fn copy_slot(&self, device: &mut dyn Device, from: Slot, to: Slot) -> Result<(), EngineError> {
+    /// The address and the size of each state tensor in `slot`.
+    pub fn tensors(&self, slot: StateSlot) -> impl Iterator<Item = (u64, u64)> {
+        let region = |sequence: usize| self.first_address + sequence as u64 * self.region_bytes;
         let mut offset_in_snapshot = 0;
-        for state in self.overwritten.iter().filter(|state| state.bytes > 0) {
-            let address = |slot: Slot| {
-                let offset = match slot.index {
-                    LIVE => state.offset,
-                    snapshot => self.region_bytes - snapshot as u64 * self.snapshot_bytes + offset_in_snapshot,
-                };
-                self.address_of(slot.sequence) + offset
+        self.overwritten.iter().filter(|state| state.bytes > 0).map(move |state| {
+            let address = match slot {
+                StateSlot::Live(sequence) => region(sequence) + state.offset,
+                StateSlot::Snapshot(number) => {
+                    let region_end = region(number / self.snapshots_in_region + 1);
+                    let from_end = number % self.snapshots_in_region + 1;
+                    region_end - from_end as u64 * self.snapshot_bytes + offset_in_snapshot
+                }
             };
-            device.copy(address(from), address(to), state.bytes)?;
             offset_in_snapshot += state.bytes;
-        }
-        Ok(())
+            (address, state.bytes)
+        })
+    }
+
+    pub fn copy(&self, device: &mut dyn Device, from: StateSlot, to: StateSlot) -> Result<(), EngineError> {
+        self.tensors(from).zip(self.tensors(to)).try_for_each(|((from, bytes), (to, _))| device.copy(from, to, bytes))
     }
 }

@@ -1,24 +1,31 @@
-//! Admits the rows of each pass, and tracks how far each sequence's KV cache has come and where it can go back to.
+//! Admits the rows of each pass, gives them their pages, and tracks where each copy of state can go back to.
 
 use laminar_check::Certified;
-use laminar_ir::{Cut, EngineError, MAX_TENTATIVE};
+use laminar_ir::{Cut, EngineError, MAX_TENTATIVE, PAGE_TOKENS, Pool};
 
-use super::regions::{LIVE, Mark, Regions, Slot};
+use super::edit::{CacheEdit, CachePart, StateSlot};
+use super::pages::Pages;
+use super::regions::{Mark, Regions};
 use crate::device::Device;
 use crate::pass::{Pass, PassLimits, SequenceRows};
 use crate::row::Row;
 
-/// How far each sequence has come. It admits only passes that keep to what a certificate assumes of their rows.
+/// How far each sequence has come. It admits only passes that keep to what a certificate assumes of their rows and of
+/// their page tables.
 ///
 /// A [`Runtime`](crate::Runtime) has one. A test of a device can use one to make passes without a runtime.
 #[derive(Debug)]
 pub struct SequenceTracker {
-    /// For each sequence, a mark for each slot: the live state, then the snapshots.
-    marks: Vec<Vec<Mark>>,
+    /// The mark of each sequence's live state.
+    live: Vec<Mark>,
+    snapshots: Vec<Mark>,
+    pages: Pages,
+    pool: Pool,
     regions: Regions,
     limits: PassLimits,
     /// The sequences of the last pass that was checked.
     last_pass: Vec<SequenceRows>,
+    page_copies: Vec<(u32, u32)>,
 }
 
 impl SequenceTracker {
@@ -26,84 +33,165 @@ impl SequenceTracker {
     pub fn new(certified: &Certified) -> Self {
         let program = certified.program();
         let layout = certified.layout();
+        let regions = Regions::of(program, layout);
+        let snapshots = if regions.is_empty() { 0 } else { layout.sequences * program.snapshots };
+        let most_in_pass = program.max_rows.min(layout.sequences);
         Self {
-            marks: vec![vec![Mark::default(); 1 + program.snapshots]; layout.sequences],
-            regions: Regions::of(program, layout),
+            live: vec![Mark::default(); layout.sequences],
+            snapshots: vec![Mark::default(); snapshots],
+            pages: Pages::new(layout),
+            pool: layout.pool,
+            regions,
             limits: PassLimits::of(certified),
-            last_pass: Vec::with_capacity(program.max_rows.min(layout.sequences)),
+            last_pass: Vec::with_capacity(most_in_pass),
+            page_copies: Vec::with_capacity(most_in_pass),
         }
     }
 
-    fn check_sequence(&self, sequence: usize) -> Result<(), EngineError> {
-        EngineError::check_count("a sequence's number, counted from 1,", sequence.saturating_add(1), self.marks.len())
+    /// The page tables, and the counts of the pool.
+    pub fn pages(&self) -> &Pages {
+        &self.pages
     }
 
-    /// The slot of `source` that can go on from the latest position up to `max_position`, and that position. The live
-    /// state wins a tie.
-    fn latest(&self, source: usize, max_position: usize) -> (usize, usize) {
-        let marks = self.marks.get(source).into_iter().flat_map(|marks| marks.iter().enumerate().rev());
-        let usable = marks.filter(|(_, mark)| self.regions.can_go_back(**mark, max_position.min(mark.reached)));
-        let positions = usable.map(|(slot, mark)| (slot, max_position.min(mark.reached)));
-        positions.max_by_key(|(_, position)| *position).unwrap_or((LIVE, 0))
+    /// Whether the model has state that later positions overwrite.
+    pub fn overwrites_state(&self) -> bool {
+        !self.regions.is_empty()
     }
 
-    /// See [`Backend::resumable`](crate::Backend::resumable).
-    pub(crate) fn resumable(&self, source: usize, max_position: usize) -> usize {
-        self.latest(source, max_position).1
+    /// How many snapshots of that state there is room for.
+    pub fn snapshot_slots(&self) -> usize {
+        self.snapshots.len()
     }
 
-    /// See [`Backend::resume`](crate::Backend::resume).
-    pub(crate) fn resume(
-        &mut self,
-        device: &mut dyn Device,
-        sequence: usize,
-        source: usize,
-        max_position: usize,
-    ) -> Result<usize, EngineError> {
-        self.check_sequence(sequence.max(source))?;
-        let (slot, position) = self.latest(source, max_position);
-        let source_marks = self.marks[source].clone();
-        // Empty until the copies are done, in case the device fails in one.
-        self.marks[sequence].fill(Mark::default());
+    /// How many positions `sequence` has reached.
+    pub fn reached(&self, sequence: usize) -> usize {
+        self.live[sequence].reached
+    }
 
-        let from = Slot { sequence: source, index: slot };
-        let to = Slot { sequence, index: LIVE };
-        if position > 0 && from != to {
-            self.regions.copy_slot(device, from, to)?;
+    /// Whether a sequence can go on from `position` with the state in `slot`.
+    ///
+    /// A sliding window's ring can go back some way, and recurrent state only over tentative rows.
+    pub fn can_resume(&self, slot: StateSlot, position: usize) -> bool {
+        let holds = |mark: Mark| position <= mark.reached && self.regions.can_go_back(mark, position);
+        self.mark(slot).is_some_and(|mark| position == 0 || self.regions.is_empty() || holds(mark))
+    }
+
+    fn mark(&self, slot: StateSlot) -> Option<Mark> {
+        match slot {
+            StateSlot::Live(sequence) => self.live.get(sequence).copied(),
+            StateSlot::Snapshot(number) => self.snapshots.get(number).copied(),
         }
-        if source != sequence {
-            self.regions.copy_caches(device, source, sequence, position)?;
-            for (index, snapshot) in source_marks.iter().enumerate().skip(1) {
-                if (1..=position).contains(&snapshot.reached) {
-                    self.regions.copy_slot(device, Slot { sequence: source, index }, Slot { sequence, index })?;
-                }
+    }
+
+    fn is_allowed(&self, edit: CacheEdit) -> bool {
+        let pages = &self.pages;
+        let exists = |sequence: usize| sequence < self.live.len();
+        match edit {
+            CacheEdit::Keep { page } => pages.owners(page) > 0,
+            CacheEdit::Release { page } => pages.is_kept(page),
+            CacheEdit::Detach { sequence } => exists(sequence),
+            CacheEdit::Attach { sequence, index, page } => {
+                exists(sequence) && pages.can_hold(sequence, index) && pages.is_kept(page)
             }
+            CacheEdit::Allocate { sequence } => {
+                exists(sequence) && pages.can_hold(sequence, pages.table(sequence).len()) && pages.free() > 0
+            }
+            CacheEdit::Resume { sequence, from, position } => {
+                exists(sequence) && self.covers(sequence, position) && self.can_resume(from, position)
+            }
+            CacheEdit::Snapshot { sequence, slot } => exists(sequence) && slot < self.snapshots.len(),
         }
-
-        let Mark { committed, high_water, .. } = source_marks[slot];
-        let committed = if self.regions.is_recurrent { committed.min(position) } else { position };
-        self.marks[sequence] = source_marks;
-        set_live(&mut self.marks[sequence], position, Mark { committed, reached: position, high_water });
-        Ok(position)
     }
 
-    /// See [`Backend::snapshot`](crate::Backend::snapshot).
-    pub(crate) fn snapshot(&mut self, device: &mut dyn Device, sequence: usize) -> Result<(), EngineError> {
-        self.check_sequence(sequence)?;
-        let marks = &mut self.marks[sequence];
-        let mut slots = Vec::from_iter(1..marks.len());
-        slots.sort_by_key(|slot| marks[*slot].reached);
-        // The earliest snapshot is likely to end a system prompt, which other requests share.
-        let spared = usize::from(slots.len() > 2 && marks[slots[0]].reached > 0);
-        if let Some(&index) = slots.get(spared) {
-            marks[index] = Mark::default();
-            self.regions.copy_slot(device, Slot { sequence, index: LIVE }, Slot { sequence, index })?;
-            marks[index] = marks[LIVE];
+    /// Whether the page table of `sequence` has the first `positions`.
+    fn covers(&self, sequence: usize, positions: usize) -> bool {
+        positions.div_ceil(PAGE_TOKENS) <= self.pages.table(sequence).len()
+    }
+
+    /// See [`Backend::edit_cache`](crate::Backend::edit_cache).
+    pub(crate) fn edit(&mut self, device: &mut dyn Device, edit: CacheEdit) -> Result<(), EngineError> {
+        if !self.is_allowed(edit) {
+            return Err(refusal(edit));
+        }
+        match edit {
+            CacheEdit::Keep { page } => self.pages.set_kept(page, true),
+            CacheEdit::Release { page } => self.pages.set_kept(page, false),
+            CacheEdit::Detach { sequence } => self.pages.truncate(sequence, 0),
+            CacheEdit::Attach { sequence, index, page } => self.pages.set(sequence, index, page),
+            CacheEdit::Allocate { sequence } => _ = self.pages.allocate(sequence, self.pages.table(sequence).len()),
+            CacheEdit::Resume { sequence, from, position } => {
+                let Mark { committed, high_water, .. } = self.mark(from).unwrap_or_default();
+                // Empty until the copy is done, in case the device fails in it.
+                self.live[sequence] = Mark::default();
+                if position > 0 && from != StateSlot::Live(sequence) {
+                    self.regions.copy(device, from, StateSlot::Live(sequence))?;
+                }
+                let committed = if self.regions.is_recurrent { committed.min(position) } else { position };
+                self.live[sequence] = Mark { committed, reached: position, high_water };
+            }
+            CacheEdit::Snapshot { sequence, slot } => {
+                self.snapshots[slot] = Mark::default();
+                self.regions.copy(device, StateSlot::Live(sequence), StateSlot::Snapshot(slot))?;
+                self.snapshots[slot] = self.live[sequence];
+            }
         }
         Ok(())
     }
 
-    /// Checks `rows`, and records them as done. An error records nothing.
+    /// The address and the size of each piece of `part`.
+    fn pieces(&self, part: CachePart) -> Result<Vec<(u64, u64)>, EngineError> {
+        match part {
+            CachePart::Page(page) if self.pages.owners(page) > 0 || self.pages.is_kept(page) => {
+                Ok(Vec::from_iter((self.pool.page > 0).then(|| (self.pool.address_of(page), self.pool.page))))
+            }
+            CachePart::State { sequence, position } if sequence < self.live.len() && position <= self.limits.ctx => {
+                Ok(self.regions.tensors(StateSlot::Live(sequence)).collect())
+            }
+            _ => Err(refusal(part)),
+        }
+    }
+
+    /// This rank's bytes of `part`.
+    pub(crate) fn read(&self, device: &mut dyn Device, part: CachePart) -> Result<Vec<u8>, EngineError> {
+        if let CachePart::State { sequence, position } = part
+            && !self.live.get(sequence).is_some_and(|mark| mark.committed == position && mark.reached == position)
+        {
+            return Err(refusal(part));
+        }
+        let pieces = self.pieces(part)?;
+        let mut bytes = vec![0; pieces.iter().map(|(_, len)| *len as usize).sum()];
+        let mut rest = &mut bytes[..];
+        for (address, len) in pieces {
+            device.read(address, rest.split_off_mut(..len as usize).expect("there is room for every piece"))?;
+        }
+        Ok(bytes)
+    }
+
+    /// Sets `part` to the front of `bytes`.
+    pub(crate) fn write(
+        &mut self,
+        device: &mut dyn Device,
+        part: CachePart,
+        mut bytes: &[u8],
+    ) -> Result<(), EngineError> {
+        let pieces = self.pieces(part)?;
+        let is_short = (bytes.len() as u64) < pieces.iter().map(|(_, len)| len).sum();
+        if is_short || matches!(part, CachePart::Page(page) if !self.pages.has_one_owner(page)) {
+            return Err(refusal(part));
+        }
+        if let CachePart::State { sequence, .. } = part {
+            self.live[sequence] = Mark::default();
+        }
+        for (address, len) in pieces {
+            device.write(address, bytes.split_off(..len as usize).expect("the length was checked"))?;
+        }
+        if let CachePart::State { sequence, position } = part {
+            self.live[sequence] = self.regions.mark_at(position);
+        }
+        Ok(())
+    }
+
+    /// Checks `rows`, gives them their pages, and records them as done. An error records nothing.
     pub fn admit<'a>(&'a mut self, rows: &'a [Row], cut: Cut) -> Result<Pass<'a>, EngineError> {
         EngineError::check_count("the number of rows in a pass", rows.len(), self.limits.max_rows)?;
         self.last_pass.clear();
@@ -111,19 +199,44 @@ impl SequenceTracker {
             let checked = self.check(of_one_sequence)?;
             self.last_pass.push(checked);
         }
+        self.assign_pages()?;
         for SequenceRows { sequence, positions, committed, .. } in &self.last_pass {
-            let marks = &mut self.marks[*sequence];
+            let live = &mut self.live[*sequence];
             let reached = positions.end;
-            let high_water = if positions.start == 0 { reached } else { reached.max(marks[LIVE].high_water) };
-            set_live(marks, positions.start, Mark { committed: *committed, reached, high_water });
+            let high_water = if positions.start == 0 { reached } else { reached.max(live.high_water) };
+            *live = Mark { committed: *committed, reached, high_water };
         }
-        Ok(Pass { rows, sequences: &self.last_pass, cut, limits: self.limits })
+        let Self { last_pass, pages, page_copies, limits, .. } = self;
+        Ok(Pass { rows, sequences: last_pass, pages, page_copies, cut, limits: *limits })
+    }
+
+    /// Has each table of the pass end with its rows, in pages that the sequence alone holds.
+    fn assign_pages(&mut self) -> Result<(), EngineError> {
+        let pages = &mut self.pages;
+        let needed = self.last_pass.iter().map(|rows| pages.needed(rows.sequence, rows.positions.clone())).sum();
+        if needed > pages.free() {
+            return Err(EngineError::OutOfPages { needed, free: pages.free() });
+        }
+        for rows in &self.last_pass {
+            pages.truncate(rows.sequence, rows.positions.start.div_ceil(PAGE_TOKENS));
+        }
+        self.page_copies.clear();
+        for &SequenceRows { sequence, ref positions, .. } in &self.last_pass {
+            if let Some(shared) = pages.shared_at(sequence, positions.start) {
+                self.page_copies.push((shared, pages.allocate(sequence, positions.start / PAGE_TOKENS)));
+            }
+            for index in pages.table(sequence).len()..positions.end.div_ceil(PAGE_TOKENS) {
+                pages.allocate(sequence, index);
+            }
+        }
+        Ok(())
     }
 
     /// Empties the sequences of the pass that was just admitted, since the device has left their state half written.
     pub(crate) fn discard_last_pass(&mut self) {
         for rows in &self.last_pass {
-            self.marks[rows.sequence].fill(Mark::default());
+            self.live[rows.sequence] = Mark::default();
+            self.pages.truncate(rows.sequence, 0);
         }
     }
 
@@ -133,7 +246,7 @@ impl SequenceTracker {
         let first = self.last_pass.last().map_or(0, |earlier| earlier.rows.end);
         let Row { sequence, position: start, .. } = rows[0];
         let bad = |i: usize, problem: String| Err(EngineError::BadRow { row: first + i, problem });
-        let Some(live) = self.marks.get(sequence).map(|marks| marks[LIVE]) else {
+        let Some(live) = self.live.get(sequence).copied() else {
             return Err(EngineError::NoSuchSequence { row: first, sequence, sequences });
         };
         if self.last_pass.iter().any(|earlier| earlier.sequence == sequence) {
@@ -142,6 +255,9 @@ impl SequenceTracker {
         if start != 0 && !(live.committed..=live.reached).contains(&start) {
             let Mark { committed, reached, .. } = live;
             return bad(0, format!("is at position {start}, but its sequence goes on from {committed} to {reached}"));
+        }
+        if !self.covers(sequence, start) {
+            return bad(0, format!("is at position {start}, but its sequence has given up its pages"));
         }
         let end = start + rows.len();
         if end > ctx {
@@ -168,10 +284,7 @@ impl SequenceTracker {
     }
 }
 
-/// Sets the live mark of a sequence that keeps only `kept` of its earlier positions, and drops the snapshots past those.
-fn set_live(marks: &mut [Mark], kept: usize, live: Mark) {
-    for mark in marks.iter_mut().filter(|mark| mark.reached > kept) {
-        *mark = Mark::default();
-    }
-    marks[LIVE] = live;
+fn refusal(request: impl std::fmt::Debug) -> EngineError {
+    let expected = "one that suits the sequences and their pages".into();
+    EngineError::Setting { name: "a request of the KV cache", found: format!("{request:?}"), expected }
 }

@@ -81,7 +81,7 @@ impl Inputs {
                     staging[buffer.span(i..i + 1)].copy_from_slice(&values[index * buffer.width..][..buffer.width]);
                 }
             }
-            device.write(buffer.address_of(0), staging)?;
+            device.write(buffer.address_of(0), bytemuck::cast_slice(staging))?;
         }
         Ok(())
     }

@@ -50,7 +50,7 @@ impl HostRows {
         if self.copy.len() < span.end {
             self.copy.resize(span.end, 0.0);
         }
-        device.read(address, &mut self.copy[span])
+        device.read(address, bytemuck::cast_slice_mut(&mut self.copy[span]))
     }
 
     /// Row `n`, which has been fetched.

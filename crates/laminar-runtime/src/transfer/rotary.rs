@@ -28,14 +28,14 @@ impl RotaryTables {
 
     /// Has the tables on `device` hold every position of `pass`.
     pub fn cover(&mut self, device: &mut dyn Device, pass: &Pass) -> Result<(), EngineError> {
-        let needed = pass.sequences().iter().map(|rows| rows.positions.end).max().unwrap_or(0);
+        let needed = pass.size().positions;
         while self.filled < needed {
             let end = (self.filled + STEP).min(self.ctx);
             for (angles, address) in &mut self.tables {
                 let bytes = angles.lacking(end);
                 let values = &mut self.staging[..bytes.len() / size_of::<f32>()];
                 angles.fill(values);
-                device.write(*address + bytes.start as u64, values)?;
+                device.write(*address + bytes.start as u64, bytemuck::cast_slice(values))?;
             }
             self.filled = end;
         }

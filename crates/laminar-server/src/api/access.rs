@@ -10,8 +10,9 @@ use crate::{PrefixSharing, ServerError, ServerSettings};
 /// A client that may be served.
 #[derive(Clone, Copy)]
 pub(crate) struct Caller {
-    /// The index of the client's API key, if the server has keys.
-    key: Option<usize>,
+    /// The hash of the client's API key, if the server has keys. Prefixes on disk outlast any list of keys, so a key's
+    /// place in one would not do.
+    key: Option<blake3::Hash>,
 }
 
 impl Caller {
@@ -19,9 +20,10 @@ impl Caller {
     pub fn cache_scope(self, fields: &mut Fields, sharing: PrefixSharing) -> ApiResult<String> {
         let user: [Option<Value>; 2] = [fields.take("user")?, fields.take("safety_identifier")?];
         let salt: Option<String> = fields.take("cache_salt")?;
+        let key = self.key.map(|key| key.to_string());
         let identity = match sharing {
-            PrefixSharing::User => json!([salt, self.key, user]),
-            PrefixSharing::Key => json!([salt, self.key]),
+            PrefixSharing::User => json!([salt, key, user]),
+            PrefixSharing::Key => json!([salt, key]),
             PrefixSharing::All => json!([salt]),
         };
         // A hash is short, whereas the fields may be long, and the scheduler compares scopes often.
@@ -80,12 +82,12 @@ impl Access {
         Ok(Caller { key: None })
     }
 
-    /// The index of the API key that `headers` carry.
-    fn key_in(&self, headers: &HeaderMap) -> ApiResult<usize> {
+    /// The hash of the API key that `headers` carry.
+    fn key_in(&self, headers: &HeaderMap) -> ApiResult<blake3::Hash> {
         let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let given = bearer.map(|(_, key)| blake3::hash(key.as_bytes()));
-        self.keys.iter().position(|key| Some(*key) == given).ok_or_else(|| {
+        given.filter(|given| self.keys.contains(given)).ok_or_else(|| {
             let advice = "send the server's API key as `Authorization: Bearer KEY`";
             ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", advice)
         })

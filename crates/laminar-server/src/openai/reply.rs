@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use axum::Json;
@@ -35,6 +36,8 @@ struct Reply<C> {
 struct Answer<C> {
     choice: C,
     finish: Option<Finish>,
+    /// How many of its updates have been sent and not received.
+    unread: Arc<AtomicUsize>,
 }
 
 /// Counts of tokens. A prompt counts once, however many choices it has.
@@ -100,13 +103,15 @@ impl<C: Choice> Reply<C> {
             let prepared = prepared.map_err(|error| ApiError::refused(error, C::PROMPT_FIELD))?;
             usage.prompt += prepared[0].prompt().len();
             for job in prepared {
-                answers.push(Answer { choice: C::new(options, request, &job, text.tokenizer()), finish: None });
+                let choice = C::new(options, request, &job, text.tokenizer());
+                answers.push(Answer { choice, finish: None, unread: Arc::default() });
                 jobs.push(job);
             }
         }
         let (sender, updates) = unbounded_channel();
         for (index, (job, slot)) in jobs.into_iter().zip(slots).enumerate() {
-            app.submit(Submission { job, client: Client { index, updates: sender.clone(), arrived, slot } })?;
+            let unread = answers[index].unread.clone();
+            app.submit(Submission { job, client: Client { index, updates: sender.clone(), unread, arrived, slot } })?;
         }
 
         let id = fresh_id(C::ID_PREFIX);
@@ -131,6 +136,7 @@ impl<C: Choice> Reply<C> {
         }
         let (index, update) = self.updates.recv().await.ok_or_else(ApiError::engine_stopped)?;
         let answer = &mut self.answers[index];
+        answer.unread.fetch_sub(1, Relaxed);
         answer.choice.add(&update, self.app.intake.text().tokenizer());
         answer.finish = update.end.transpose().map_err(ApiError::ended)?;
         if answer.finish.is_some() {
@@ -144,7 +150,7 @@ impl<C: Choice> Reply<C> {
 
     /// What an answer has not yet sent, as an entry of `choices`.
     fn take_entry(&mut self, index: usize) -> Value {
-        let Answer { choice, finish } = &mut self.answers[index];
+        let Answer { choice, finish, .. } = &mut self.answers[index];
         let mut entry = choice.take(self.stream, finish.is_some());
         entry["index"] = index.into();
         entry["finish_reason"] = match finish {

@@ -1,10 +1,11 @@
 //! The back ends that the suites run on: every CPU variant, or what `LAMINAR_DEVICES` names, `emulated` or `cuda`.
 
-use laminar::{Backend, Cuda, GpuSettings, Input, LaunchMode, Options, Row, Target};
+use laminar::{Backend, Certified, Compiled, Cuda, GpuSettings, Input, LaunchMode, Options, Row, Target};
 use laminar_cpu::{CpuDevice, Image, Isa};
 use laminar_cuda::{CudaDevice, Gpu};
 use laminar_emulator::Emulator;
-use laminar_runtime::Runtime;
+use laminar_ir::PAGE_TOKENS;
+use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 
 use crate::fixtures::{assert_close, compile, golden, path};
 
@@ -50,19 +51,34 @@ impl Device {
 
     /// An emulated GPU has a multiprocessor for each of the options' threads.
     pub fn load(self, model: &str, options: &Options) -> Box<dyn Backend> {
+        self.load_changed(model, options, |_, certified| certified)
+    }
+
+    /// The same, running what `change` makes of the program that was certified for the device.
+    pub fn load_changed(
+        self,
+        model: &str,
+        options: &Options,
+        change: impl Fn(&Compiled, Certified) -> Certified,
+    ) -> Box<dyn Backend> {
+        let compiled = compile(model, options);
+        let for_cpu = compiled.certify().unwrap();
+        let weights = Image::pack(&for_cpu, &compiled.checkpoint).unwrap();
         match self {
             Self::Cpu(isa) => {
-                let compiled = compile(model, options);
-                let certified = compiled.certify().unwrap();
-                let weights = Image::pack(&certified, &compiled.checkpoint).unwrap();
-                Box::new(Runtime::new(CpuDevice::new(certified, weights, isa, None).unwrap()))
+                Box::new(Runtime::new(CpuDevice::new(change(&compiled, for_cpu), weights, isa, None).unwrap()))
             }
             Self::Gpu(launch) => {
                 // cuBLAS is not invariant, and has tests of its own.
                 let mut settings = GpuSettings::default();
                 settings.launch = launch;
                 settings.tensor_rows = usize::MAX;
-                Box::new(on_gpu(gpu(options.threads), model, options, &settings))
+                let gpu = gpu(options.threads);
+                let certified =
+                    change(&compiled, compiled.certify_for(Target::Cuda(gpu.facts().multiprocessors), 0).unwrap());
+                Box::new(Runtime::new(
+                    CudaDevice::new(certified, weights, gpu, &settings, options.threads, None).unwrap(),
+                ))
             }
         }
     }
@@ -71,6 +87,17 @@ impl Device {
     pub fn logits(self, model: &str, options: &Options, tokens: &[u32]) -> Vec<Vec<f32>> {
         laminar_engine::logits(&mut *self.load(model, options), tokens, options.max_rows).unwrap()
     }
+}
+
+/// Has `sequence` go on from `position`, with the pages that `source` has there and the state in `from`.
+pub fn share_prefix(backend: &mut dyn Backend, sequence: usize, source: usize, from: StateSlot, position: usize) {
+    let pages = backend.sequences().pages().table(source)[..position.div_ceil(PAGE_TOKENS)].to_vec();
+    let mut edits = Vec::from_iter(pages.iter().map(|&page| CacheEdit::Keep { page }));
+    edits.push(CacheEdit::Detach { sequence });
+    edits.extend(pages.iter().enumerate().map(|(index, &page)| CacheEdit::Attach { sequence, index, page }));
+    edits.push(CacheEdit::Resume { sequence, from, position });
+    edits.extend(pages.iter().map(|&page| CacheEdit::Release { page }));
+    edits.into_iter().for_each(|edit| backend.edit_cache(edit).unwrap());
 }
 
 /// The program of `family`, whose last layer ends by adding the input `shift` to the residual. Its outputs are twice the
@@ -118,7 +145,7 @@ pub fn check_ports(backend: &mut dyn Backend, family: &str) {
         assert!(message.contains(words), "{message}");
     }
     assert!(backend.pass(&restart).unwrap_err().to_string().contains("no input is given"));
-    assert_eq!(backend.resumable(0, usize::MAX), rows.len());
+    assert_eq!(backend.sequences().reached(0), rows.len());
 
     let zeros = vec![0.0; width];
     for (at, index) in indices.into_iter().enumerate() {

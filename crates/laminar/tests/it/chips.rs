@@ -8,13 +8,14 @@ use laminar_emulator::Emulator;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::backends::{check_ports, program_with_ports};
+use crate::backends::{check_ports, program_with_ports, share_prefix};
 use crate::command::laminar;
 use crate::fixtures::{
     FAMILIES, assert_close, checkpoints, compile, exact, golden, load, path, same_bits, shape, tokens,
 };
 use crate::rounding::{F16, INT8, assert_explained, gain};
 use crate::served::{CHAT, Served, chat};
+use laminar_runtime::{CacheEdit, StateSlot};
 
 #[test]
 fn every_family_gives_the_golden_logits_on_two_three_and_four_chips() {
@@ -106,6 +107,7 @@ fn logits_are_the_same_bits_whatever_the_threads_chunks_drafts_and_other_rows() 
         let mut model = load(&path(family), &options.threads(6));
         let backend = model.backend();
         let mut start = 0;
+        let mut state = StateSlot::Live(1);
         for len in [1, 2, 37, 1, 16, 5, 27] {
             let row = |sequence: usize, at| Row::new(sequence, at, texts[sequence][at]).logits(at % 4 == 0);
             let mut rows: Vec<_> =
@@ -122,10 +124,11 @@ fn logits_are_the_same_bits_whatever_the_threads_chunks_drafts_and_other_rows() 
                 );
             }
             if start == 41 {
-                backend.snapshot(1).unwrap();
+                let has_slot = backend.edit_cache(CacheEdit::Snapshot { sequence: 1, slot: 0 }).is_ok();
+                state = if has_slot { StateSlot::Snapshot(0) } else { StateSlot::Live(1) };
             }
         }
-        assert_eq!(backend.resume(2, 1, 41).unwrap(), 41);
+        share_prefix(backend, 2, 1, state, 41);
         backend.pass(&[Row::new(2, 41, texts[1][41]).logits(true)]).unwrap();
         assert!(same_bits(backend.logits(0).unwrap(), &expected[1][41]), "{family}: from a snapshot");
     }

@@ -30,13 +30,14 @@ fn logits_prints_floats_that_round_trip() {
 }
 
 #[test]
-fn run_prints_the_answer_and_one_line_of_statistics() {
+fn run_prints_its_context_the_answer_and_one_line_of_statistics() {
     let model = path("llama");
     let outcome = laminar(&["run", &model, "-p", "the cat", "-n", "6", "--temp", "0", "--threads", "3"]).ok();
     let request = Request::chat([Message::user("the cat")]).limit(6);
     let text: Result<String, _> = load(&model, &Options::default()).generate(&request).unwrap().collect();
     assert_eq!(outcome.stdout, text.unwrap() + "\n");
-    assert_eq!(outcome.stderr.lines().count(), 1);
+    assert_eq!(outcome.stderr.lines().count(), 2);
+    assert!(outcome.stderr.starts_with("context: 512 positions"));
     assert!(["6 tokens", "tokens/s", "GB/s", "3 threads", "limit"].iter().all(|word| outcome.stderr.contains(word)));
 }
 
@@ -144,7 +145,7 @@ fn a_closed_pipe_ends_a_command_quietly() {
     let model = path("llama");
     for args in [
         &["logits", &model, "--tokens", "1,2,3"][..],
-        &["run", &model, "-p", "a"],
+        &["run", &model, "-p", "a", "--ctx", "512"],
         &["inspect", &model],
         &["completions", "zsh"],
     ] {

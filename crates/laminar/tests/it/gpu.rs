@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use laminar::Layout;
 use laminar::plan::Fact;
 use laminar::{
     Backend, CacheFormat, Card, Costs, Device, Error, GpuError, GpuSettings, Model, Options, Prompt, Provenance, Quant,
@@ -13,9 +14,9 @@ use laminar::{
 use laminar_cuda::Gpu;
 use laminar_emulator::Emulator;
 use laminar_engine::{OpenGpu, logits};
-use laminar_runtime::Runtime;
+use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 
-use crate::backends::{LAUNCHES, check_ports, cuda_device, gpu, on_gpu, program_with_ports};
+use crate::backends::{LAUNCHES, check_ports, cuda_device, gpu, on_gpu, program_with_ports, share_prefix};
 use crate::command::{Outcome, command, laminar};
 use crate::fixtures::{FAMILIES, assert_close, compile, exact, golden, path, same_bits};
 use crate::rounding::{F16, INT8, assert_explained, gain};
@@ -152,7 +153,7 @@ fn a_split_model_gives_the_golden_logits_wherever_its_stages_run() {
         let layout = whole.layout();
         // Never on the GPU, always, and only with several rows.
         for costs in [costs(1.0, 0.0), costs(0.0, 1.0), costs(1.0, 0.5)] {
-            let memory = layout.regions + layout.region - layout.weight_bytes() / 3;
+            let memory = layout.pool.address + layout.pool.page + layout.region - layout.weight_bytes() / 3;
             let settings = offloading(memory, costs);
             let device = cuda_device(gpu(3), &path(family), &options, &settings);
             assert!(!device.placement().host_tensors.is_empty() && device.placement().device_bytes <= memory);
@@ -172,7 +173,7 @@ fn the_cpu_and_the_gpu_read_each_other_s_rounded_activations_and_state() {
         let mut options = Options::default().quant(Quant::Q8_0).ctx(64).max_rows(16);
         options.numerics.cache = CacheFormat::Int8Hadamard;
         let layout = on_gpu(gpu(3), &path(family), &options, &GpuSettings::default()).layout().clone();
-        let memory = layout.regions - layout.weight_bytes() / 3;
+        let memory = layout.pool.address - layout.weight_bytes() / 3;
         let settings = offloading(memory, costs(1.0, 0.0));
         let device = cuda_device(gpu(3), &path(family), &options, &settings);
         assert!(!device.placement().host_tensors.is_empty());
@@ -189,7 +190,7 @@ fn experts_leave_the_gpu_first_and_come_back_only_for_many_rows() {
     let options = exact().ctx(64).max_rows(32);
     let layout = on_gpu(Box::new(emulator()), &model, &options, &GpuSettings::default()).layout().clone();
     let gpu = emulator();
-    let memory = layout.regions - layout.weight_bytes() / 8;
+    let memory = layout.pool.address - layout.weight_bytes() / 8;
     let counts = gpu.counts();
     let settings = offloading(memory, costs(1.0, 1.0));
     let device = cuda_device(Box::new(gpu), &model, &options, &settings);
@@ -212,26 +213,31 @@ fn sequences_past_the_gpu_are_in_host_memory_as_planned() {
     let golden = golden("gemma3");
     let options = exact().sequences(5).ctx(512).threads(3);
     let compiled = compile(&model, &options);
-    let memory = compiled.layout.regions + compiled.layout.region * 5 / 2;
+    let Layout { pool, region, .. } = compiled.layout;
+    // A sequence has 8 pages. There is room for two sequences, and for 3 pages more.
+    let memory = pool.address + 2 * region + 19 * pool.page;
     let gpu = emulator();
     let counts = gpu.counts();
     let device = cuda_device(Box::new(gpu), &model, &options, &settings(|it| it.memory = Some(memory)));
 
     let mut card = Card::find("h100-sxm").unwrap();
     card.memory_gib.value = memory as f64 / f64::from(1 << 30);
+    card.usable_share = Some(Fact::new(1.0, Provenance::Assumed, "all"));
     card.host_memory_gib = Some(Fact::new(1.0, Provenance::Assumed, "plenty"));
     let mut deployment = Serving::new(5, 512);
     deployment.weights = Weights::Loaded;
     let planned = compiled.planner().cost(&card, &deployment).unwrap().host_sequences;
     assert_eq!((device.placement().host_sequences, planned), (3, 3));
-    assert_eq!(counts.bytes_on_host.load(Relaxed), 3 * compiled.layout.region);
+    assert_eq!(counts.bytes_on_host.load(Relaxed), 3 * region + 21 * pool.page);
 
-    // A prefix moves from the GPU to the host, and goes on there.
+    // A prefix moves from the GPU to the host, and goes on there, since other sequences have the GPU's other pages.
     let mut backend = Runtime::new(device);
     let last = golden.tokens.len() - 1;
     logits(&mut backend, &golden.tokens[..last], 16).unwrap();
-    assert_eq!(backend.resume(4, 0, last).unwrap(), last);
+    (0..18).for_each(|page| backend.edit_cache(CacheEdit::Allocate { sequence: 1 + page / 8 }).unwrap());
+    share_prefix(&mut backend, 4, 0, StateSlot::Live(0), last);
     backend.pass(&[Row::new(4, last, golden.tokens[last]).logits(true)]).unwrap();
+    assert_eq!(backend.sequences().pages().table(4), [19]);
     assert_close(&[backend.logits(0).unwrap().to_vec()], &golden.logits[last..], "on the host");
 }
 
@@ -254,15 +260,31 @@ fn a_gpu_that_gives_known_answers_is_used_and_writes_what_the_cpu_does() {
 
 #[test]
 fn a_lone_answer_is_never_put_in_host_memory() {
-    let mut options = exact().sequences(3).ctx(512).threads(3).device(Device::Cuda);
+    let mut options = exact().sequences(3).ctx(512).cache_tokens(3 * 512).threads(3).device(Device::Cuda);
     let layout = compile(&path("gemma3"), &options).layout;
-    options.gpu.memory = Some(layout.regions + layout.region * 3 / 2);
+    options.gpu.memory = Some(layout.pool.address + layout.region + 9 * layout.pool.page);
     let mut model = start(options, || Box::new(emulator())).unwrap();
-    assert_eq!(model.device(), "emulator, 2 sequences in host memory");
-    for prompt in ["the cat", "a dog", "some fish"] {
-        assert!(model.generate(&Request::new(Prompt::Raw(prompt.into())).limit(2)).unwrap().all(|piece| piece.is_ok()));
+    assert_eq!(model.device(), "emulator, 2 sequences in host memory, 15 pages in host memory");
+    for first in 0..12 {
+        assert!(
+            model.generate(&Request::new(Prompt::Tokens(vec![first])).limit(1)).unwrap().all(|piece| piece.is_ok())
+        );
     }
-    assert_eq!([0, 1, 2].map(|sequence| model.backend().resumable(sequence, 1)), [1, 0, 0]);
+    assert_eq!(model.cache_usage().cached, 9, "unused prefixes must give up the GPU's pages");
+    assert_eq!([0, 1, 2].map(|sequence| model.backend().sequences().reached(sequence)), [1, 0, 0]);
+}
+
+#[test]
+fn the_default_context_is_what_fits_the_gpu() {
+    let copy = crate::scratch::Scratch::of("gemma3");
+    copy.set("config.json", "max_position_embeddings", 1_000_000.into());
+    let mut options = exact().sequences(2).threads(3).device(Device::Cuda);
+    options.gpu.memory = Some(64 << 20);
+    let open = |_| Ok(Box::new(emulator()) as Box<dyn Gpu>);
+    let model = Model::with_gpus(compile(&copy.path(), &options), &(Arc::new(open) as _)).unwrap();
+    let layout = model.layout();
+    assert_eq!((model.device(), model.context_limit()), ("emulator", laminar::ContextLimit::Memory));
+    assert!(layout.ctx > 4096 && (62 << 20..=64 << 20).contains(&layout.bytes), "{} in {}", layout.ctx, layout.bytes);
 }
 
 #[test]
@@ -321,7 +343,7 @@ fn inputs_and_outputs_cross_to_the_gpu_and_to_offloaded_stages() {
     let options = exact().ctx(64).max_rows(16).program(program_with_ports("llama"));
     let mut whole = on_gpu(gpu(3), &model, &options, &GpuSettings::default());
     check_ports(&mut whole, "llama");
-    let memory = whole.layout().regions - whole.layout().weight_bytes() / 3;
+    let memory = whole.layout().pool.address - whole.layout().weight_bytes() / 3;
     let device = cuda_device(gpu(3), &model, &options, &offloading(memory, costs(1.0, 0.0)));
     assert!(!device.placement().host_tensors.is_empty());
     check_ports(&mut Runtime::new(device), "llama");

@@ -4,6 +4,7 @@
 
 mod backends;
 mod bundles;
+mod cache_dir;
 mod checkpoints;
 mod chip_mutants;
 mod chips;
@@ -26,6 +27,7 @@ mod layer_norm;
 mod layouts;
 mod memory;
 mod mutants;
+mod paging;
 mod perplexity;
 mod planning;
 mod ports;
@@ -45,6 +47,7 @@ mod server;
 mod settings;
 mod smollm2;
 mod smollm3_3b;
+mod split_kv;
 mod stress;
 mod tentative;
 mod threads;

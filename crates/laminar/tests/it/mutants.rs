@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use laminar::ir::Property;
 use laminar::{Compiled, Layout, OpKind, Options, Program, Quant, SpatialProgram, certify};
 use laminar_cpu::{CpuDevice, Image, Isa};
-use laminar_ir::{MemorySpace, RowTiling, Stage, Task, Wait};
+use laminar_ir::{MemorySpace, OperandFormat, Reduction, RowSet, RowTiling, Stage, Task, Wait};
 use laminar_runtime::Runtime;
 use serde_json::{Value, json};
 
@@ -35,6 +35,23 @@ impl Dice {
     fn stage<'a>(&mut self, program: &'a mut Program) -> Option<&'a mut Stage> {
         let stages = &mut self.layer(program)?.stages;
         self.pick(stages)
+    }
+
+    /// A kind that has an attention, and the index of that stage. The stage that merges its parts is the next.
+    fn attention<'a>(&mut self, program: &'a mut Program) -> Option<(&'a mut SpatialProgram, usize)> {
+        let kinds = program.kinds.iter_mut().map(|kind| &mut kind.program);
+        self.pick(
+            kinds.filter_map(|kind| kind.stages.iter().position(|stage| stage.parts > 1).map(|index| (kind, index))),
+        )
+    }
+
+    fn reduction<'a>(&mut self, program: &'a mut Program) -> Option<&'a mut Reduction> {
+        let buffers = program.kinds.iter_mut().flat_map(|kind| &mut kind.program.buffers);
+        self.pick(
+            buffers.filter_map(
+                |buffer| if let OperandFormat::Partials(it) = &mut buffer.format { Some(it) } else { None },
+            ),
+        )
     }
 }
 
@@ -89,6 +106,45 @@ const HARMS: &[(&str, &[Property], Mutation)] = {
             Some(())
         }),
         ("drop a tile", &[RightData], |dice, program, _| dice.stage(program).map(|stage| stage.column_tiles -= 1)),
+        ("drop a part", &[RightData], |dice, program, _| {
+            dice.attention(program).map(|(kind, at)| kind.stages[at].parts -= 1)
+        }),
+        ("add a part", &[Bounds, NoRace], |dice, program, _| dice.stage(program).map(|stage| stage.parts += 1)),
+        ("cut a page", &[Bounds], |dice, program, _| dice.reduction(program).map(|reduction| reduction.segment -= 32)),
+        ("merge another window", &[RightData], |dice, program, _| {
+            dice.reduction(program)
+                .map(|reduction| reduction.window = Some(reduction.window.map_or(100, |window| window + 1)))
+        }),
+        ("merge by another cut", &[RightData], |dice, program, _| {
+            let (kind, at) = dice.attention(program)?;
+            let partials = &mut kind.stages[at + 1].steps[0].operands[0];
+            let mut other = kind.buffers[partials.buffer].clone();
+            other.format = OperandFormat::Partials(Reduction { segment: 2048, ..other.format.reduction()? });
+            partials.buffer = kind.buffers.len();
+            kind.buffers.push(other);
+            Some(())
+        }),
+        ("merge one part", &[RightData], |dice, program, _| {
+            dice.attention(program).map(|(kind, at)| kind.stages[at + 1].steps[0].operands[0].rows = RowSet::Part)
+        }),
+        ("merge within the parts", &[NoRace], |dice, program, _| {
+            let (kind, at) = dice.attention(program)?;
+            let merge = kind.stages[at + 1].steps[0].clone();
+            kind.stages[at].steps.push(merge);
+            Some(())
+        }),
+        ("shrink a page or a region", &[Bounds], |_, _, layout| {
+            let bytes = if layout.pool.page > 0 { &mut layout.pool.page } else { &mut layout.region };
+            *bytes -= 64;
+            Some(())
+        }),
+        ("grow the pool", &[Bounds, NoRace], |_, _, layout| {
+            layout.pool.page += 64;
+            Some(())
+        }),
+        ("take state for paged, or not", &[Bounds], |dice, _, layout| {
+            dice.pick(layout.blocks.iter_mut().flat_map(|block| &mut block.states)).map(|state| state.is_paged ^= true)
+        }),
         ("bind another weight", &[RightData], |dice, program, _| {
             let index = dice.pick(program.cuts.iter_mut().flat_map(|binding| &mut binding.constants))?;
             *index = dice.pick((0..program.tensors.len()).filter(|other| other != index))?;

@@ -124,7 +124,7 @@ fn a_setting_out_of_range() {
     run("--threads", &huge).refused(&["threads"]);
     run("--sequences", &huge).refused(&["sequences"]);
     laminar(&["bench", &model, "--depth", &huge]).refused(&["context"]);
-    laminar(&["bench", &model, "--batch", &huge]).refused(&["rows"]);
+    laminar(&["bench", &model, "--batch", &huge]).refused(&["sequences"]);
 }
 
 #[test]

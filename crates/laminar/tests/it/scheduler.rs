@@ -32,7 +32,7 @@ fn request(i: usize) -> Request {
     request.sampling(sampling)
 }
 
-fn alone(model: &mut Model, request: &Request) -> Vec<TokenScore> {
+pub fn alone(model: &mut Model, request: &Request) -> Vec<TokenScore> {
     // This empties the prefix cache.
     model.backend();
     let mut generation = model.generate(request).unwrap();
@@ -129,7 +129,7 @@ fn with_moe() {
 }
 
 /// A request that no end token stops.
-fn endless(prompt: Vec<u32>) -> Request {
+pub fn endless(prompt: Vec<u32>) -> Request {
     let mut request = Request::new(Prompt::Tokens(prompt));
     request.ignore_end = true;
     request
@@ -267,4 +267,19 @@ fn a_scheduler_takes_its_model_to_a_thread_and_gives_it_back() {
     generation.by_ref().for_each(|piece| drop(piece.unwrap()));
     assert_eq!(generation.statistics().cached_tokens, 19);
     assert_eq!(generation.scores(), expected);
+}
+
+#[test]
+fn a_prompt_advances_by_a_full_chunk_while_255_of_256_sequences_decode() {
+    let mut model = load(&path("llama"), &Options::default().ctx(1024).sequences(256));
+    let intake = model.intake().unwrap().clone();
+    let mut scheduler = model.scheduler().unwrap();
+    let job = |prompt| intake.prepare(&endless(prompt), 1).unwrap().remove(0);
+    (0..255).for_each(|token| _ = scheduler.submit(job(vec![token])));
+    assert_eq!(scheduler.step().len(), 255);
+    scheduler.submit(job([vec![299], tokens(1, 999, 300)].concat()));
+    for pass in 1..=3 {
+        let updates = scheduler.step();
+        assert_eq!((updates.len(), updates[255].statistics.prompt_tokens), (256, 256 * pass));
+    }
 }

@@ -68,7 +68,7 @@ pub enum StateUse {
     Owns(StateKind),
     /// It stores rows in a KV cache, whose readers decide its heads and its length.
     AppendsToCache,
-    /// It reads KV caches.
+    /// It reads KV caches, and takes a softmax over their positions. Its stage has a [reduction axis](crate::Reduction).
     ReadsCache {
         /// The heads that it cuts their rows into.
         heads: usize,

@@ -18,10 +18,13 @@ pub fn explain(error: &Error) -> String {
         Error::NoText(error) => explain_text(error),
         Error::NoGpu(refusal) => format!("{error}{}", refusal.problem.map_or("", setup_remedy)),
         Error::TooLarge(room) => format!("{error}; {}", room.remedies("--sequences")),
+        Error::YarnWithProgram => format!("{error} (`inspect --yarn FACTOR --emit program`)"),
         Error::JobSize { ranks, .. } => format!("{error}; --tp must be {ranks}"),
-        Error::OtherSettings { .. } => format!("{error} (check --ctx and --sequences too)"),
+        Error::OtherSettings { .. } => format!("{error} (check --ctx, --cache-tokens and --sequences too)"),
         Error::UnfitDraft(_) => format!("{error}, or --draft ngram"),
-        Error::FixedInBundle => format!("{error}; give --program, --quant or --tp to `compile`, with the checkpoint"),
+        Error::FixedInBundle => {
+            format!("{error}; give --program, --quant, --yarn or --tp to `compile`, with the checkpoint")
+        }
         Error::NoTemplate => format!("{error} (`run --raw`)"),
         Error::PastMaxLength { .. } => format!("{error}, or with -n"),
         Error::ShortText { .. } => format!("{error}; give a longer one, or lower --ctx"),
@@ -55,7 +58,9 @@ fn explain_engine(error: &EngineError) -> String {
         EngineError::Model(ModelError::AlreadyQuantised { .. }) => {
             format!("{error}; drop --quant, or use a checkpoint of floats")
         }
-        EngineError::Memory { .. } => format!("{error}; lower --ctx or --sequences, or use a smaller format"),
+        EngineError::Memory { .. } => {
+            format!("{error}; lower --ctx, --cache-tokens or --sequences, or use a smaller format")
+        }
         EngineError::DeviceSetup { problem, .. } => format!("{error}{}", setup_remedy(*problem)),
         EngineError::RankCount { found, most } => format!("--tp is {found}, but must be from 1 to {most}"),
         EngineError::Unsplittable { chips, cause, possible } => {
@@ -63,6 +68,9 @@ fn explain_engine(error: &EngineError) -> String {
         }
         EngineError::Thread(_) => format!("{error}; lower --threads"),
         EngineError::PastContext { .. } => format!("{error}; raise --ctx or shorten the input"),
+        EngineError::SmallPool { .. } | EngineError::OutOfPages { .. } => {
+            format!("{error}; raise --cache-tokens or lower --ctx")
+        }
         EngineError::NoSuchSequence { .. } => format!("{error}; raise --sequences"),
         _ => error.to_string(),
     }
@@ -107,6 +115,7 @@ fn flag_of(input: PlanInput) -> Option<&'static str> {
     Some(match input {
         PlanInput::Batch => "--batch",
         PlanInput::Ctx => "--ctx",
+        PlanInput::CacheTokens => "--cache-tokens, which must hold --ctx,",
         PlanInput::Ranks => "--tp",
         PlanInput::Prompt => "--prompt, which --ctx must hold,",
         PlanInput::Output => "--output, which --ctx must hold after the prompt,",

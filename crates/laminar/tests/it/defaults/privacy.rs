@@ -45,12 +45,12 @@ fn prefixes_are_shared_only_within_one_identity() {
 }
 
 #[test]
-fn a_region_that_changes_hands_gives_nothing_away() {
-    let server = Served::start("llama", &["--sequences", "1"]);
-    assert_eq!(
-        ["a", "b", "b", "a"].map(|user| reuses(&server, "", json!({"user": user}))),
-        [false, false, true, false]
-    );
+fn a_sequence_or_a_page_that_changes_hands_gives_nothing_away() {
+    for (family, ctx, is_kept) in [("llama", "512", true), ("qwen3_5", "512", true), ("llama", "64", false)] {
+        let server = Served::start(family, &["--sequences", "1", "--ctx", ctx]);
+        let reused = ["a", "b", "b", "a"].map(|user| reuses(&server, "", json!({"user": user})));
+        assert_eq!(reused, [false, false, true, is_kept], "{family}, {ctx}");
+    }
 }
 
 #[test]

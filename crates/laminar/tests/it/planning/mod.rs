@@ -5,6 +5,7 @@ mod cards;
 mod experts;
 mod outputs;
 mod plans;
+mod pools;
 mod reports;
 mod roofline;
 mod sizes;

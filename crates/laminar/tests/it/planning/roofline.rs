@@ -38,7 +38,7 @@ fn planned_bytes_held_are_the_engine_s_layout() {
     for model in FAMILIES.iter().flat_map(|family| checkpoints(family)) {
         let stored = compile(&model, &Options::default());
         for (quant, batch, ctx) in [(None, 1, 100), (Some(Quant::Q4_0), 5, 3000), (Some(Quant::Q4_K_M), 300, 64)] {
-            let options = Options::default().quant(quant).sequences(batch).ctx(ctx).max_rows(batch.max(256));
+            let options = Options::default().quant(quant).sequences(batch).ctx(ctx);
             let serving = serving(batch, ctx, 9, |it| it.weights = quant.map_or(Weights::Stored, Weights::Quantised));
             let held = stored.planner().cost(&h100(), &serving).unwrap().held_bytes;
             assert_eq!(held, load(&model, &options).layout().bytes as f64, "{model}, {quant:?}");
@@ -147,10 +147,12 @@ fn formats_choose_their_unit_and_pay_for_their_scales() {
 fn sliding_windows_by_hand() {
     // Gemma 3 27B: 10 of 62 layers see everything and the rest 1024 positions, with 16 KV heads of 128.
     let row = 2.0 * 16.0 * 128.0 * 2.0;
-    let [one, two] = [1, 2].map(|batch| cost("gemma-3-27b", &serving(batch, 131_072, 100_000, |_| {})));
+    let gemma = Compiled::open_headers(&shape("gemma-3-27b"), &Options::default().max_rows(320), &mut |_| {}).unwrap();
+    let [one, two] =
+        [1, 2].map(|batch| gemma.planner().cost(&h100(), &serving(batch, 131_072, 100_000, |_| {})).unwrap());
     assert_eq!(one.sequence_bytes, row * (10.0 * 100_002.0 + 52.0 * 1025.0));
-    // A ring also holds a pass's 256 rows.
-    assert_eq!(two.held_bytes - one.held_bytes, row * (10.0 * 131_072.0 + 52.0 * 1280.0));
+    // A ring also holds a pass's 320 rows.
+    assert_eq!(two.held_bytes - one.held_bytes, row * (10.0 * 131_072.0 + 52.0 * 1344.0));
 }
 
 #[test]

@@ -142,11 +142,13 @@ fn a_layout() {
     let rotary: &Vec<(Rope, u64)> = &layout.rotary;
     assert!(rotary.iter().map(|(rope, _)| rope).eq(&program.ropes) && rotary[0].0.dims == 16);
 
-    // Each of two layers has keys and values of two heads, whose 16 halves are padded to 32.
+    // Each of two layers has keys and values of two heads, whose 16 halves are padded to 32. As the changelog says, those
+    // caches lie in the pool's pages of 64 positions.
     let blocks: &Vec<BlockState> = &layout.blocks;
     let caches = Vec::from_iter(blocks.iter().flat_map(|block| &block.states).map(|state| (state.kind, state.bytes)));
-    assert_eq!(caches, [(StateKind::Cache { heads: 2, width: 16, window: None }, 2 * 128 * 64); 4]);
-    assert_eq!((layout.ctx, layout.sequences, layout.region), (128_usize, 3_usize, 4 * 2 * 128 * 64_u64));
+    assert_eq!(caches, [(StateKind::Cache { heads: 2, width: 16, window: None }, 2 * 64 * 64); 4]);
+    assert_eq!((layout.ctx, layout.sequences, layout.region), (128_usize, 3_usize, 0_u64));
+    assert_eq!(layout.pool.bytes(), 3 * 4 * 2 * 128 * 64);
     assert!(rotary[0].1 < layout.regions && layout.regions + 3 * layout.region == layout.bytes);
 }
 

@@ -8,7 +8,7 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use crate::failure::Failure;
-use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, SamplingFlags};
+use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, CacheDirFlags, SamplingFlags};
 use crate::mpi::is_follower;
 use crate::terminal::{say, stream_answer};
 
@@ -24,17 +24,20 @@ pub struct Args {
     sampling: SamplingFlags,
     #[command(flatten)]
     model: AnswerFlags,
+    #[command(flatten)]
+    cache_dir: CacheDirFlags,
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let defaults = Options::default().snapshots(CONVERSATION_SNAPSHOTS);
+    let defaults = args.cache_dir.apply(Options::default().snapshots(CONVERSATION_SNAPSHOTS));
     if is_follower() {
         return Ok(args.model.follow(defaults)?);
     }
-    let mut model = args.model.load(defaults)?;
+    let (mut model, context) = args.model.load(defaults)?;
     // Refuse a base model before the user has typed anything.
     model.text()?.template()?;
     args.sampling.check(model.text()?)?;
+    context.opening().into_iter().for_each(say);
     let mut editor = DefaultEditor::new()?;
     let interactive = stdin().is_terminal();
     if interactive {
@@ -60,7 +63,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         }
         let request = args.sampling.request(Prompt::Chat(Chat::new(messages.clone())), model.text()?);
         INTERRUPTED.store(false, Relaxed);
-        match stream_answer(&mut model, &request, out, &|| INTERRUPTED.load(Relaxed)) {
+        match stream_answer(&mut model, &request, None, out, &|| INTERRUPTED.load(Relaxed)) {
             Ok(message) => messages.push(message),
             // A person can try something else; a script must learn that its message got no answer.
             Err(error @ Failure::Refused(_)) if interactive => {

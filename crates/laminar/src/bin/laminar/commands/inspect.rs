@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use indicatif::{DecimalBytes, HumanCount};
+use laminar::ir::PlacedState;
 use laminar::{Compiled, Cut, Error, LayerKind, Layout, Options, Program, Shard, StateKind, Storage};
 use serde_json::{Value, json};
 
@@ -104,8 +105,7 @@ fn write_report(compiled @ Compiled { about, chips, .. }: &Compiled, out: &mut d
     writeln!(out, "\nKinds of layer")?;
     for (i, kind) in program.kinds.iter().enumerate() {
         let states = layout.blocks[kind.representative].states.iter();
-        let states: Vec<_> =
-            states.map(|state| format!("{} ({})", state_name(state.kind), DecimalBytes(state.bytes))).collect();
+        let states: Vec<_> = states.map(describe_state).collect();
         writeln!(out, "  {}", kind.name)?;
         writeln!(out, "    layers  {}", ranges(&program.layers_of(i)))?;
         writeln!(out, "    stages  {}", kind.program.stages.len())?;
@@ -147,7 +147,12 @@ fn write_memory_map(program: &Program, layout: &Layout, out: &mut dyn Write) -> 
     let areas = [
         ("weights", 0..rotary, formats.join(", ")),
         ("rotary", rotary..scratch, count(layout.rotary.len(), "table")),
-        ("scratch", scratch..layout.regions, format!("{} a pass, {threads}", count(program.max_rows, "row"))),
+        ("scratch", scratch..layout.pool.address, format!("{} a pass, {threads}", count(program.max_rows, "row"))),
+        (
+            "pool",
+            layout.pool.address..layout.regions,
+            format!("{} of {}, committed as touched", count(layout.pool.pages, "page"), DecimalBytes(layout.pool.page)),
+        ),
         (
             "sequences",
             layout.regions..layout.bytes,
@@ -161,14 +166,15 @@ fn write_memory_map(program: &Program, layout: &Layout, out: &mut dyn Write) -> 
     writeln!(out, "  {:<25}  {:>9}", "total", size(layout.bytes))
 }
 
-fn state_name(kind: StateKind) -> &'static str {
-    match kind {
+fn describe_state(state: &PlacedState) -> String {
+    let name = match state.kind {
         StateKind::Cache { window: None, .. } => "KV cache",
         StateKind::Cache { .. } => "sliding-window KV cache",
         StateKind::Ring { .. } => "convolution ring",
         StateKind::Recurrent { .. } => "recurrent state",
         _ => "state",
-    }
+    };
+    format!("{name} ({}{})", DecimalBytes(state.bytes), if state.is_paged { " a page" } else { "" })
 }
 
 /// Ascending numbers as ranges, as in `0-4, 6`.

@@ -25,9 +25,9 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         return Ok(args.model.follow(Options::default())?);
     }
     let prompt = args.prompt.prompt()?;
-    let mut model = args.model.load(Options::default())?;
+    let (mut model, context) = args.model.load(Options::default())?;
     args.sampling.check(model.text()?)?;
     let request = args.sampling.request(prompt, model.text()?);
-    stream_answer(&mut model, &request, out, &|| false)?;
+    stream_answer(&mut model, &request, context.opening(), out, &|| false)?;
     Ok(())
 }

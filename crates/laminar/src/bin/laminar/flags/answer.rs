@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use laminar::{Compiled, Draft, Error, Model, Options, Progress};
 
-use super::model::{ModelFlags, note_long_context};
+use super::model::ModelFlags;
 use crate::mpi::with_launcher_rank;
-use crate::terminal::download_bar;
+use crate::terminal::{Context, download_bar};
 
-/// The default number of snapshots in `chat` and `serve`: at the ends of the first message and of the last two.
+/// The default number of snapshots for each sequence in `chat` and `serve`.
 pub const CONVERSATION_SNAPSHOTS: usize = 3;
 
 /// [`Compiled::open`], or [`Compiled::open_headers`], which fetches no weights.
@@ -34,14 +34,20 @@ impl AnswerFlags {
     }
 
     /// Loads the model, with its draft model if it has one.
-    pub fn load(&self, defaults: Options) -> Result<Model, Error> {
+    pub fn load(&self, defaults: Options) -> Result<(Model, Context), Error> {
         let (main, draft) = self.compile(defaults)?;
-        let model = Model::new(main)?;
-        match draft {
-            Some(draft) => model.with_draft(Draft::Model(Model::new(draft)?.into())),
-            None if self.draft.is_some() => model.with_draft(Draft::Ngram),
-            None => Ok(model),
+        let trained = main.about.max_positions;
+        let mut model = Model::new(main)?;
+        if let Some((draft, name)) = draft.zip(self.draft_model()) {
+            let layout = model.layout();
+            let options =
+                draft.options().clone().ctx(layout.ctx.min(draft.own_ctx())).cache_tokens(layout.pool.tokens());
+            model = model.with_draft(Draft::Model(Model::load(name, &options)?.into()))?;
+        } else if self.draft.is_some() {
+            model = model.with_draft(Draft::Ngram)?;
         }
+        let context = Context::of(&model, trained);
+        Ok((model, context))
     }
 
     /// Runs this MPI rank's share of rank 0's passes, until rank 0 ends.
@@ -55,16 +61,14 @@ impl AnswerFlags {
         options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
         let is_local = Path::new(self.name()).exists() && self.draft_model().is_none_or(|it| Path::new(it).exists());
         let first_open: Open = if is_local { Compiled::open } else { Compiled::open_headers };
-        let (main, draft) = match self.open_if_fits(&options, first_open) {
+        match self.open_if_fits(&options, first_open) {
             // The number of sequences was only a default, so fewer will do. Half leaves room for other programs.
             Err(Error::TooLarge(room)) if self.model.sequences().is_none() && room.batch > 0 => {
                 self.open_if_fits(&options.sequences(room.batch.div_ceil(2)), Compiled::open)
             }
             Ok(_) if !is_local => self.open_if_fits(&options, Compiled::open),
             opened => opened,
-        }?;
-        note_long_context(&main);
-        Ok((main, draft))
+        }
     }
 
     /// The name of the draft model, if `--draft` gives one.
@@ -78,12 +82,16 @@ impl AnswerFlags {
         let mut draft_options = Options::default()
             .sequences(options.sequences)
             .ctx(main.layout.ctx)
+            .cache_tokens(options.cache_tokens)
             .threads(options.threads)
             .max_rows(options.max_rows)
             .device(options.device);
         draft_options.gpu = options.gpu.clone();
         let draft = self.draft_model().map(|name| open(name, &draft_options, &mut download_bar())).transpose()?;
         main.check_fits(draft.as_ref())?;
-        Ok((main, draft))
+        Ok(match draft {
+            Some(draft) => (main.beside(&draft), Some(draft)),
+            None => (main, None),
+        })
     }
 }

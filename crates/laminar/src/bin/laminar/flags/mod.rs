@@ -1,6 +1,7 @@
 //! The groups of flags that several commands share.
 
 mod answer;
+mod cache_dir;
 mod choice;
 mod model;
 mod program;
@@ -8,6 +9,7 @@ mod prompt;
 mod sampling;
 
 pub use answer::{AnswerFlags, CONVERSATION_SNAPSHOTS};
+pub use cache_dir::CacheDirFlags;
 pub use choice::one_of;
 pub use model::{ModelFlags, note_long_context, public_name};
 pub use program::{MODEL_HELP, ProgramFlags};

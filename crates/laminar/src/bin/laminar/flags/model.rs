@@ -3,11 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use laminar::{Compiled, Device, Error, LaunchMode, Options, Program, Quant};
+use laminar::{Compiled, Device, Error, LaunchMode, Options, Quant};
 
 use super::choice::one_of;
 use super::program::ProgramFlags;
-use crate::terminal::{download_bar, say};
+use crate::terminal::{download_bar, long_context_note, say};
 
 const DEVICES: [(&str, Device); 3] = [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda)];
 const LAUNCHES: [(&str, LaunchMode); 2] = [("graph", LaunchMode::Graph), ("single", LaunchMode::Single)];
@@ -20,10 +20,10 @@ pub struct ModelFlags {
     /// Quantise a checkpoint of floats as it loads
     #[arg(long, value_name = "FORMAT", value_parser = one_of(Quant::NAMED.to_vec()), ignore_case = true)]
     quant: Option<Quant>,
-    /// Positions that a sequence may reach [default: 4096 or the model's maximum if less; some commands fit their job]
+    /// Positions that a sequence may reach [default: the model's own, or the most that fits; some commands fit their job]
     #[arg(long, value_name = "N")]
     ctx: Option<NonZeroUsize>,
-    /// Sequences to lay out memory for [default: 1; bench's batch; 16 for serve, if they fit]
+    /// Sequences that can run at once [default: 1; bench's batch; 16 for serve, if they fit]
     #[arg(long, value_name = "N")]
     sequences: Option<NonZeroUsize>,
     /// Tensor parallel over N ranks: groups of the threads, GPUs, or the processes of mpirun [default: 1]
@@ -58,10 +58,8 @@ impl ModelFlags {
         }
         options.chips = self.tp.map_or(options.chips, usize::from);
         options.ctx = self.ctx.map(usize::from).or(options.ctx);
-        options.sequences = self.sequences.map_or(options.sequences, usize::from);
-        // A pass has room for a row of every sequence.
-        options.max_rows = options.max_rows.max(options.sequences.min(Program::MAX_ROWS));
-        Ok(options)
+        let sequences = self.sequences.map_or(options.sequences, usize::from);
+        Ok(options.sequences(sequences))
     }
 
     /// The number given with `--sequences`.
@@ -87,11 +85,7 @@ pub fn public_name(model: &str) -> String {
 
 /// Prints a note if the context is longer than the model was trained on.
 pub fn note_long_context(compiled: &Compiled) {
-    let ctx = compiled.layout.ctx;
-    let trained = compiled.about.max_positions;
-    if ctx > trained {
-        say(format_args!(
-            "note: the context is {ctx}, but the model was trained on {trained} positions; quality falls past them"
-        ));
+    if let Some(note) = long_context_note(compiled.layout.ctx, compiled.about.max_positions) {
+        say(note);
     }
 }

@@ -1,4 +1,5 @@
-//! The flags that decide a model's program on any device: numerics, the KV cache's format, threads and snapshots.
+//! The flags that decide a model's program on any device: numerics, YaRN, threads, and the KV cache's format,
+//! pool and snapshots.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -25,10 +26,16 @@ pub struct ProgramFlags {
     /// The format of the KV cache [default: that of --numerics]
     #[arg(long, value_name = "FORMAT", value_parser = one_of(CacheFormat::NAMED.to_vec()))]
     kv: Option<CacheFormat>,
+    /// Positions in the KV cache, which all sequences share [default: --ctx for each sequence, or what fits]
+    #[arg(long, value_name = "N")]
+    cache_tokens: Option<NonZeroUsize>,
+    /// Extend the model's context this many times by YaRN, as in 4 for Qwen; short texts lose a little quality
+    #[arg(long, value_name = "FACTOR")]
+    yarn: Option<f64>,
     /// Threads [default: as many as the affinity mask and the container's quota allow]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// Copies of a sequence's windows and recurrent state, to reuse prefixes from [default: 3 for chat and serve, else 0]
+    /// Copies of windows and recurrent state for each sequence, to reuse prefixes from [default: 3 for chat and serve, else 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=64))]
     snapshots: Option<u8>,
     /// Run this program text, as `inspect --emit program` prints one, in place of the model's own
@@ -41,7 +48,9 @@ impl ProgramFlags {
     pub fn options(&self, defaults: Options) -> Result<Options, Error> {
         let stored = Options::of(&self.model)?;
         let mut options = defaults.numerics(self.numerics.unwrap_or(stored.numerics));
-        options.sequences = options.sequences.max(stored.sequences);
+        let sequences = options.sequences.max(stored.sequences);
+        options = options.sequences(sequences).cache_tokens(self.cache_tokens.map(usize::from));
+        options.yarn = self.yarn;
         options.chips = stored.chips;
         options.program = self.program.as_ref().map(laminar_formats::read_text).transpose()?;
         options.numerics.cache = self.kv.unwrap_or(options.numerics.cache);

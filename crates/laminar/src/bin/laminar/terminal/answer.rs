@@ -4,14 +4,16 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 
 use laminar::{Finish, Generation, Message, Model, Part, Request};
 
+use super::prefill::PrefillBar;
 use super::text::{count, escaped, say};
 use crate::failure::Failure;
 
 /// Writes the answer to `out` until it ends or is `stopped`, then prints its statistics. Those and the model's
-/// reasoning go to standard error.
+/// reasoning go to standard error, and so does any `opening`, once the first pass has succeeded.
 pub fn stream_answer(
     model: &mut Model,
     request: &Request,
+    mut opening: Option<String>,
     out: &mut dyn Write,
     stopped: &dyn Fn() -> bool,
 ) -> Result<Message, Failure> {
@@ -20,10 +22,14 @@ pub fn stream_answer(
     let mut generation = model.generate(request)?;
     let is_terminal = stdout().is_terminal();
     let mut message = Message::assistant("");
+    let mut progress = PrefillBar::default();
     while !stopped()
         && let Some(parts) = generation.step()
     {
-        for part in parts? {
+        let parts = parts?;
+        opening.take().into_iter().for_each(say);
+        progress.update(&generation);
+        for part in parts {
             match part {
                 Part::Reasoning(text) => {
                     _ = write!(stderr(), "{}", escaped(&text));
@@ -42,6 +48,7 @@ pub fn stream_answer(
             }
         }
     }
+    drop(progress);
     writeln!(out)?;
     out.flush()?;
 

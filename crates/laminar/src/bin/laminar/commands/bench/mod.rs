@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 
 use laminar::{Compiled, EngineError, Error, Model, Options};
 use laminar_formats::Output;
+use laminar_ir::PAGE_TOKENS;
 use serde_json::json;
 
 use self::profile::{Profile, write_trace};
 use self::timing::Bench;
 use crate::failure::Failure;
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFlags, note_long_context};
 use crate::mpi::{is_follower, with_launcher_rank};
 use crate::terminal::download_bar;
 
@@ -61,14 +62,16 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         Some(path) if !is_follower() => Some(Output::new(path, &[Path::new(args.model.name())]).map_err(Error::from)?),
         _ => None,
     };
-    let mut options = with_launcher_rank(Options::default().ctx(needed).sequences(batch));
-    options.max_rows = options.max_rows.max(batch);
+    let mut options = args.model.options(with_launcher_rank(Options::default().ctx(needed).sequences(batch)))?;
+    // Every sequence is filled, so a pool that was fitted to the memory would not do.
+    let whole_pages = options.ctx.unwrap_or(needed).saturating_add(PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS;
+    options.cache_tokens.get_or_insert(whole_pages.saturating_mul(options.sequences));
     let compiled = if args.random_weights {
-        let options = args.model.options(options)?;
         Compiled::open_headers(args.model.name(), &options, &mut download_bar())?.with_random_weights()
     } else {
-        args.model.compile(options)?
+        Compiled::open(args.model.name(), &options, &mut download_bar())?
     };
+    note_long_context(&compiled);
     if needed > compiled.layout.ctx {
         return Err(Error::from(EngineError::PastContext { needed, ctx: compiled.layout.ctx }).into());
     }

@@ -154,6 +154,10 @@ impl Args {
             let mid_answer = serving.prompt.saturating_add(self.output.unwrap_or(Serving::OUTPUT) / 2);
             serving.positions = vec![(mid_answer.clamp(serving.ctx / 2, serving.ctx), 1.0)];
         }
+        serving.cache_tokens = model.options().cache_tokens;
+        if self.position.is_empty() && (self.prompt.is_some() || self.output.is_some()) {
+            serving.length = Some(serving.prompt.saturating_add(serving.answer()).min(serving.ctx));
+        }
         serving.chips = self.tp.unwrap_or(1);
         serving.weights = self.quant.unwrap_or_default();
         serving.accept.clone_from(&self.accept);

@@ -9,7 +9,7 @@ use laminar::{Error, Options, PrefixSharing, Server, ServerSettings};
 use laminar_compile::bundle::Bundle;
 
 use crate::failure::Failure;
-use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, one_of, public_name};
+use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, CacheDirFlags, one_of, public_name};
 use crate::mpi::is_follower;
 use crate::remedy::explain_text;
 use crate::terminal::{count, say};
@@ -57,6 +57,8 @@ pub struct Args {
     grace: u32,
     #[command(flatten)]
     model: AnswerFlags,
+    #[command(flatten)]
+    cache_dir: CacheDirFlags,
 }
 
 pub fn execute(args: Args) -> Result<(), Failure> {
@@ -64,18 +66,20 @@ pub fn execute(args: Args) -> Result<(), Failure> {
         api_keys::hide(key)?;
     }
     let sequences = default_sequences(args.model.name().as_ref())?;
-    let defaults = Options::default().sequences(sequences).snapshots(CONVERSATION_SNAPSHOTS);
+    let defaults = args.cache_dir.apply(Options::default().sequences(sequences).snapshots(CONVERSATION_SNAPSHOTS));
     if is_follower() {
         // Only rank 0 takes requests.
         return Ok(args.model.follow(defaults)?);
     }
     let server = Server::bind(settings(&args)?)?;
     let address = server.address()?;
-    let mut model = args.model.load(defaults)?;
+    let (mut model, context) = args.model.load(defaults)?;
 
     let layout = model.layout();
     let device = model.device();
-    say(format_args!("{} of {} positions, {device}", count(layout.sequences, "sequence"), layout.ctx));
+    let pool = if layout.pool.page > 0 { format!(" in a pool of {}", layout.pool.tokens()) } else { String::new() };
+    say(format_args!("{} of {}{pool}, {device}", count(layout.sequences, "sequence"), context.describe()));
+    context.note().into_iter().for_each(say);
     if model.is_invariant() {
         say("an answer does not depend on who else is being served");
     } else {

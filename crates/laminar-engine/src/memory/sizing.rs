@@ -1,0 +1,176 @@
+//! The default context and pool: the model's own context for every sequence, or what the device's memory has room for.
+
+use laminar_ir::{Layout, PAGE_TOKENS, Program};
+
+use crate::Compiled;
+
+/// The longest default context. A checkpoint that claims more is taken to mean that it has no limit.
+const MAX_DEFAULT_CTX: usize = 1 << 24;
+
+/// What has set a model's context.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ContextLimit {
+    /// The options, or those that its bundle was compiled with.
+    Chosen,
+    /// It is the model's own.
+    Model,
+    /// It is the size of the pool that the options chose.
+    Pool,
+    /// It is the most that fits the device's memory.
+    Memory,
+}
+
+/// The memory that one rank may take.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Capacity {
+    /// Bytes of the host, which other programs need too.
+    Host(u64),
+    /// Bytes of a GPU.
+    Gpu(u64),
+}
+
+/// The sizes of a layout that are chosen last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CacheSize {
+    pub ctx: usize,
+    /// `None` for a whole context for every sequence.
+    pub tokens: Option<usize>,
+}
+
+impl Capacity {
+    /// The bytes that a layout may grow to, if it takes `least` at its smallest.
+    fn budget(self, least: u64) -> u64 {
+        match self {
+            // The system does not say how much it has.
+            Self::Host(0) => least,
+            // Unused prefixes fill the pool in time. So a quarter of the memory stays free, or half of what is left.
+            Self::Host(bytes) => (bytes - bytes / 4).max(least + bytes.saturating_sub(least) / 2),
+            Self::Gpu(bytes) if least <= bytes => bytes,
+            // Weights go to the host anyway, so a few more make room for a useful context.
+            Self::Gpu(bytes) => least + bytes / 4,
+        }
+    }
+}
+
+/// Bisects for the largest number from `low` to `high` that `fits`, or gives `low` if none does.
+fn largest(mut low: usize, mut high: usize, fits: impl Fn(usize) -> bool) -> usize {
+    if fits(high) {
+        return high.max(low);
+    }
+    while low < high {
+        let middle = (low + high).div_ceil(2);
+        if fits(middle) {
+            low = middle;
+        } else {
+            high = middle - 1;
+        }
+    }
+    low
+}
+
+impl Compiled {
+    /// Has the default context and pool leave room for `draft`, with as long a context and as large a pool.
+    #[must_use]
+    pub fn beside(mut self, draft: &Self) -> Self {
+        self.draft = Some(Box::new((draft.program.clone(), draft.layout.clone())));
+        self
+    }
+
+    /// The context that the options or the bundle ask for.
+    pub(crate) fn chosen_ctx(&self) -> Option<usize> {
+        self.options.ctx.or(self.bundle.as_ref().and_then(|bundle| bundle.defaults.ctx))
+    }
+
+    /// The context that the model was trained on, as far as its program can reach.
+    pub fn own_ctx(&self) -> usize {
+        self.about.max_positions.min(self.program.position_limit.unwrap_or(MAX_DEFAULT_CTX))
+    }
+
+    /// All that [`cache_size`](Self::cache_size) depends on beyond the layout and the capacity. Ranks must agree on it.
+    pub(crate) fn sizing_inputs(&self) -> impl std::fmt::Debug {
+        let draft_page = self.draft.as_ref().map(|draft| draft.1.pool.page);
+        (self.chosen_ctx(), self.own_ctx(), self.options.cache_tokens, draft_page)
+    }
+
+    /// What has set a context of `ctx`.
+    pub(crate) fn context_limit(&self, ctx: usize) -> ContextLimit {
+        if self.chosen_ctx().is_some() {
+            ContextLimit::Chosen
+        } else if ctx == self.own_ctx() {
+            ContextLimit::Model
+        } else if self.options.cache_tokens.is_some_and(|tokens| ctx >= tokens) {
+            ContextLimit::Pool
+        } else {
+            ContextLimit::Memory
+        }
+    }
+
+    /// The context and the pool for `program`, within `capacity`. The context is never less than that of its `layout`,
+    /// and the pool never less than one context.
+    pub(crate) fn cache_size(&self, program: &Program, layout: &Layout, capacity: Capacity) -> CacheSize {
+        let bytes = |ctx: usize, tokens: usize| {
+            let of =
+                |program, layout: &Layout| layout.resized(program, ctx, Some(tokens)).map_or(u64::MAX, |it| it.bytes);
+            of(program, layout).saturating_add(self.draft.as_ref().map_or(0, |draft| of(&draft.0, &draft.1)))
+        };
+        let chosen_pool = self.options.cache_tokens;
+        let bytes_for = |ctx: usize| bytes(ctx, chosen_pool.unwrap_or(ctx));
+        let budget = capacity.budget(bytes_for(layout.ctx).min(u64::MAX / 2));
+
+        let mut ctx = layout.ctx;
+        if self.chosen_ctx().is_none() {
+            let longest = self.own_ctx().min(chosen_pool.filter(|_| layout.pool.page > 0).unwrap_or(usize::MAX));
+            let of_pages = |pages: usize| (pages * PAGE_TOKENS).min(longest).max(layout.ctx);
+            ctx = of_pages(largest(0, longest.div_ceil(PAGE_TOKENS), |pages| bytes_for(of_pages(pages)) <= budget));
+        }
+        let pages_of_one = ctx.div_ceil(PAGE_TOKENS);
+        let fits = |pages: usize| bytes(ctx, pages * PAGE_TOKENS) <= budget;
+        let tokens =
+            chosen_pool.unwrap_or_else(|| largest(pages_of_one, layout.sequences * pages_of_one, fits) * PAGE_TOKENS);
+        CacheSize { ctx, tokens: Some(tokens) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Options;
+
+    const MIB: u64 = 1 << 20;
+
+    /// The context and the pool of a model of 2 layers and 8 KV heads of 128, whose positions take 8 KiB each in f16.
+    fn size(options: Options, capacity: Capacity) -> (usize, usize, u64) {
+        let config = json!({ "model_type": "llama", "num_hidden_layers": 2, "hidden_size": 1024, "vocab_size": 64,
+            "num_attention_heads": 8, "intermediate_size": 64, "max_position_embeddings": 131072 });
+        let compiled = Compiled::random(config, &options.threads(1)).unwrap();
+        let CacheSize { ctx, tokens } = compiled.cache_size(&compiled.program, &compiled.layout, capacity);
+        (ctx, tokens.unwrap(), compiled.layout.resized(&compiled.program, ctx, tokens).unwrap().bytes)
+    }
+
+    #[test]
+    fn with_room_every_sequence_has_the_model_s_own_context() {
+        let (ctx, tokens, _) = size(Options::default().sequences(4), Capacity::Host(8192 * MIB));
+        assert_eq!((ctx, tokens), (131_072, 4 * 131_072));
+    }
+
+    #[test]
+    fn the_pool_shrinks_first_and_then_the_context() {
+        for (capacity, budget) in [(Capacity::Host(4096 * MIB), 3072 * MIB), (Capacity::Gpu(2048 * MIB), 2048 * MIB)] {
+            let (ctx, _, bytes) = size(Options::default().sequences(4), capacity);
+            assert!(ctx == 131_072 && (budget - MIB..=budget).contains(&bytes), "{capacity:?}: {ctx}, {bytes}");
+        }
+        let (ctx, tokens, bytes) = size(Options::default().sequences(4), Capacity::Gpu(512 * MIB));
+        assert!(ctx == tokens && (32_768..65_536).contains(&ctx) && bytes <= 512 * MIB, "{ctx}, {tokens}, {bytes}");
+    }
+
+    #[test]
+    fn what_was_chosen_stays() {
+        let host = Capacity::Host(8192 * MIB);
+        assert_eq!(size(Options::default().ctx(100).sequences(3), host).1, 3 * 128);
+        assert_eq!(size(Options::default().cache_tokens(10_000), host).0, 10_000);
+        assert_eq!(size(Options::default().ctx(100_000), Capacity::Host(MIB)).0, 100_000);
+    }
+}

@@ -1,0 +1,83 @@
+//! The reduction axis of split-KV attention, by which one long sequence can use every site.
+//!
+//! Positions are cut into *segments* of a fixed length, which are dealt out in turn to a fixed number of *parts*. A tile
+//! computes the softmax over one part, and a later step merges the parts. Neither number depends on the sites, the pass or
+//! the context, so a row's bits do not either. Dealing in turn bounds the memory of the partial results at any context.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// The floats that follow each head of a partial result: the maximum of its scores, and the sum of its weights.
+pub const SOFTMAX_TOTALS: usize = 2;
+
+/// How an attention's sum over positions is cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reduction {
+    /// The positions in a segment: whole pages.
+    pub segment: usize,
+    /// Segment `s` belongs to part `s % parts`.
+    pub parts: usize,
+    /// The columns of one head of the result.
+    pub head: usize,
+    /// The attention's sliding window.
+    pub window: Option<usize>,
+}
+
+impl Reduction {
+    /// The positions that the row at `position` sees.
+    #[inline]
+    pub fn visible(self, position: usize) -> Range<usize> {
+        let end = position + 1;
+        end.saturating_sub(self.window.unwrap_or(end))..end
+    }
+
+    /// The parts that hold any of `positions`, in the order in which they are merged.
+    #[inline]
+    pub fn parts_of(self, positions: Range<usize>) -> impl Iterator<Item = usize> + Clone {
+        self.segments(positions).take(self.parts).map(move |segment| segment % self.parts)
+    }
+
+    /// Those of `positions` that belong to `part`, a segment at a time.
+    #[inline]
+    pub fn positions_in(self, part: usize, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let Range { start, end } = positions;
+        let segments = self.segments(positions).filter(move |segment| segment % self.parts == part);
+        segments.map(move |segment| start.max(segment * self.segment)..end.min((segment + 1) * self.segment))
+    }
+
+    /// How many parts have any of the positions below `end`.
+    #[inline]
+    pub fn parts_below(self, end: usize) -> usize {
+        end.div_ceil(self.segment).min(self.parts)
+    }
+
+    #[inline]
+    fn segments(self, positions: Range<usize>) -> Range<usize> {
+        positions.start / self.segment..positions.end.div_ceil(self.segment)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_a_row_hold_each_position_that_it_sees_once() {
+        for window in [None, Some(1), Some(64), Some(100), Some(300)] {
+            let reduction = Reduction { segment: 64, parts: 3, head: 8, window };
+            for position in 0..700 {
+                let visible = reduction.visible(position);
+                let mut covered = Vec::new();
+                for part in reduction.parts_of(visible.clone()) {
+                    assert!(part < reduction.parts_below(position + 1));
+                    let before = covered.len();
+                    covered.extend(reduction.positions_in(part, visible.clone()).flatten());
+                    assert!(covered.len() > before, "part {part} is merged, and is empty");
+                }
+                covered.sort_unstable();
+                assert!(covered.into_iter().eq(visible), "at {position}, with {window:?}");
+            }
+        }
+    }
+}
