@@ -86,9 +86,10 @@ impl Access {
     fn key_in(&self, headers: &HeaderMap) -> ApiResult<blake3::Hash> {
         let authorization = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let given = bearer.map(|(_, key)| blake3::hash(key.as_bytes()));
-        given.filter(|given| self.keys.contains(given)).ok_or_else(|| {
-            let advice = "send the server's API key as `Authorization: Bearer KEY`";
+        // Anthropic's clients may send both headers, with a placeholder in one of them.
+        let given = [bearer.map(|(_, key)| key.as_bytes()), headers.get("x-api-key").map(HeaderValue::as_bytes)];
+        given.into_iter().flatten().map(blake3::hash).find(|given| self.keys.contains(given)).ok_or_else(|| {
+            let advice = "send the server's API key as `Authorization: Bearer KEY` or `x-api-key: KEY`";
             ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", advice)
         })
     }

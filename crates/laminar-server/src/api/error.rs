@@ -1,8 +1,8 @@
 //! Refusals and failures, in OpenAI's shape.
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use laminar_engine::Error;
 use laminar_ir::EngineError;
 use laminar_text::TextError;
@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 pub(crate) type ApiResult<T> = Result<T, ApiError>;
 
-#[derive(Debug)]
+/// A response made of one carries a clone in its extensions, so that a layer can give it another API's shape.
+#[derive(Clone, Debug)]
 pub(crate) struct ApiError {
     status: StatusCode,
     code: &'static str,
@@ -68,23 +69,36 @@ impl ApiError {
         Self::failed("the engine has stopped")
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn to_json(&self) -> Value {
-        let kind = match self.status {
+        let kind = match self.status() {
             StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
             status if status.is_server_error() => "server_error",
             _ => "invalid_request_error",
         };
-        json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
+        json!({ "error": { "message": self.message(), "type": kind, "param": self.param, "code": self.code() } })
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let advice = match self.status {
+        let advice = match self.status() {
             StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (self.status, advice, Json(self.to_json())).into_response()
+        let body = Json(self.to_json());
+        (self.status, advice, Extension(self), body).into_response()
     }
 }

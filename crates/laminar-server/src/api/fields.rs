@@ -14,6 +14,15 @@ pub(crate) struct Fields {
     path: String,
 }
 
+/// The fields of a JSON body, which may start with a byte order mark.
+pub(crate) fn parse_body(body: &[u8]) -> ApiResult<Fields> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    match serde_json::from_slice(body) {
+        Ok(value) => Fields::of(value, String::new()),
+        Err(error) => Err(ApiError::field("body", "invalid_json", format_args!("is not JSON: {error}"))),
+    }
+}
+
 impl Fields {
     /// A field that is null counts as absent.
     pub fn of(value: Value, path: String) -> ApiResult<Self> {

@@ -1,11 +1,15 @@
 //! What every route needs, whatever the shape of its requests.
 
 mod access;
+mod answers;
 mod app;
 mod error;
 mod fields;
+mod prepare;
 
 pub(crate) use access::{Access, Caller};
+pub(crate) use answers::Answers;
 pub(crate) use app::{App, unix_time};
 pub(crate) use error::{ApiError, ApiResult};
-pub(crate) use fields::Fields;
+pub(crate) use fields::{Fields, parse_body};
+pub(crate) use prepare::{Preparing, prepare};

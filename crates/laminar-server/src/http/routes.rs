@@ -52,12 +52,9 @@ pub(super) fn router(app: Arc<App>) -> Router {
 }
 
 /// Checks who calls, and counts the response.
-async fn guard(State(app): State<Arc<App>>, mut request: Request, next: Next) -> Response {
-    let response = match app.access.admit(request.headers()) {
-        Ok(caller) => {
-            request.extensions_mut().insert(caller);
-            next.run(request).await
-        }
+async fn guard(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let response = match receive(&app, request).await {
+        Ok(request) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };
     app.metrics.responses.get_or_create(&[("status", response.status().as_u16())]).inc();
@@ -67,17 +64,25 @@ async fn guard(State(app): State<Arc<App>>, mut request: Request, next: Next) ->
 async fn answer<C: Choice>(
     State(app): State<Arc<App>>,
     Extension(caller): Extension<Caller>,
-    request: Request,
+    body: Bytes,
 ) -> ApiResult<Response> {
+    respond::<C>(app, caller, body).await
+}
+
+/// Admits `request` and reads its body, so that a route can take its `Caller` and its `Bytes` without failing.
+async fn receive(app: &App, request: Request) -> ApiResult<Request> {
+    let (mut head, body) = request.into_parts();
+    head.extensions.insert(app.access.admit(&head.headers)?);
+    let reading = Bytes::from_request(Request::from_parts(head.clone(), body), &());
     let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request's body took too long");
-    let body = tokio::time::timeout(BODY_TIMEOUT, Bytes::from_request(request, &())).await.map_err(late)?;
+    let body = tokio::time::timeout(BODY_TIMEOUT, reading).await.map_err(late)?;
     let body = body.map_err(|rejection| match rejection.status() {
         status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            ApiError::new(status, "body_too_large", format!("the body is past the limit of {} bytes", body_limit(&app)))
+            ApiError::new(status, "body_too_large", format!("the body is past the limit of {} bytes", body_limit(app)))
         }
         status => ApiError::new(status, "invalid_request", rejection.body_text()),
     })?;
-    respond::<C>(app, caller, body).await
+    Ok(Request::from_parts(head, body.into()))
 }
 
 async fn health(State(app): State<Arc<App>>) -> ApiResult<Json<Value>> {

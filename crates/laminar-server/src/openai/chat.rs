@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use laminar_engine::{Job, Prompt, Request, Text, TokenScore, Update};
+use laminar_engine::{Prompt, Request, Text, TokenScore, Update};
 use laminar_text::{Part, Tokenizer};
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ impl Choice for ChatChoice {
         Ok((Parameters::parse(fields, vec![prompt], text, None, edit)?, ()))
     }
 
-    fn new((): (), request: &Request, _: &Job, _: &Tokenizer) -> Self {
+    fn new((): (), request: &Request, _: &[u32], _: &Tokenizer) -> Self {
         Self { logprobs: request.logprobs.map(|_| Vec::new()), ..Self::default() }
     }
 

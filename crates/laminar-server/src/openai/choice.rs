@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use laminar_engine::{Job, Request, Text, Update};
+use laminar_engine::{Request, Text, Update};
 use laminar_text::Tokenizer;
 use serde_json::Value;
 
@@ -26,8 +26,8 @@ pub(crate) trait Choice: Send + Sized + 'static {
     /// Parses a request's body.
     fn parse(fields: Fields, text: &Text) -> ApiResult<(Parameters, Self::Options)>;
 
-    /// The choice for `job`, before any update.
-    fn new(options: Self::Options, request: &Request, job: &Job, tokenizer: &Tokenizer) -> Self;
+    /// The choice that follows the tokens `prompt`, before any update.
+    fn new(options: Self::Options, request: &Request, prompt: &[u32], tokenizer: &Tokenizer) -> Self;
 
     /// The entry of `choices` that opens an answer in a stream, if the route has one.
     fn opening() -> Option<Value>;

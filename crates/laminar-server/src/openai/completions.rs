@@ -1,6 +1,6 @@
 //! `/v1/completions`.
 
-use laminar_engine::{Job, Prompt, Request, Text, TokenScore, Update};
+use laminar_engine::{Prompt, Request, Text, TokenScore, Update};
 use laminar_text::{Part, TextStream, Tokenizer};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -140,19 +140,19 @@ impl Choice for TextChoice {
         Ok((Parameters::parse(fields, prompts, text, Some(limit), edit)?, echo))
     }
 
-    fn new(echo: bool, request: &Request, job: &Job, tokenizer: &Tokenizer) -> Self {
+    fn new(echo: bool, request: &Request, tokens: &[u32], tokenizer: &Tokenizer) -> Self {
         let needs_prompt = echo || request.logprobs.is_some();
         let (prompt, offsets) =
-            if needs_prompt { prompt_text(&request.prompt, job.prompt(), tokenizer) } else { Default::default() };
+            if needs_prompt { prompt_text(&request.prompt, tokens, tokenizer) } else { Default::default() };
         let mut choice = Self {
             offset: prompt.chars().count(),
             text: if echo { prompt } else { String::new() },
             logprobs: request.logprobs.map(|_| Logprobs::default()),
             echoed: if request.score_prompt { offsets } else { Vec::new() }.into_iter(),
-            stream: TextStream::after(tokenizer, job.prompt()),
+            stream: TextStream::after(tokenizer, tokens),
         };
         if let Some(first) = choice.echoed.next() {
-            choice.record(tokenizer, job.prompt()[0], None, first);
+            choice.record(tokenizer, tokens[0], None, first);
         }
         choice
     }

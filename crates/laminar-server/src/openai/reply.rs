@@ -2,27 +2,22 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
 use axum::Json;
 use axum::body::Bytes;
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures_util::{StreamExt, stream};
-use laminar_engine::{Finish, Update};
+use laminar_engine::{Finish, Intake};
 use serde_json::{Value, json};
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::choice::{Choice, fresh_id};
-use crate::api::{ApiError, ApiResult, App, Caller, Fields, unix_time};
-use crate::worker::{Client, Submission};
+use crate::api::{Answers, ApiResult, App, Caller, Preparing, parse_body, prepare, unix_time};
 
 /// A request whose answers have been submitted.
 struct Reply<C> {
-    app: Arc<App>,
-    /// Each update with the index of its answer. Dropping the receiver cancels the answers.
-    updates: UnboundedReceiver<(usize, Update)>,
+    intake: Arc<Intake>,
+    updates: Answers,
     answers: Vec<Answer<C>>,
     /// The reply's fields, but for `choices` and `usage`.
     envelope: Value,
@@ -36,8 +31,6 @@ struct Reply<C> {
 struct Answer<C> {
     choice: C,
     finish: Option<Finish>,
-    /// How many of its updates have been sent and not received.
-    unread: Arc<AtomicUsize>,
 }
 
 /// Counts of tokens. A prompt counts once, however many choices it has.
@@ -49,15 +42,13 @@ struct Usage {
 }
 
 pub(crate) async fn respond<C: Choice>(app: Arc<App>, caller: Caller, body: Bytes) -> ApiResult<Response> {
-    let arrived = Instant::now();
-    let start = move || Reply::<C>::start(app, caller, &body, arrived);
-    let mut reply = tokio::task::spawn_blocking(start).await.map_err(ApiError::failed)??;
+    let mut reply = prepare(&app, move |preparing| Reply::<C>::start(preparing, caller, &body)).await?;
     if !reply.stream {
         while reply.receive().await?.is_some() {}
         let choices = (0..reply.answers.len()).map(|index| reply.take_entry(index)).collect();
         return Ok(Json(reply.body(choices, true)).into_response());
     }
-    let ping = KeepAlive::new().interval(reply.app.settings.ping).text("ping");
+    let ping = KeepAlive::new().interval(app.settings.ping).text("ping");
     let events = stream::unfold(Some(reply), async |reply| {
         let mut reply = reply?;
         let (data, goes_on) = reply.next_events().await;
@@ -68,57 +59,33 @@ pub(crate) async fn respond<C: Choice>(app: Arc<App>, caller: Caller, body: Byte
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(ping)).into_response())
 }
 
-/// The fields of a JSON body, which may start with a byte order mark.
-fn parse_body(body: &[u8]) -> ApiResult<Fields> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    match serde_json::from_slice(body) {
-        Ok(value) => Fields::of(value, String::new()),
-        Err(error) => Err(ApiError::field("body", "invalid_json", format_args!("is not JSON: {error}"))),
-    }
-}
-
 impl<C: Choice> Reply<C> {
     /// Parses, checks and tokenizes a request, and submits its answers only if all of them are accepted.
-    fn start(app: Arc<App>, caller: Caller, body: &[u8], arrived: Instant) -> ApiResult<Self> {
+    fn start(preparing: &Preparing, caller: Caller, body: &[u8]) -> ApiResult<Self> {
+        let app = preparing.app();
         let text = app.intake.text();
         let mut fields = parse_body(body)?;
         let scope = caller.cache_scope(&mut fields, app.settings.prefix_sharing)?;
         let (mut parameters, options) = C::parse(fields, text)?;
         let choices_per_prompt = parameters.choices;
-        let count = parameters.requests.len() * choices_per_prompt;
-        if count > app.max_answers {
-            let field = if choices_per_prompt > 1 { "n" } else { C::PROMPT_FIELD };
-            let problem =
-                format!("asks for {count} answers, but the server's sequences and queue hold {}", app.max_answers);
-            return Err(ApiError::invalid(field, problem));
-        }
-        let slots = app.reserve(count)?;
-
-        let mut jobs = Vec::new();
-        let mut answers = Vec::new();
-        let mut usage = Usage::default();
         for request in &mut parameters.requests {
             request.cache_scope.clone_from(&scope);
-            let prepared = app.intake.prepare(request, choices_per_prompt);
-            let prepared = prepared.map_err(|error| ApiError::refused(error, C::PROMPT_FIELD))?;
-            usage.prompt += prepared[0].prompt().len();
-            for job in prepared {
-                let choice = C::new(options, request, &job, text.tokenizer());
-                answers.push(Answer { choice, finish: None, unread: Arc::default() });
-                jobs.push(job);
-            }
         }
-        let (sender, updates) = unbounded_channel();
-        for (index, (job, slot)) in jobs.into_iter().zip(slots).enumerate() {
-            let unread = answers[index].unread.clone();
-            app.submit(Submission { job, client: Client { index, updates: sender.clone(), unread, arrived, slot } })?;
-        }
+        let updates = preparing.submit(&parameters.requests, choices_per_prompt, C::PROMPT_FIELD)?;
 
+        let mut answers = Vec::new();
+        let mut usage = Usage::default();
+        for request in &parameters.requests {
+            let prompt = updates.prompt(answers.len());
+            usage.prompt += prompt.len();
+            let answer = || Answer { choice: C::new(options, request, prompt, text.tokenizer()), finish: None };
+            answers.extend(std::iter::repeat_with(answer).take(choices_per_prompt));
+        }
         let id = fresh_id(C::ID_PREFIX);
         let object = if parameters.stream { C::CHUNK_OBJECT } else { C::REPLY_OBJECT };
         Ok(Self {
             envelope: json!({ "id": id, "object": object, "created": unix_time(), "model": app.settings.name }),
-            app,
+            intake: app.intake.clone(),
             updates,
             answers,
             choices_per_prompt,
@@ -131,14 +98,10 @@ impl<C: Choice> Reply<C> {
 
     /// Takes in the next update, and gives its answer's index. `None` once all have ended.
     async fn receive(&mut self) -> ApiResult<Option<usize>> {
-        if self.answers.iter().all(|answer| answer.finish.is_some()) {
-            return Ok(None);
-        }
-        let (index, update) = self.updates.recv().await.ok_or_else(ApiError::engine_stopped)?;
+        let Some((index, update)) = self.updates.next().await? else { return Ok(None) };
         let answer = &mut self.answers[index];
-        answer.unread.fetch_sub(1, Relaxed);
-        answer.choice.add(&update, self.app.intake.text().tokenizer());
-        answer.finish = update.end.transpose().map_err(ApiError::ended)?;
+        answer.choice.add(&update, self.intake.text().tokenizer());
+        answer.finish = update.end.and_then(Result::ok);
         if answer.finish.is_some() {
             self.usage.completion += update.statistics.generated_tokens;
             if index.is_multiple_of(self.choices_per_prompt) {
