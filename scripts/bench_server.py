@@ -42,11 +42,13 @@ TASKS = {
 
 
 @contextmanager
-def server(*command: object) -> Iterator[int]:
+def started(*command: object) -> Iterator[tuple[int, int]]:
+    """The process id and the port of a server."""
     with subprocess.Popen([*map(str, command), "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
         try:
             lines: Iterable[str] = process.stderr or []
-            yield next(int(line.split(":")[-1].split("/")[0]) for line in lines if line.startswith("listening on"))
+            url = next(line for line in lines if line.startswith("listening on"))
+            yield process.pid, int(url.split(":")[-1].split("/")[0])
         finally:
             process.terminate()
 
@@ -103,7 +105,7 @@ def main() -> None:
         return float(json.loads(out)["generate_tokens_per_s"])
 
     serve = (args.laminar, "serve", args.model)
-    with server(*serve) as plain, server(*serve, "--draft", "ngram") as drafted:
+    with started(*serve) as (_, plain), started(*serve, "--draft", "ngram") as (_, drafted):
         print("| Work | Tokens/s | Ratio |\n|---|---|---|")
         report(f"{CLIENTS} streaming clients / `bench --batch {CLIENTS}`", args.pairs, partial(crowd, plain), bench)
         for name, prompt in TASKS.items():

@@ -41,6 +41,8 @@ class Client(unittest.TestCase):
                 HERE / "tools.jinja",
                 "--draft",
                 "ngram",
+                "--log",
+                "off",
             ],
             stderr=subprocess.PIPE,
             text=True,

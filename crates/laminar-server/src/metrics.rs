@@ -1,7 +1,7 @@
 //! What `/metrics` reports.
 
 use std::sync::atomic::AtomicU64;
-use std::time::Instant;
+use std::time::Duration;
 
 use laminar_engine::{Scheduler, Statistics, Update};
 use prometheus_client::metrics::counter::Counter;
@@ -16,7 +16,10 @@ pub(crate) struct Metrics {
     pub cancelled: Counter,
     /// 1 from a failed pass until a pass succeeds.
     pub failing: Gauge,
+    pub time_to_first_token: Histogram,
+    pub queue_time: Histogram,
     waiting: Gauge,
+    paused: Gauge,
     running: Gauge,
     running_pages: Gauge,
     cached_pages: Gauge,
@@ -29,7 +32,7 @@ pub(crate) struct Metrics {
     draft_tokens: Counter,
     accepted_tokens: Counter,
     acceptance: Gauge<f64, AtomicU64>,
-    time_to_first_token: Histogram,
+    time_between_tokens: Histogram,
     prefill_speed: Histogram,
     decode_speed: Histogram,
 }
@@ -53,7 +56,8 @@ impl Metrics {
             responses: add(all, "responses", "Responses, by their HTTP status", Family::default()),
             cancelled: counter(all, "cancelled", "Answers whose client left"),
             failing: gauge(all, "failing", "Whether the latest pass failed"),
-            waiting: gauge(all, "queue_depth", "Answers that wait for a sequence or for pages"),
+            waiting: gauge(all, "queue_depth", "Answers that wait for their turn, a sequence or pages"),
+            paused: gauge(all, "paused_answers", "Answers that wait for their client to read"),
             running: gauge(all, "running_sequences", "Answers that have a sequence"),
             running_pages: gauge(all, "running_pages", "Pages of the KV cache that running answers hold"),
             cached_pages: gauge(all, "cached_pages", "Pages that are only kept for later requests"),
@@ -67,14 +71,23 @@ impl Metrics {
             accepted_tokens: counter(all, "draft_accepted_tokens", "Draft tokens that were accepted"),
             acceptance: add(all, "draft_acceptance", "The share of draft tokens that were accepted", Gauge::default()),
             time_to_first_token: histogram(all, "time_to_first_token_seconds", "From a request's arrival", 0.008),
+            queue_time: histogram(
+                all,
+                "queue_time_seconds",
+                "From a request's acceptance to an answer's first pass",
+                0.008,
+            ),
+            time_between_tokens: histogram(all, "time_between_tokens_seconds", "Between an answer's tokens", 0.001),
             prefill_speed: histogram(all, "prompt_tokens_per_second", "Each finished answer's prefill speed", 1.0),
             decode_speed: histogram(all, "generated_tokens_per_second", "Each finished answer's decode speed", 1.0),
             registry,
         }
     }
 
-    pub fn set_load(&self, scheduler: &Scheduler) {
-        self.waiting.set(scheduler.waiting() as i64);
+    /// `awaiting_turn` answers have yet to enter the scheduler.
+    pub fn set_load(&self, scheduler: &Scheduler, awaiting_turn: usize, paused: usize) {
+        self.waiting.set((scheduler.waiting() + awaiting_turn) as i64);
+        self.paused.set(paused as i64);
         self.running.set(scheduler.running() as i64);
         let pages = scheduler.model().cache_usage();
         self.running_pages.set(pages.running as i64);
@@ -82,8 +95,13 @@ impl Metrics {
         self.free_pages.set(pages.free as i64);
     }
 
+    /// Counts a `gap` after which an answer gained `tokens`. Accepted draft tokens come together, and share it.
+    pub fn count_gap(&self, gap: Duration, tokens: usize) {
+        (0..tokens).for_each(|_| self.time_between_tokens.observe(gap.as_secs_f64() / tokens as f64));
+    }
+
     /// Counts what `update` adds to an answer that had cost `before`.
-    pub fn count(&self, before: &Statistics, update: &Update, arrived: Instant) {
+    pub fn count(&self, before: &Statistics, update: &Update) {
         let now = &update.statistics;
         let increase = |count: fn(&Statistics) -> usize| count(now).saturating_sub(count(before)) as u64;
         self.prompt_tokens.inc_by(increase(|statistics| statistics.prompt_tokens));
@@ -94,9 +112,6 @@ impl Metrics {
         self.preemptions.inc_by(increase(|statistics| statistics.preemptions));
         self.recomputed_tokens.inc_by(increase(|statistics| statistics.recomputed_tokens));
         self.acceptance.set(self.accepted_tokens.get() as f64 / self.draft_tokens.get().max(1) as f64);
-        if before.generated_tokens == 0 && now.generated_tokens > 0 {
-            self.time_to_first_token.observe(arrived.elapsed().as_secs_f64());
-        }
         if update.end.is_some() {
             if let Some(speed) = now.prompt_tokens_per_s() {
                 self.prefill_speed.observe(speed);

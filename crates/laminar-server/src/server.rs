@@ -9,10 +9,17 @@ use tokio::runtime::Builder;
 
 use crate::api::{Access, App};
 use crate::http::{Signals, serve_until_drained};
-use crate::{ServerError, ServerSettings, worker};
+use crate::worker::{self, Message};
+use crate::{ServerError, ServerSettings};
 
-/// The most threads that render templates, tokenize and compile grammars.
-const MAX_PREPARING_THREADS: usize = 4;
+/// Stops the worker when it is dropped, however the HTTP thread ends.
+struct StopWorker(mpsc::Sender<Message>);
+
+impl Drop for StopWorker {
+    fn drop(&mut self) {
+        _ = self.0.send(Message::Stop);
+    }
+}
 
 /// A server that has its port. Clients that connect wait until it [runs](Server::run).
 #[derive(Debug)]
@@ -43,19 +50,27 @@ impl Server {
     }
 
     /// Serves `model` until SIGTERM or Ctrl-C, and then until the answers under way are complete or a second signal comes.
-    /// `ready` is called once requests and signals are being handled.
+    /// `ready` is called once requests and signals are being handled. Each request is logged as a `tracing` event.
     pub fn run(self, model: &mut Model, ready: impl FnOnce()) -> Result<(), ServerError> {
-        let (submit, submissions) = mpsc::channel();
-        let app = App::new(self.settings, model, submit)?;
+        let (sender, messages) = mpsc::channel();
+        let stop_worker = StopWorker(sender.clone());
+        let app = App::new(self.settings, model, sender)?;
         let metrics = app.metrics.clone();
         let scheduler = model.scheduler()?;
-        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(MAX_PREPARING_THREADS).build()?;
+        // A request never waits for a thread, even while abandoned work winds down. Lanes limit how many are busy.
+        let max_threads = app.max_connections.min(1 << 16) + 512;
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(max_threads).build()?;
         let signals = runtime.block_on(async { Signals::new() })?;
-        let serve = move || runtime.block_on(serve_until_drained(self.listener, app, signals));
+        let serve = move || {
+            let _stop_worker = stop_worker;
+            let outcome = runtime.block_on(serve_until_drained(self.listener, app, signals));
+            // Dropping the runtime would wait for work that nobody wants.
+            runtime.shutdown_background();
+            outcome
+        };
         let http = thread::Builder::new().name("laminar-http".into()).spawn(serve)?;
         ready();
-        // The worker returns when the HTTP thread drops `app`, which holds the only sender.
-        worker::run(scheduler, &submissions, &metrics);
+        worker::run(scheduler, &messages, &metrics);
         http.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

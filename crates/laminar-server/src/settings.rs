@@ -44,6 +44,12 @@ pub struct ServerSettings {
     pub ping: Duration,
     /// After a signal to stop, how long clients have to read once the last answer is generated. 2 minutes by default.
     pub grace: Duration,
+    /// How long a request's template, tokens and grammar may take before it is refused. 30 seconds by default.
+    pub prepare_timeout: Duration,
+    /// How long a client may read nothing of its reply before its connection is closed. 1 minute by default.
+    pub send_timeout: Duration,
+    /// The cap on open connections. By default 512, or three for each answer that may run or wait if that is more.
+    pub max_connections: Option<usize>,
 }
 
 impl ServerSettings {
@@ -61,6 +67,9 @@ impl ServerSettings {
             queue: 64,
             ping: Duration::from_secs(5),
             grace: Duration::from_secs(120),
+            prepare_timeout: Duration::from_secs(30),
+            send_timeout: Duration::from_secs(60),
+            max_connections: None,
         }
     }
 }
@@ -68,7 +77,22 @@ impl ServerSettings {
 /// Hides the keys, since settings end up in logs.
 impl fmt::Debug for ServerSettings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, host, port, api_key, api_keys, no_api_key, prefix_sharing, cors, queue, ping, grace } = self;
+        let Self {
+            name,
+            host,
+            port,
+            api_key,
+            api_keys,
+            no_api_key,
+            prefix_sharing,
+            cors,
+            queue,
+            ping,
+            grace,
+            prepare_timeout,
+            send_timeout,
+            max_connections,
+        } = self;
         f.debug_struct("ServerSettings")
             .field("name", name)
             .field("host", host)
@@ -81,6 +105,9 @@ impl fmt::Debug for ServerSettings {
             .field("queue", queue)
             .field("ping", ping)
             .field("grace", grace)
+            .field("prepare_timeout", prepare_timeout)
+            .field("send_timeout", send_timeout)
+            .field("max_connections", max_connections)
             .finish()
     }
 }

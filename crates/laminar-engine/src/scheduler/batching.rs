@@ -53,7 +53,8 @@ impl Model {
 impl OwnedScheduler {
     /// Cancels the jobs and gives back the model, whose prefix cache keeps what they computed.
     pub fn into_model(mut self) -> Model {
-        self.queue.running.iter().for_each(|sequence| self.model.end_sequence(sequence.number));
+        let with_sequence = self.queue.running.iter().chain(&self.queue.paused_running);
+        with_sequence.for_each(|sequence| self.model.end_sequence(sequence.number));
         self.model
     }
 }
@@ -91,6 +92,12 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         self.queue.set_stalled(ticket, is_stalled);
     }
 
+    /// Stops or resumes a job, which changes nothing of its answer. While it is paused it has no rows in any pass, and keeps
+    /// its sequence and its pages only until another job needs them.
+    pub fn set_paused(&mut self, ticket: Ticket, is_paused: bool) {
+        self.queue.set_paused(ticket, is_paused);
+    }
+
     /// How many jobs wait for a sequence or for pages.
     pub fn waiting(&self) -> usize {
         self.queue.waiting()
@@ -98,10 +105,10 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
 
     /// How many jobs have a sequence.
     pub fn running(&self) -> usize {
-        self.queue.running.len()
+        self.queue.with_sequence()
     }
 
-    /// Runs one pass, if there is any job, and says what it added to each answer that had rows in it.
+    /// Runs one pass, if there is any job that is not paused, and says what it added to each answer that had rows in it.
     ///
     /// A pass that fails ends every running answer with [`Error::Pass`]. Jobs that wait are tried in later steps.
     pub fn step(&mut self) -> Vec<Update> {
@@ -161,7 +168,7 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
                 sequence.scheduled = *rows;
             }
             // The pool holds a whole context, so a sequence that runs alone always has room.
-            if model.cache.make_room(&self.queue.scheduled_positions())? || self.queue.running.len() == 1 {
+            if model.cache.make_room(&self.queue.scheduled_positions())? || self.queue.with_sequence() == 1 {
                 break batch;
             }
             self.queue.preempt(model);
@@ -181,6 +188,9 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
     /// Jobs were checked when they were prepared, so a failed pass is no one job's fault, and ends them all. State may be
     /// half written, so nothing in memory is reused.
     fn fail_running(&mut self, error: EngineError) -> Vec<Update> {
+        while !self.queue.paused_running.is_empty() {
+            self.queue.preempt(self.model.borrow_mut());
+        }
         self.model.borrow_mut().forget_prefixes();
         let error = Arc::new(error);
         let fail =
@@ -193,7 +203,7 @@ impl<M> fmt::Debug for Scheduler<'_, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scheduler")
             .field("waiting", &self.queue.waiting())
-            .field("running", &self.queue.running.len())
+            .field("running", &self.queue.with_sequence())
             .finish_non_exhaustive()
     }
 }

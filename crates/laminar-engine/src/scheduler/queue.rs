@@ -10,11 +10,21 @@ use super::{Finish, Ticket, Update};
 use crate::prefix_cache::{PrefixCache, common_prefix_len};
 use crate::{Job, Model};
 
-/// Both lists are in the order that the jobs were submitted.
+/// `waiting` and `running` are in the order that the jobs were submitted.
 pub(super) struct Queue {
     admission: Admission,
     waiting: Vec<Sequence>,
     pub running: Vec<Sequence>,
+    /// Paused jobs that still have their sequence and their pages.
+    pub paused_running: Vec<Sequence>,
+    paused_waiting: Vec<Sequence>,
+}
+
+/// Moves the job that has `ticket`, if `from` has it.
+fn transfer(ticket: Ticket, from: &mut Vec<Sequence>, to: &mut Vec<Sequence>) {
+    if let Some(index) = from.iter().position(|sequence| sequence.ticket == ticket) {
+        insert_in_order(to, from.remove(index));
+    }
 }
 
 fn insert_in_order(sequences: &mut Vec<Sequence>, sequence: Sequence) {
@@ -25,7 +35,13 @@ impl Queue {
     pub fn new(cache: &PrefixCache) -> Self {
         let backend = &cache.backend;
         let admission = Admission::new(&cache.lens(), backend.near_memory().sequences, backend.program().max_rows);
-        Self { admission, waiting: Vec::new(), running: Vec::new() }
+        Self {
+            admission,
+            waiting: Vec::new(),
+            running: Vec::new(),
+            paused_running: Vec::new(),
+            paused_waiting: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, ticket: Ticket, mut job: Job, cache: &PrefixCache) {
@@ -37,38 +53,62 @@ impl Queue {
 
     /// How many jobs wait.
     pub fn waiting(&self) -> usize {
-        self.waiting.len()
+        self.waiting.len() + self.paused_waiting.len()
     }
 
     pub fn set_stalled(&mut self, ticket: Ticket, is_stalled: bool) {
-        for sequence in self.running.iter_mut().chain(&mut self.waiting).filter(|sequence| sequence.ticket == ticket) {
+        let lists = [&mut self.running, &mut self.waiting, &mut self.paused_running, &mut self.paused_waiting];
+        for sequence in lists.into_iter().flatten().filter(|sequence| sequence.ticket == ticket) {
             sequence.is_stalled = is_stalled;
+        }
+    }
+
+    pub fn set_paused(&mut self, ticket: Ticket, is_paused: bool) {
+        let pairs = [(&mut self.running, &mut self.paused_running), (&mut self.waiting, &mut self.paused_waiting)];
+        for (active, paused) in pairs {
+            if is_paused { transfer(ticket, active, paused) } else { transfer(ticket, paused, active) }
         }
     }
 
     /// Drops a job, whether it waits or runs.
     pub fn remove(&mut self, ticket: Ticket, model: &mut Model) {
+        self.set_paused(ticket, false);
         self.waiting.retain(|sequence| sequence.ticket != ticket);
         if let Some(index) = self.running.iter().position(|sequence| sequence.ticket == ticket) {
-            self.stop(index, model);
+            let sequence = self.running.remove(index);
+            self.release(&sequence, model);
         }
     }
 
-    /// Has one running job wait again. Its pages become an unused prefix, so it loses only those that others need.
+    /// Has one job give up its sequence and wait again, a paused one if there is any. Its pages become an unused prefix,
+    /// so it loses only those that others need.
     pub fn preempt(&mut self, model: &mut Model) {
         let is_stalled = Vec::from_iter(self.running.iter().map(|sequence| sequence.is_stalled));
-        if let Some(index) = preempted(&is_stalled) {
-            let mut sequence = self.stop(index, model);
-            sequence.preempt();
-            insert_in_order(&mut self.waiting, sequence);
-        }
+        let paused = self.paused_running.pop();
+        let is_paused = paused.is_some();
+        let Some(mut sequence) = paused.or_else(|| Some(self.running.remove(preempted(&is_stalled)?))) else { return };
+        self.release(&sequence, model);
+        sequence.preempt();
+        insert_in_order(if is_paused { &mut self.paused_waiting } else { &mut self.waiting }, sequence);
     }
 
-    fn stop(&mut self, index: usize, model: &mut Model) -> Sequence {
-        let sequence = self.running.remove(index);
+    fn release(&mut self, sequence: &Sequence, model: &mut Model) {
         self.admission.release(sequence.number);
         model.end_sequence(sequence.number);
-        sequence
+    }
+
+    /// How many jobs have a sequence.
+    pub fn with_sequence(&self) -> usize {
+        self.running.len() + self.paused_running.len()
+    }
+
+    /// Whether a job whose client does not read is in the way of a waiting one, for which the policy has made `decision`.
+    fn should_give_way(&self, decision: Decision) -> bool {
+        let has_paused = !self.paused_running.is_empty();
+        match decision {
+            Decision::LacksPages => has_paused || self.running.iter().any(|sequence| sequence.is_stalled),
+            _ => has_paused && (!self.admission.has_room() || self.running.is_empty()),
+        }
     }
 
     /// Each sequence that has rows in the current pass, with their positions.
@@ -84,7 +124,7 @@ impl Queue {
             let queue = self.waiting.iter().map(|sequence| self.measure(sequence, &model.cache));
             match self.admission.choose(queue, self.spare_pages(&model.cache)) {
                 Decision::Start { index, sequence } => ended.extend(self.start(index, sequence, &mut model.cache)),
-                Decision::LacksPages if self.running.iter().any(|sequence| sequence.is_stalled) => self.preempt(model),
+                decision if self.should_give_way(decision) => self.preempt(model),
                 Decision::LacksPages | Decision::Wait => break,
             }
         }

@@ -38,7 +38,11 @@ impl ApiError {
     pub fn refused(error: Error, prompt: &str) -> Self {
         match error {
             Error::Engine(EngineError::PastContext { needed, ctx }) => {
-                let problem = format!("has {needed} tokens, but the maximum context length is {ctx} tokens");
+                // LiteLLM and agents know this error by OpenAI's words for it, and then shorten their conversation.
+                let problem = format!(
+                    "has {needed} tokens. This model's maximum context length is {ctx} tokens; shorten the prompt, or \
+                     start the server with a larger --ctx"
+                );
                 Self::field(prompt, "context_length_exceeded", problem)
             }
             Error::EmptyPrompt | Error::Engine(EngineError::TokenPastVocabulary { .. }) => {
@@ -57,6 +61,11 @@ impl ApiError {
             Error::Text(TextError::Grammar(_)) => Self::new(StatusCode::BAD_REQUEST, "invalid_request", error),
             _ => Self::failed(error),
         }
+    }
+
+    /// A 429 for a request that may be served later.
+    pub fn busy(cause: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "queue_full", format_args!("{cause}; try again later"))
     }
 
     /// A 500.

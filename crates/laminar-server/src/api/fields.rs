@@ -1,11 +1,17 @@
 //! Reads a JSON object field by field, so that whatever is left over can be refused by name.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::{Mutex, PoisonError};
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::wording::{syntax_problem, type_problem};
 use super::{ApiError, ApiResult};
+
+/// From 2⁵³ on, a float may not be the integer that was written.
+const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
 
 /// The fields of a JSON object that have not been taken yet.
 pub(crate) struct Fields {
@@ -19,7 +25,7 @@ pub(crate) fn parse_body(body: &[u8]) -> ApiResult<Fields> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     match serde_json::from_slice(body) {
         Ok(value) => Fields::of(value, String::new()),
-        Err(error) => Err(ApiError::field("body", "invalid_json", format_args!("is not JSON: {error}"))),
+        Err(error) => Err(ApiError::field("body", "invalid_json", syntax_problem(&error))),
     }
 }
 
@@ -48,10 +54,14 @@ impl Fields {
 
     /// Removes and parses `field`, if it is there.
     pub fn take<T: DeserializeOwned>(&mut self, field: &str) -> ApiResult<Option<T>> {
-        let value = self.map.swap_remove(field).map(serde_json::from_value).transpose();
-        value.map_err(|error| {
-            ApiError::field(&self.name(field), "invalid_type", format_args!("is not valid: {error:.200}"))
-        })
+        let Some(value) = self.map.swap_remove(field) else { return Ok(None) };
+        // JSON has one kind of number, and some clients write a count as `100.0`.
+        let whole = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < MAX_EXACT_INTEGER);
+        let parsed = serde_json::from_value(value).or_else(|error| match whole {
+            Some(number) => serde_json::from_value((number as i64).into()),
+            None => Err(error),
+        });
+        parsed.map(Some).map_err(|error| ApiError::field(&self.name(field), "invalid_type", type_problem(&error)))
     }
 
     pub fn require<T: DeserializeOwned>(&mut self, field: &str) -> ApiResult<T> {
@@ -99,9 +109,19 @@ impl Fields {
 
     /// Refuses any field that is left, but for the `ignored` ones, which cannot change an answer.
     pub fn finish(self, ignored: &[&str]) -> ApiResult<()> {
-        match self.map.keys().find(|field| !ignored.contains(&field.as_str())) {
-            Some(field) => Err(ApiError::field(&self.name(field), "unsupported_parameter", "is not supported")),
-            None => Ok(()),
+        if let Some(field) = self.map.keys().find(|field| !ignored.contains(&field.as_str())) {
+            let name = self.name(&format!("{field:.100}"));
+            return Err(ApiError::field(&name, "unsupported_parameter", "is not supported"));
         }
+        self.map.keys().for_each(|field| log_ignored(field));
+        Ok(())
+    }
+}
+
+/// Tells the operator of a field that has no effect, the first time that one of its name comes.
+fn log_ignored(field: &str) {
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(field.into()) {
+        tracing::info!(field, "a request's field is accepted, and has no effect");
     }
 }

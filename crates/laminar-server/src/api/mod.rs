@@ -3,9 +3,12 @@
 mod access;
 mod answers;
 mod app;
+mod detached;
 mod error;
 mod fields;
+mod lanes;
 mod prepare;
+mod wording;
 
 pub(crate) use access::{Access, Caller};
 pub(crate) use answers::Answers;

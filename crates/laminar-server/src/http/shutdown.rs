@@ -5,9 +5,10 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use super::{connections, routes};
+use super::connections::{self, Limits};
+use super::routes;
 use crate::ServerError;
 use crate::api::App;
 
@@ -22,21 +23,18 @@ pub(crate) async fn serve_until_drained(
     mut signals: Signals,
 ) -> Result<(), ServerError> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let slots = app.slots.clone();
-    let max_answers = app.max_answers as u32;
+    let places = app.places.clone();
     let grace = app.settings.grace;
-    let (stop, stopped) = oneshot::channel::<()>();
-    let serving = connections::serve(listener, routes::router(Arc::new(app)), HEADER_TIMEOUT, stopped);
+    let send_timeout = app.settings.send_timeout;
+    let limits = Limits { connections: app.max_connections, header_timeout: HEADER_TIMEOUT, send_timeout };
+    let (drain, is_draining) = watch::channel(false);
+    let serving = connections::serve(listener, routes::router(Arc::new(app)), limits, is_draining);
     let draining = async {
         signals.next().await;
-        drop(stop);
-        let grace_ends = async {
-            // Every slot is free once the last answer has been generated.
-            _ = slots.acquire_many(max_answers).await;
-            tokio::time::sleep(grace).await;
-        };
+        drain.send_replace(true);
         tokio::select! {
-            () = grace_ends => Err(ServerError::Unread),
+            // No place is taken once every answer is complete, or paused for its client.
+            () = places.idle_for(grace) => Err(ServerError::Unread),
             () = signals.next() => Ok(()),
         }
     };

@@ -127,9 +127,12 @@ impl Choice for ChatChoice {
         if !self.calls.is_empty() {
             message["tool_calls"] = self.calls.drain(..).map(|call| call.into_json(streamed)).collect();
         }
-        let logprobs = self.logprobs.as_mut().map(|logprobs| json!({ "content": std::mem::take(logprobs) }));
         let key = if streamed { "delta" } else { "message" };
-        json!({ key: message, "logprobs": logprobs })
+        json!({ key: message, "logprobs": self.take_logprobs() })
+    }
+
+    fn take_logprobs(&mut self) -> Value {
+        self.logprobs.as_mut().map_or(Value::Null, |logprobs| Value::from_iter([("content", std::mem::take(logprobs))]))
     }
 
     fn stop_reason(&self) -> &'static str {

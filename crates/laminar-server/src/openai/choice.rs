@@ -41,6 +41,9 @@ pub(crate) trait Choice: Send + Sized + 'static {
     /// What has been added since the last call, as an entry of `choices`.
     fn take(&mut self, streamed: bool, is_last: bool) -> Value;
 
+    /// Only the `logprobs` of what [`take`](Self::take) would give: an object of lists, or null if none are asked for.
+    fn take_logprobs(&mut self) -> Value;
+
     /// The `finish_reason` of an answer that no limit cut short.
     fn stop_reason(&self) -> &'static str;
 }

@@ -182,7 +182,11 @@ impl Choice for TextChoice {
     }
 
     fn take(&mut self, _streamed: bool, _is_last: bool) -> Value {
-        json!({ "text": std::mem::take(&mut self.text), "logprobs": self.logprobs.as_mut().map(std::mem::take) })
+        json!({ "text": std::mem::take(&mut self.text), "logprobs": self.take_logprobs() })
+    }
+
+    fn take_logprobs(&mut self) -> Value {
+        json!(self.logprobs.as_mut().map(std::mem::take))
     }
 
     fn stop_reason(&self) -> &'static str {

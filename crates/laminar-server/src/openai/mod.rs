@@ -6,8 +6,10 @@ mod completions;
 mod messages;
 mod parameters;
 mod reply;
+mod route;
+mod stream;
+mod whole;
 
 pub(crate) use chat::ChatChoice;
-pub(crate) use choice::Choice;
 pub(crate) use completions::TextChoice;
-pub(crate) use reply::respond;
+pub(crate) use route::answer;

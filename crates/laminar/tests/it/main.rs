@@ -2,6 +2,7 @@
 //!
 //! `LAMINAR_FIXTURES` names another folder written by `scripts/make_fixtures.py`, to run on other seeds and shapes.
 
+mod abuse;
 mod backends;
 mod bundles;
 mod cache_dir;
@@ -25,6 +26,7 @@ mod hidden;
 mod invariance;
 mod layer_norm;
 mod layouts;
+mod logs;
 mod memory;
 mod mutants;
 mod paging;
@@ -38,6 +40,7 @@ mod ranks;
 mod refusals;
 mod released;
 mod remedies;
+mod replies;
 mod rounding;
 mod scaled;
 mod scheduler;

@@ -61,7 +61,7 @@ fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("LAMINAR_STRESS_SEEDS").map_or(2, |count| count.parse().unwrap())
 }
 
-/// Six sequences that could fill 30 pages share 5 to 9, while clients arrive, stall and leave.
+/// Six sequences that could fill 30 pages share 5 to 9, while clients arrive, stall, pause and leave.
 fn stress(family: &str, ranks: usize, seed: u64) {
     let model = path(family);
     let mut solo = load(&model, &Options::default().ctx(CTX).threads(1).chips(ranks));
@@ -94,6 +94,7 @@ fn stress(family: &str, ranks: usize, seed: u64) {
                     cancelled.push(anyone);
                 }
                 6..100 => scheduler.set_stalled(anyone, die % 1000 < 40),
+                100..200 => scheduler.set_paused(anyone, die % 1000 < 120),
                 _ => {}
             }
             step(&mut scheduler, &mut answers);

@@ -1,8 +1,11 @@
 //! Runs `laminar serve` on loopback, and talks to it.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::net::{Shutdown, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -19,9 +22,19 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Served {
     pub child: Child,
-    log: BufReader<ChildStderr>,
+    /// The lines that it writes once it listens.
+    log: Mutex<Receiver<String>>,
     address: String,
     agent: Agent,
+}
+
+/// A client that reads all that it is sent, and hangs up when it is dropped.
+pub struct Follower(TcpStream);
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 pub struct Reply {
@@ -47,8 +60,10 @@ impl Served {
         let mut log = BufReader::new(child.stderr.take().unwrap());
         let find = |line: String| Some(line.strip_prefix("listening on http://")?.strip_suffix("/v1")?.to_owned());
         let address = log.by_ref().lines().find_map(|line| find(line.unwrap())).expect("the server did not start");
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || log.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let config = Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-        Self { child, log, address, agent: config.build().into() }
+        Self { child, log: lines.into(), address, agent: config.build().into() }
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
@@ -62,14 +77,27 @@ impl Served {
         self.send("POST", path, &[], &body.to_string())
     }
 
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(&self.address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
     /// Sends a request and reads nothing. Dropping the stream hangs up.
     pub fn open(&self, path: &str, body: &Value) -> TcpStream {
-        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut stream = self.connect();
         let body = body.to_string();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let head = format!("POST {path} HTTP/1.1\r\nhost: test\r\ncontent-length: {}\r\n\r\n", body.len());
         stream.write_all((head + &body).as_bytes()).unwrap();
         stream
+    }
+
+    /// Sends a request, and reads its reply for as long as the result is kept.
+    pub fn follow(&self, path: &str, body: &Value) -> Follower {
+        let stream = self.open(path, body);
+        let mut reader = stream.try_clone().unwrap();
+        thread::spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
+        Follower(stream)
     }
 
     pub fn is_listening(&self) -> bool {
@@ -88,12 +116,29 @@ impl Served {
         until(|| [self.metric("running_sequences"), self.metric("queue_depth")] == [running as f64, waiting as f64]);
     }
 
-    /// Stops the server, and gives what it wrote after it started to listen.
+    /// Waits for the next line of the log.
+    pub fn logged(&self) -> String {
+        self.log.lock().unwrap().recv_timeout(PATIENCE).unwrap()
+    }
+
+    /// Stops the server, and gives the rest of its log.
     pub fn stop(&mut self) -> String {
-        let mut log = String::new();
         self.child.kill().unwrap();
-        self.log.read_to_string(&mut log).unwrap();
-        log
+        self.log.lock().unwrap().iter().map(|line| line + "\n").collect()
+    }
+
+    /// Sends SIGTERM.
+    #[cfg(unix)]
+    pub fn terminate(&self) {
+        let pid = self.child.id().to_string();
+        assert!(Command::new("sh").args(["-c", "kill -TERM $0", &pid]).status().unwrap().success());
+    }
+
+    /// A size in the process's status, such as `VmHWM:`.
+    #[cfg(target_os = "linux")]
+    pub fn kilobytes(&self, key: &str) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().trim_end_matches(" kB").parse().unwrap()
     }
 }
 
@@ -109,7 +154,7 @@ pub fn until(mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "it never happened");
-        std::thread::sleep(Duration::from_millis(5));
+        thread::sleep(Duration::from_millis(5));
     }
 }
 
@@ -147,6 +192,11 @@ pub fn with(base: &Value, more: Value) -> Value {
 pub fn chat(more: Value) -> Value {
     let messages = json!([{ "role": "user", "content": "the cat sat on the mat" }]);
     with(&json!({ "model": "any", "messages": messages, "max_tokens": 12, "seed": 7, "ignore_eos": true }), more)
+}
+
+/// An answer that goes on until its client leaves.
+pub fn endless(stream: bool) -> Value {
+    json!({ "prompt": "a", "max_tokens": 1_000_000, "ignore_eos": true, "stream": stream })
 }
 
 /// The text at `pointer` in each chunk's choice, joined.

@@ -3,30 +3,19 @@
 use std::io::{BufRead, BufReader, Read};
 use std::thread;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::fixtures::tokens;
 use crate::scratch::{Scratch, tensors};
-use crate::served::{CHAT, Served, TEXT, chat, joined, until, with};
-
-/// An answer that goes on until its client leaves.
-fn endless(stream: bool) -> Value {
-    json!({ "prompt": "a", "max_tokens": 1_000_000, "ignore_eos": true, "stream": stream })
-}
-
-#[cfg(target_os = "linux")]
-fn kilobytes(server: &Served, key: &str) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().trim_end_matches(" kB").parse().unwrap()
-}
+use crate::served::{CHAT, Served, TEXT, chat, endless, joined, until, with};
 
 #[test]
 fn a_full_queue_is_a_429_and_clients_that_leave_free_their_places() {
     let server = Served::start("llama", &["--sequences", "1", "--queue", "2", "--ctx", "1000000", "--ping", "10"]);
     for stream in [false, true] {
-        let writing = server.open(TEXT, &endless(stream));
+        let writing = server.follow(TEXT, &endless(stream));
         server.reach(1, 0);
-        let reading = server.open(TEXT, &with(&endless(stream), json!({ "prompt": tokens(1, 300_000, 300) })));
+        let reading = server.follow(TEXT, &with(&endless(stream), json!({ "prompt": tokens(1, 300_000, 300) })));
         server.reach(1, 1);
         let waiting = server.open(TEXT, &endless(stream));
         server.reach(1, 2);
@@ -37,9 +26,11 @@ fn a_full_queue_is_a_429_and_clients_that_leave_free_their_places() {
         if stream {
             assert!(BufReader::new(&waiting).lines().any(|line| line.unwrap() == ": ping"));
         }
-        for (client, running, queued) in [(waiting, 1, 1), (writing, 1, 0), (reading, 0, 0)] {
+        drop(waiting);
+        server.reach(1, 1);
+        for (client, running) in [(writing, 1), (reading, 0)] {
             drop(client);
-            server.reach(running, queued);
+            server.reach(running, 0);
         }
     }
     assert_eq!(server.metric("cancelled_total"), 6.0);
@@ -61,12 +52,11 @@ fn a_client_that_reads_nothing_holds_up_no_one() {
 #[test]
 fn sigterm_drains() {
     let mut server = Served::start("llama", &["--sequences", "1", "--ctx", "1000000"]);
-    let first = server.open(TEXT, &endless(true));
+    let first = server.follow(TEXT, &endless(true));
     server.reach(1, 0);
     let mut queued = server.open(CHAT, &chat(json!({ "stream": true })));
     server.reach(1, 1);
-    let pid = server.child.id().to_string();
-    assert!(std::process::Command::new("sh").args(["-c", "kill -TERM $0", &pid]).status().unwrap().success());
+    server.terminate();
     until(|| !server.is_listening());
     drop(first);
     let mut text = String::new();
@@ -78,7 +68,8 @@ fn sigterm_drains() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_soak_of_good_and_bad_requests_leaves_answers_and_memory_as_they_were() {
-    let mut server = Served::start("qwen3_5", &["--sequences", "4", "--ctx", "128", "--draft", "ngram"]);
+    let mut server =
+        Served::start("qwen3_5", &["--sequences", "4", "--ctx", "128", "--draft", "ngram", "--log", "off"]);
     let schema = json!({ "type": "json_schema", "json_schema": { "schema": { "type": "array", "items": { "type": "integer" } } } });
     let good =
         [json!({}), json!({ "n": 2, "logprobs": true }), json!({ "response_format": schema }), json!({ "stop": "e" })];
@@ -123,13 +114,13 @@ fn a_soak_of_good_and_bad_requests_leaves_answers_and_memory_as_they_were() {
             (0..6).for_each(|client| _ = scope.spawn(move || requests.clone().skip(client).step_by(6).for_each(one)))
         });
         server.reach(0, 0);
-        kilobytes(&server, "RssAnon:")
+        server.kilobytes("RssAnon:")
     };
     // The first requests touch the regions and grow the heap. After them, 1 kB a request would show.
     let warm = resident(0..1000);
     let last = resident(1000..2000);
     assert!(last < warm + 1000, "{warm} kB, then {last} kB");
-    assert_eq!(server.stop(), "", "prompts and panics would be logged here");
+    assert_eq!(server.stop(), "", "a panic would be written here");
 }
 
 #[test]
@@ -148,7 +139,7 @@ fn a_failure_after_a_stream_has_begun_is_an_error_event() {
     tensors.iter_mut().find(|tensor| tensor.name.contains("embed_tokens")).unwrap().values[299 * 64] = f32::NAN;
     let flags = ["--sequences", "1", "--ctx", "1000000"];
     let server = Served::of(&copy.write("model.safetensors", "F32", &tensors).path(), &flags);
-    let first = server.open(TEXT, &with(&endless(true), json!({ "logit_bias": { "299": -100 } })));
+    let first = server.follow(TEXT, &with(&endless(true), json!({ "logit_bias": { "299": -100 } })));
     server.reach(1, 0);
     let chunks = thread::scope(|scope| {
         let queued = scope.spawn(|| server.post(TEXT, &json!({ "prompt": [5, 299], "stream": true })).chunks());
@@ -177,7 +168,7 @@ fn the_logprobs_of_the_longest_prompt_take_the_memory_of_one_pass() {
         let request = json!({ "prompt": tokens(1, len, 300), "echo": true, "logprobs": 1, "max_tokens": 0 });
         let reply = server.post(TEXT, &request).json();
         assert_eq!(reply["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap().len(), len);
-        kilobytes(&server, "VmHWM:")
+        server.kilobytes("VmHWM:")
     });
     // The logits of the added rows would be 39,552 kB.
     assert!(longest < short + 10_000, "{short} kB, then {longest} kB");

@@ -1,6 +1,7 @@
 //! `laminar serve`: the HTTP server.
 
 mod api_keys;
+mod log;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -55,6 +56,18 @@ pub struct Args {
     /// After SIGTERM, the seconds that clients have to read once the last answer is written
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     grace: u32,
+    /// The seconds that a request's template, tokens and grammar may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    prepare_timeout: u32,
+    /// The seconds after which a client that reads nothing of its reply is disconnected
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    send_timeout: u32,
+    /// Open connections; at the cap, the one that has been idle longest is closed [default: 512, or more for a long queue]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_connections: Option<u32>,
+    /// How each request is logged to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = one_of(log::FORMATS))]
+    log: log::Format,
     #[command(flatten)]
     model: AnswerFlags,
     #[command(flatten)]
@@ -93,6 +106,7 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     if let Err(error) = model.text()?.generation_config().check_supported() {
         say(format_args!("note: requests that choose no sampling are refused: {}", explain_text(&error)));
     }
+    let _log = log::start(args.log)?;
     Ok(server.run(&mut model, || say(format_args!("listening on http://{address}/v1")))?)
 }
 
@@ -114,5 +128,8 @@ fn settings(args: &Args) -> Result<ServerSettings, Failure> {
     settings.queue = args.queue;
     settings.ping = Duration::from_millis(args.ping);
     settings.grace = Duration::from_secs(args.grace.into());
+    settings.prepare_timeout = Duration::from_secs(args.prepare_timeout.into());
+    settings.send_timeout = Duration::from_secs(args.send_timeout.into());
+    settings.max_connections = args.max_connections.map(|cap| cap as usize);
     Ok(settings)
 }
