@@ -110,6 +110,10 @@ pub enum Error {
     #[error("the program's head computes no logits, so it cannot generate or score text; use one whose head does")]
     HeadWithoutLogits,
 
+    /// The caller stopped waiting for a request to be prepared.
+    #[error("the request was given up while it was being prepared")]
+    GaveUp,
+
     /// There is no token to start from.
     #[error("the prompt has no tokens; give at least one")]
     EmptyPrompt,

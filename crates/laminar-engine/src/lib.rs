@@ -36,6 +36,7 @@ mod tensor_parallel;
 pub use compiled::Compiled;
 pub use device::{Device, GpuSettings, LaunchMode, OpenGpu};
 pub use error::{Error, GpuRefusal};
+pub use laminar_text::Grammar;
 pub use measure::{GpuCalibration, Trial, Verification, calibrate, calibrate_gpu, calibrate_on};
 pub use memory::ContextLimit;
 pub use model::{Draft, Model};

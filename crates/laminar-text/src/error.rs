@@ -85,9 +85,24 @@ pub enum TextError {
     #[error("the JSON schema cannot be enforced: {0}; correct or simplify it")]
     Schema(String),
 
-    /// A grammar cannot be applied to this model, or failed during an answer.
-    #[error("the answer cannot be held to its grammar: {0}; simplify the schema or the tools")]
+    /// A grammar is malformed, cannot be applied to this model, or failed during an answer.
+    #[error("the answer cannot be held to its grammar: {0}; correct or simplify the grammar, the schema or the tools")]
     Grammar(String),
+
+    /// The prompt is so much longer than the context that its tokens were not all counted.
+    #[error("the prompt is far longer than the context of {ctx} tokens")]
+    FarPastContext {
+        /// The context.
+        ctx: usize,
+    },
+
+    /// The text between a prefix and a suffix was asked of a model that was not trained to give it.
+    #[error("the model's tokenizer has no tokens for fill-in-the-middle; send no suffix, or use a code model")]
+    NoInfill,
+
+    /// The caller stopped waiting.
+    #[error("the request was given up while it was being prepared")]
+    GaveUp,
 
     /// A sampling setting is out of range.
     #[error("{name} is {value}, but it must be {range}")]

@@ -20,6 +20,11 @@ impl TextStream {
         Self::default()
     }
 
+    /// A stream that continues some text which ends with a whole character.
+    pub(crate) fn mid_text() -> Self {
+        Self { started: true, ..Self::default() }
+    }
+
     /// A stream that continues `prompt`, so that the space before its first word is kept.
     pub fn after(tokenizer: &Tokenizer, prompt: &[u32]) -> Self {
         let mut stream = Self::new();

@@ -57,8 +57,8 @@ pub use laminar_model::{ModelError, ModelSpec, Quant, Rope};
 pub use laminar_runtime::{Backend, ConvShape, ConvShapeError, Costs, CostsError, Input, Row};
 pub use laminar_server::{PrefixSharing, Server, ServerError, ServerSettings};
 pub use laminar_text::{
-    Chat, ChatPrompt, ChatTemplate, GenerationConfig, Message, Part, Sampling, TextError, Tokenizer, ToolCall,
-    ToolChoice,
+    Chat, ChatEnding, ChatPrompt, ChatTemplate, GenerationConfig, Grammar, Message, Part, Sampling, TextError,
+    Tokenizer, ToolCall, ToolChoice,
 };
 
 /// The inner parts of a graph, a lowered program and its certificate, and the attributes of ops.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use laminar_text::{Decoder, Sampler};
 
+use super::ReasoningBudget;
 use crate::prefix_cache::ReusePoint;
 
 /// One answer to a checked request, ready for a [`Scheduler`](crate::Scheduler).
@@ -14,6 +15,7 @@ pub struct Job {
     pub(crate) sampler: Sampler,
     pub(crate) decoder: Decoder,
     pub(crate) limit: Option<usize>,
+    pub(crate) reasoning: Option<ReasoningBudget>,
     pub(crate) logprobs: Option<usize>,
     pub(crate) score_prompt: bool,
     pub(crate) ignore_end: bool,

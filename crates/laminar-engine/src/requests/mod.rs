@@ -2,12 +2,14 @@
 
 mod intake;
 mod job;
+mod reasoning;
 mod request;
 mod reuse_points;
 mod text;
 
 pub use intake::Intake;
 pub use job::Job;
+pub(crate) use reasoning::ReasoningBudget;
 pub use request::{Prompt, Request};
 pub(crate) use reuse_points::MIN_GAP;
 pub use text::Text;

@@ -1,6 +1,6 @@
 //! What a model is asked.
 
-use laminar_text::{Chat, Message, Sampling};
+use laminar_text::{Chat, Grammar, Message, Sampling};
 
 /// What an answer follows.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +12,13 @@ pub enum Prompt {
     Raw(String),
     /// Ids to continue, with nothing added.
     Tokens(Vec<u32>),
+    /// Fill-in-the-middle: the answer is the text that belongs between two others.
+    Infill {
+        /// The text before the answer.
+        prefix: String,
+        /// The text after it.
+        suffix: String,
+    },
 }
 
 /// A prompt, and how to answer it.
@@ -25,10 +32,21 @@ pub struct Request {
     pub sampling: Option<Sampling>,
     /// The most tokens in the answer. By default the checkpoint's limit, if it has one, and the context.
     pub limit: Option<usize>,
+    /// The fewest tokens before an end token, a stop token or a stop string may end the answer. 0 leaves that to the
+    /// checkpoint.
+    pub min_tokens: usize,
+    /// The most tokens of reasoning, after which it is closed for the model.
+    pub reasoning_budget: Option<usize>,
     /// Stop strings, beside the checkpoint's. The answer ends just before the first one in its content.
     pub stop: Vec<String>,
+    /// Tokens that end the answer as a stop string does.
+    pub stop_tokens: Vec<u32>,
     /// A JSON schema that the content follows.
     pub schema: Option<serde_json::Value>,
+    /// A grammar that the content follows, in place of a schema.
+    pub grammar: Option<Grammar>,
+    /// Prints the special tokens in the answer, other than end tokens.
+    pub print_special_tokens: bool,
     /// Gives the logprob of each token of the answer, and of this many of the likeliest tokens at its position.
     pub logprobs: Option<usize>,
     /// Scores the prompt's tokens too. None of the prompt then comes from the prefix cache.
@@ -47,8 +65,13 @@ impl Request {
             prompt,
             sampling: None,
             limit: None,
+            min_tokens: 0,
+            reasoning_budget: None,
             stop: Vec::new(),
+            stop_tokens: Vec::new(),
             schema: None,
+            grammar: None,
+            print_special_tokens: false,
             logprobs: None,
             score_prompt: false,
             ignore_end: false,

@@ -2,7 +2,7 @@
 
 use laminar_compile::bundle::Bundle;
 use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, locate, remote_header};
-use laminar_text::{ChatPrompt, ChatTemplate, GenerationConfig, Sampling, TextError, Tokenizer};
+use laminar_text::{Bounds, ChatPrompt, ChatTemplate, GenerationConfig, Sampling, TextError, Tokenizer};
 
 use super::Prompt;
 use crate::Error;
@@ -62,19 +62,26 @@ impl Text {
 
     /// The ids that the model is fed for `prompt`.
     pub fn encode(&self, prompt: &Prompt) -> Result<Vec<u32>, Error> {
-        Ok(self.render(prompt)?.0)
+        Ok(self.render(prompt, &Bounds::NONE)?.0)
     }
 
     /// The ids of `prompt`, and for a chat also what its template rendered.
-    pub(super) fn render(&self, prompt: &Prompt) -> Result<(Vec<u32>, Option<ChatPrompt>), Error> {
+    pub(super) fn render(&self, prompt: &Prompt, bounds: &Bounds) -> Result<(Vec<u32>, Option<ChatPrompt>), Error> {
         Ok(match prompt {
             Prompt::Chat(chat) => {
-                let (ids, prompt) = self.template()?.encode(chat, &self.tokenizer)?;
+                let (ids, prompt) = self.template()?.encode_within(chat, &self.tokenizer, bounds)?;
                 (ids, Some(prompt))
             }
             // The tokenizer may add a BOS, which would hide that the prompt is empty.
             Prompt::Raw(text) if text.is_empty() => return Err(Error::EmptyPrompt),
-            Prompt::Raw(text) => (self.tokenizer.encode(text, true)?, None),
+            Prompt::Raw(text) => {
+                self.tokenizer.check_length(&[text], bounds)?;
+                (self.tokenizer.encode(text, true)?, None)
+            }
+            Prompt::Infill { prefix, suffix } => {
+                self.tokenizer.check_length(&[prefix, suffix], bounds)?;
+                (self.tokenizer.encode_infill(prefix, suffix)?, None)
+            }
             Prompt::Tokens(tokens) => (tokens.clone(), None),
         })
     }

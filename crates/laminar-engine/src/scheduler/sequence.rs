@@ -219,7 +219,8 @@ impl Sequence {
             if self.room() == 0 {
                 return Ok(Some(Finish::Limit));
             }
-            let token = match output.best {
+            let forced = self.job.reasoning.as_mut().and_then(|budget| budget.next_token(&self.job.decoder));
+            let token = match forced.or(output.best) {
                 Some(token) => token,
                 None => self.job.sampler.pick(output.logits, position)?,
             };

@@ -9,20 +9,31 @@ use serde_json::{Value, json};
 use super::choice::{Choice, fresh_id};
 use super::messages;
 use super::parameters::{MAX_LOGPROBS, Parameters};
+use super::prompt_logprobs::{PromptLogprobs, Scoring};
+use super::reasoning::Reasoning;
 use crate::api::{ApiResult, Fields};
 
 #[derive(Default)]
 pub(crate) struct ChatChoice {
     has_sent_content: bool,
     has_tool_calls: bool,
+    hides_reasoning: bool,
     content: String,
     reasoning: String,
     calls: Vec<CallDelta>,
     logprobs: Option<Vec<Value>>,
+    top_logprobs: usize,
+    prompt_logprobs: Option<PromptLogprobs>,
     /// The scores of the latest tokens, which may yet turn out to be content.
     unsettled: VecDeque<TokenScore>,
     /// How many of the answer's tokens came before `unsettled`.
     settled: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ChatOptions {
+    hides_reasoning: bool,
+    scoring: Scoring,
 }
 
 /// The part of a tool call that has not been sent.
@@ -53,22 +64,36 @@ impl Choice for ChatChoice {
     const REPLY_OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
 
-    type Options = ();
+    type Options = ChatOptions;
 
-    fn parse(mut fields: Fields, text: &Text) -> ApiResult<(Parameters, ())> {
-        let prompt = Prompt::Chat(messages::parse(&mut fields)?);
+    fn parse(mut fields: Fields, text: &Text) -> ApiResult<(Parameters, ChatOptions)> {
+        let reasoning = Reasoning::take(&mut fields)?;
+        let prompt = Prompt::Chat(messages::parse_with(&mut fields, &reasoning)?);
         let wants_logprobs = fields.flag("logprobs")?;
         let top = fields.count("top_logprobs", 0..=MAX_LOGPROBS)?.unwrap_or(0);
         if top > 0 && !wants_logprobs {
             return Err(fields.invalid("top_logprobs", "needs `logprobs` to be true"));
         }
         fields.only("modalities", ["text"].as_slice())?;
-        let edit = |request: &mut Request| request.logprobs = wants_logprobs.then_some(top);
-        Ok((Parameters::parse(fields, vec![prompt], text, None, edit)?, ()))
+        let scoring = Scoring::take(&mut fields, wants_logprobs.then_some(top))?;
+        let edit = |request: &mut Request| {
+            scoring.apply(request);
+            request.reasoning_budget = reasoning.budget;
+        };
+        Ok((
+            Parameters::parse(fields, vec![prompt], text, None, edit)?,
+            ChatOptions { hides_reasoning: reasoning.is_hidden, scoring },
+        ))
     }
 
-    fn new((): (), request: &Request, _: &[u32], _: &Tokenizer) -> Self {
-        Self { logprobs: request.logprobs.map(|_| Vec::new()), ..Self::default() }
+    fn new(ChatOptions { hides_reasoning, scoring }: ChatOptions, _: &Request, _: &[u32], _: &Tokenizer) -> Self {
+        Self {
+            hides_reasoning,
+            logprobs: scoring.answer.map(|_| Vec::new()),
+            top_logprobs: scoring.answer.unwrap_or(0),
+            prompt_logprobs: scoring.prompt.map(PromptLogprobs::new),
+            ..Self::default()
+        }
     }
 
     fn opening() -> Option<Value> {
@@ -79,7 +104,7 @@ impl Choice for ChatChoice {
         for part in &update.parts {
             match part {
                 Part::Content(text) => self.content += text,
-                Part::Reasoning(text) => self.reasoning += text,
+                Part::Reasoning(text) if !self.hides_reasoning => self.reasoning += text,
                 Part::Call { index, name } => {
                     self.calls.push(CallDelta { index: *index, name: Some(name.clone()), arguments: String::new() })
                 }
@@ -90,6 +115,7 @@ impl Choice for ChatChoice {
                 _ => {}
             }
         }
+        self.prompt_logprobs.iter_mut().for_each(|scores| scores.add(update, tokenizer));
         self.has_tool_calls |= !self.calls.is_empty();
         let entry = |token: u32, logprob: f64| {
             let bytes = tokenizer.token_bytes(token);
@@ -102,7 +128,8 @@ impl Choice for ChatChoice {
             let Some(score) = self.unsettled.drain(..=index - self.settled).next_back() else { continue };
             self.settled = index + 1;
             let mut scored = entry(score.token, score.logprob);
-            scored["top_logprobs"] = score.top.iter().map(|(token, logprob)| entry(*token, *logprob)).collect();
+            scored["top_logprobs"] =
+                score.top.iter().take(self.top_logprobs).map(|(token, logprob)| entry(*token, *logprob)).collect();
             logprobs.push(scored);
         }
     }
@@ -128,7 +155,11 @@ impl Choice for ChatChoice {
             message["tool_calls"] = self.calls.drain(..).map(|call| call.into_json(streamed)).collect();
         }
         let key = if streamed { "delta" } else { "message" };
-        json!({ key: message, "logprobs": self.take_logprobs() })
+        let mut entry = json!({ key: message, "logprobs": self.take_logprobs() });
+        if let Some(scores) = self.prompt_logprobs.take_if(|_| is_last) {
+            scores.write(&mut entry);
+        }
+        entry
     }
 
     fn take_logprobs(&mut self) -> Value {

@@ -7,11 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::choice::Choice;
 use super::parameters::{MAX_LOGPROBS, Parameters};
+use super::prompt_logprobs::{PromptLogprobs, Scoring};
 use crate::api::{ApiResult, Fields};
 
 /// The API's default for `max_tokens` on this route.
 const DEFAULT_MAX_TOKENS: usize = 16;
 const MAX_PROMPTS: usize = 1024;
+/// Each prompt gets a copy of the suffix.
+const MAX_COPIED_SUFFIX_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string, a list of token ids, or a list of either")]
@@ -30,15 +33,24 @@ struct Logprobs {
     text_offset: Vec<usize>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct TextOptions {
+    echo: bool,
+    scoring: Scoring,
+}
+
 pub(crate) struct TextChoice {
     text: String,
     logprobs: Option<Logprobs>,
+    top_logprobs: usize,
+    prompt_logprobs: Option<PromptLogprobs>,
     /// The character offsets of the echoed tokens that have no score yet.
     echoed: std::vec::IntoIter<usize>,
     /// The character offset of the answer's next token.
     offset: usize,
     /// Counts the answer's characters, with those that a stop string holds back.
     stream: TextStream,
+    prints_special: bool,
 }
 
 /// A token's text. Part of a character is spelt in bytes, as the API does, so that different tokens stay apart.
@@ -80,11 +92,34 @@ fn prompt_text(prompt: &Prompt, tokens: &[u32], tokenizer: &Tokenizer) -> (Strin
     (text, starts.into_iter().map(|start| character_at.get(start).copied().unwrap_or(characters)).collect())
 }
 
+/// The prompts that ask for the text between each of `prompts` and `suffix`, or why there are none.
+fn with_suffix(prompts: Vec<Prompt>, suffix: &str, echo: bool, text: &Text) -> Result<Vec<Prompt>, &'static str> {
+    if !text.tokenizer().has_infill() {
+        return Err("needs tokens for fill-in-the-middle, which this model's tokenizer lacks");
+    }
+    if echo {
+        return Err("cannot be used together with `echo`");
+    }
+    if prompts.len() > 1 && prompts.len() * suffix.len() > MAX_COPIED_SUFFIX_BYTES {
+        return Err("is too long to follow so many prompts; send them in several requests");
+    }
+    let infill = |prompt| match prompt {
+        Prompt::Raw(prefix) => Ok(Prompt::Infill { prefix, suffix: suffix.into() }),
+        _ => Err("needs a `prompt` that is text"),
+    };
+    prompts.into_iter().map(infill).collect()
+}
+
 impl TextChoice {
     /// Takes in the answer's next token, and gives the index of the character that it starts in.
     fn advance(&mut self, tokenizer: &Tokenizer, token: u32) -> usize {
-        if tokenizer.is_special(token) || tokenizer.end_tokens().contains(&token) {
+        if tokenizer.end_tokens().contains(&token) {
             return self.offset;
+        }
+        if tokenizer.is_special(token) {
+            let start = self.offset;
+            self.offset += if self.prints_special { spell(tokenizer, token).chars().count() } else { 0 };
+            return start;
         }
         // An unfinished character that this token does not continue is printed first, as U+FFFD.
         let starts_character = tokenizer.token_bytes(token).first().is_some_and(|byte| byte & 0xc0 != 0x80);
@@ -98,7 +133,7 @@ impl TextChoice {
         let Some(logprobs) = &mut self.logprobs else { return };
         let top = |score: &TokenScore| {
             let mut top = Map::new();
-            for (token, logprob) in score.top.iter().chain([&(score.token, score.logprob)]) {
+            for (token, logprob) in score.top.iter().take(self.top_logprobs).chain([&(score.token, score.logprob)]) {
                 top.entry(spell(tokenizer, *token)).or_insert((*logprob).into());
             }
             top
@@ -116,11 +151,10 @@ impl Choice for TextChoice {
     const REPLY_OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
 
-    /// Whether to echo the prompt.
-    type Options = bool;
+    type Options = TextOptions;
 
-    fn parse(mut fields: Fields, text: &Text) -> ApiResult<(Parameters, bool)> {
-        let prompts = match fields.require("prompt")? {
+    fn parse(mut fields: Fields, text: &Text) -> ApiResult<(Parameters, TextOptions)> {
+        let mut prompts = match fields.require("prompt")? {
             Prompts::Text(text) => vec![Prompt::Raw(text)],
             Prompts::Tokens(tokens) => vec![Prompt::Tokens(tokens)],
             Prompts::Texts(texts) => texts.into_iter().map(Prompt::Raw).collect(),
@@ -131,25 +165,37 @@ impl Choice for TextChoice {
         }
         let echo = fields.flag("echo")?;
         let logprobs = fields.count("logprobs", 0..=MAX_LOGPROBS)?;
-        fields.only("suffix", "")?;
+        if let Some(suffix) = fields.take::<String>("suffix")?.filter(|suffix| !suffix.is_empty()) {
+            prompts = with_suffix(prompts, &suffix, echo, text).map_err(|problem| fields.invalid("suffix", problem))?;
+        }
+        fields.only("add_special_tokens", true)?;
         let limit = text.generation_config().max_new_tokens.unwrap_or(usize::MAX).min(DEFAULT_MAX_TOKENS);
+        let scoring = Scoring::take(&mut fields, logprobs)?;
         let edit = |request: &mut Request| {
-            request.logprobs = logprobs;
-            request.score_prompt = echo && logprobs.is_some();
+            scoring.apply(request);
+            request.score_prompt |= echo && logprobs.is_some();
         };
-        Ok((Parameters::parse(fields, prompts, text, Some(limit), edit)?, echo))
+        Ok((Parameters::parse(fields, prompts, text, Some(limit), edit)?, TextOptions { echo, scoring }))
     }
 
-    fn new(echo: bool, request: &Request, tokens: &[u32], tokenizer: &Tokenizer) -> Self {
-        let needs_prompt = echo || request.logprobs.is_some();
+    fn new(
+        TextOptions { echo, scoring }: TextOptions,
+        request: &Request,
+        tokens: &[u32],
+        tokenizer: &Tokenizer,
+    ) -> Self {
+        let needs_prompt = echo || scoring.answer.is_some();
         let (prompt, offsets) =
             if needs_prompt { prompt_text(&request.prompt, tokens, tokenizer) } else { Default::default() };
         let mut choice = Self {
             offset: prompt.chars().count(),
             text: if echo { prompt } else { String::new() },
-            logprobs: request.logprobs.map(|_| Logprobs::default()),
-            echoed: if request.score_prompt { offsets } else { Vec::new() }.into_iter(),
+            logprobs: scoring.answer.map(|_| Logprobs::default()),
+            top_logprobs: scoring.answer.unwrap_or(0),
+            prompt_logprobs: scoring.prompt.map(PromptLogprobs::new),
+            echoed: if echo && scoring.answer.is_some() { offsets } else { Vec::new() }.into_iter(),
             stream: TextStream::after(tokenizer, tokens),
+            prints_special: request.print_special_tokens,
         };
         if let Some(first) = choice.echoed.next() {
             choice.record(tokenizer, tokens[0], None, first);
@@ -162,8 +208,9 @@ impl Choice for TextChoice {
     }
 
     fn add(&mut self, update: &Update, tokenizer: &Tokenizer) {
+        self.prompt_logprobs.iter_mut().for_each(|scores| scores.add(update, tokenizer));
         for score in &update.prompt_scores {
-            let offset = self.echoed.next().unwrap_or_default();
+            let Some(offset) = self.echoed.next() else { break };
             self.record(tokenizer, score.token, Some(score), offset);
         }
         for score in &update.scores {
@@ -181,8 +228,12 @@ impl Choice for TextChoice {
         !self.text.is_empty() || self.logprobs.as_ref().is_some_and(|logprobs| !logprobs.tokens.is_empty())
     }
 
-    fn take(&mut self, _streamed: bool, _is_last: bool) -> Value {
-        json!({ "text": std::mem::take(&mut self.text), "logprobs": self.take_logprobs() })
+    fn take(&mut self, _streamed: bool, is_last: bool) -> Value {
+        let mut entry = json!({ "text": std::mem::take(&mut self.text), "logprobs": self.take_logprobs() });
+        if let Some(scores) = self.prompt_logprobs.take_if(|_| is_last) {
+            scores.write(&mut entry);
+        }
+        entry
     }
 
     fn take_logprobs(&mut self) -> Value {

@@ -1,15 +1,26 @@
 //! A request's conversation, in every shape that the API allows.
 
-use laminar_text::{Chat, Message, ToolCall, ToolChoice};
+use laminar_text::{Chat, ChatEnding, Message, ToolCall, ToolChoice};
 use serde_json::Value;
 
-use super::parameters::{MAX_TOOLS_BYTES, check_size};
+use super::hints;
+use super::reasoning::Reasoning;
+use super::structure::check_size;
 use crate::api::{ApiResult, Fields};
 
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
+/// The tools are measured as compact JSON.
+const MAX_TOOLS_BYTES: usize = 256 << 10;
 
 /// Takes the messages, the tools and the settings of the chat template.
-pub(super) fn parse(fields: &mut Fields) -> ApiResult<Chat> {
+#[expect(dead_code, reason = "for routes that need only the prompt")]
+pub(crate) fn parse(fields: &mut Fields) -> ApiResult<Chat> {
+    let reasoning = Reasoning::take(fields)?;
+    parse_with(fields, &reasoning)
+}
+
+/// Like [`parse`], when the fields of `reasoning` have been taken.
+pub(super) fn parse_with(fields: &mut Fields, reasoning: &Reasoning) -> ApiResult<Chat> {
     let messages: Vec<Value> = fields.require("messages")?;
     if messages.is_empty() {
         return Err(fields.invalid("messages", "is empty"));
@@ -29,11 +40,17 @@ pub(super) fn parse(fields: &mut Fields) -> ApiResult<Chat> {
     };
     chat.parallel_calls = fields.take("parallel_tool_calls")?.unwrap_or(true);
     chat.variables = fields.take("chat_template_kwargs")?.unwrap_or_default();
-    if let Some(effort) = fields.take::<String>("reasoning_effort")? {
-        // Some templates read `enable_thinking`, and others `reasoning_effort`.
-        chat.variables.entry("enable_thinking").or_insert((effort != "none").into());
-        chat.variables.insert("reasoning_effort".into(), effort.into());
-    }
+    reasoning.tell(&mut chat);
+    chat.ending = match (fields.flag("continue_final_message")?, fields.take("add_generation_prompt")?) {
+        (true, Some(true)) => {
+            return Err(fields.invalid("continue_final_message", "needs `add_generation_prompt` to be false"));
+        }
+        (true, _) => ChatEnding::InLastMessage,
+        (false, Some(false)) => ChatEnding::AfterLastMessage,
+        (false, _) => ChatEnding::NewTurn,
+    };
+    // The template writes any BOS itself.
+    fields.only("add_special_tokens", false)?;
     Ok(chat)
 }
 
@@ -43,32 +60,53 @@ fn message(mut fields: Fields) -> ApiResult<Message> {
         return Err(fields.invalid("role", format_args!("is {role:.40?}, but must be one of {}", ROLES.join(", "))));
     }
     let content = if role == "assistant" { fields.take("content")? } else { Some(fields.require("content")?) };
-    let content = match content.or(fields.take("refusal")?) {
+    let mut message = Message::new(role, "");
+    let mut thoughts = Vec::new();
+    message.content = match content.or(fields.take("refusal")?) {
         None => String::new(),
         Some(Value::String(text)) => text,
         Some(Value::Array(parts)) => {
-            fields.items("content", parts).map(|part| part_text(part?)).collect::<ApiResult<Vec<_>>>()?.join("\n")
+            let mut texts = Vec::new();
+            for part in fields.items("content", parts) {
+                read_part(part?, &mut texts, &mut thoughts)?;
+            }
+            texts.join("\n")
         }
         Some(_) => return Err(fields.invalid("content", "must be a string or a list of parts")),
     };
-    let mut message = Message::new(role, content);
-    message.name = fields.take("name")?;
+    message.name = fields.take("name")?.or(fields.take("tool_name")?);
     message.tool_call_id = fields.take("tool_call_id")?;
-    message.reasoning = fields.take("reasoning_content")?.or(fields.take("reasoning")?);
+    message.reasoning = earlier_reasoning(&mut fields, thoughts)?;
     let calls = fields.take("tool_calls")?.unwrap_or_default();
     message.tool_calls =
         fields.items("tool_calls", calls).map(|fields| tool_call(fields?)).collect::<ApiResult<_>>()?;
-    // Client libraries add these fields to an answer when they send it back.
-    fields.finish(&["annotations", "parsed", "cache_control", "provider_specific_fields", "id"])?;
+    hints::finish_message(fields)?;
     Ok(message)
 }
 
-fn part_text(mut part: Fields) -> ApiResult<String> {
+fn read_part(mut part: Fields, texts: &mut Vec<String>, thoughts: &mut Vec<String>) -> ApiResult<()> {
     match &*part.require::<String>("type")? {
-        "text" => part.require("text"),
-        "refusal" => part.require("refusal"),
-        other => Err(part.invalid("type", format_args!("is {other:.40?}, but only text is supported"))),
+        "text" | "input_text" | "output_text" => texts.push(part.require("text")?),
+        "refusal" => texts.push(part.require("refusal")?),
+        "thinking" => thoughts.push(part.require("thinking")?),
+        other => return Err(part.invalid("type", format_args!("is {other:.40?}, but only text is supported"))),
     }
+    Ok(())
+}
+
+/// Takes a message's reasoning. Gateways send the same text under several names, so the first that has any is taken.
+fn earlier_reasoning(fields: &mut Fields, from_content: Vec<String>) -> ApiResult<Option<String>> {
+    let mut copies = Vec::new();
+    for field in ["reasoning_content", "reasoning", "reasoning_text", "thinking"] {
+        copies.extend(fields.take::<String>(field)?);
+    }
+    // OpenRouter's and LiteLLM's blocks. Those that are encrypted have no text.
+    for (field, key) in [("reasoning_details", "text"), ("thinking_blocks", "thinking")] {
+        let blocks: Vec<Value> = fields.take(field)?.unwrap_or_default();
+        copies.push(blocks.iter().filter_map(|block| block[key].as_str()).collect());
+    }
+    copies.push(from_content.join("\n"));
+    Ok(copies.into_iter().find(|text| !text.is_empty()))
 }
 
 fn tool_call(mut fields: Fields) -> ApiResult<ToolCall> {

@@ -3,11 +3,15 @@
 mod chat;
 mod choice;
 mod completions;
+mod hints;
 mod messages;
 mod parameters;
+mod prompt_logprobs;
+mod reasoning;
 mod reply;
 mod route;
 mod stream;
+mod structure;
 mod whole;
 
 pub(crate) use chat::ChatChoice;

@@ -1,33 +1,19 @@
-//! The fields that chats and completions share: sampling, limits, stop strings, schemas and streaming.
+//! The fields that chats and completions share: sampling, limits, stops and streaming.
 
 use std::collections::BTreeMap;
 
 use laminar_engine::{Prompt, Request, Text};
 use laminar_text::Sampling;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
+use super::{hints, structure};
 use crate::api::{ApiError, ApiResult, Fields};
 
 const MAX_CHOICES: usize = 16;
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 256;
-/// A schema and the tools are measured as compact JSON.
-const MAX_SCHEMA_BYTES: usize = 64 << 10;
-pub(super) const MAX_TOOLS_BYTES: usize = 256 << 10;
+const MAX_STOP_TOKENS: usize = 256;
 pub(super) const MAX_LOGPROBS: usize = 20;
-
-/// Labels, and hints that cannot change an answer.
-const IGNORED_FIELDS: &[&str] = &[
-    "model",
-    "metadata",
-    "store",
-    "service_tier",
-    "prompt_cache_key",
-    "prompt_cache_retention",
-    "prediction",
-    "request_id",
-];
 
 /// What a request asks for.
 pub(crate) struct Parameters {
@@ -38,6 +24,9 @@ pub(crate) struct Parameters {
     pub stream: bool,
     /// Whether a stream ends with a chunk of usage.
     pub stream_usage: bool,
+    /// Whether each chunk has the usage so far.
+    #[expect(dead_code, reason = "for the writer of streams")]
+    pub continuous_usage: bool,
 }
 
 #[derive(Deserialize)]
@@ -57,38 +46,67 @@ impl Parameters {
         edit: impl FnOnce(&mut Request),
     ) -> ApiResult<Self> {
         let mut request = Request::raw("").sampling(sampling(&mut fields, text)?);
-        let limits = [limit(&mut fields, "max_completion_tokens")?, limit(&mut fields, "max_tokens")?];
-        request.limit = limits.into_iter().flatten().min().or(default_limit);
-        request.ignore_end = fields.flag("ignore_eos")?;
-        request.stop = match fields.take("stop")? {
-            Some(Stop::One(stop)) => vec![stop],
-            Some(Stop::Many(stops)) => stops,
-            None => Vec::new(),
-        };
-        request.stop.retain(|stop| !stop.is_empty());
-        if request.stop.len() > MAX_STOPS || request.stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
-            return Err(fields.invalid("stop", format_args!("may have {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes")));
+        let mut limits = Vec::new();
+        for field in ["max_completion_tokens", "max_tokens", "n_predict"] {
+            limits.extend(limit(&mut fields, field)?);
         }
-        request.schema = fields.object("response_format")?.map(schema).transpose()?.flatten();
+        request.limit = limits.into_iter().min().or(default_limit);
+        request.min_tokens = fields.count("min_tokens", 0..=request.limit.unwrap_or(usize::MAX))?.unwrap_or(0);
+        request.ignore_end = fields.flag("ignore_eos")?;
+        request.print_special_tokens = fields.take("skip_special_tokens")? == Some(false);
+        request.stop = stop_strings(&mut fields)?;
+        request.stop_tokens = stop_tokens(&mut fields, text)?;
+        structure::take(&mut fields, &mut request)?;
         edit(&mut request);
 
         let choices = fields.count("n", 1..=MAX_CHOICES)?.unwrap_or(1);
         let stream = fields.flag("stream")?;
         let mut stream_usage = false;
+        let mut continuous_usage = false;
         if let Some(mut options) = fields.object("stream_options")? {
             stream_usage = options.flag("include_usage")?;
-            options.only("continuous_usage_stats", false)?;
+            continuous_usage = options.flag("continuous_usage_stats")?;
             options.finish(&["include_obfuscation"])?;
         }
         fields.only("best_of", choices)?;
-        fields.only("cache_prompt", true)?;
-        fields.finish(IGNORED_FIELDS)?;
+        hints::finish_request(fields)?;
         let request_for = |prompt| {
             let mut request = request.clone();
             request.prompt = prompt;
             request
         };
-        Ok(Self { requests: prompts.into_iter().map(request_for).collect(), choices, stream, stream_usage })
+        Ok(Self {
+            requests: prompts.into_iter().map(request_for).collect(),
+            choices,
+            stream,
+            stream_usage,
+            continuous_usage,
+        })
+    }
+}
+
+fn stop_strings(fields: &mut Fields) -> ApiResult<Vec<String>> {
+    let mut stops = match fields.take("stop")? {
+        Some(Stop::One(stop)) => vec![stop],
+        Some(Stop::Many(stops)) => stops,
+        None => Vec::new(),
+    };
+    stops.retain(|stop| !stop.is_empty());
+    if stops.len() > MAX_STOPS || stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+        return Err(fields.invalid("stop", format_args!("may have {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes")));
+    }
+    Ok(stops)
+}
+
+fn stop_tokens(fields: &mut Fields, text: &Text) -> ApiResult<Vec<u32>> {
+    const FIELD: &str = "stop_token_ids";
+    let tokens: Vec<u32> = fields.take(FIELD)?.unwrap_or_default();
+    if tokens.len() > MAX_STOP_TOKENS {
+        return Err(fields.invalid(FIELD, format_args!("may have {MAX_STOP_TOKENS} ids")));
+    }
+    match tokens.iter().find(|id| **id as usize >= text.tokenizer().vocab_size()) {
+        Some(id) => Err(fields.invalid(FIELD, format_args!("has {id}, which is no token's id"))),
+        None => Ok(tokens),
     }
 }
 
@@ -130,6 +148,10 @@ fn sampling(fields: &mut Fields, text: &Text) -> ApiResult<Sampling> {
             penalty => penalty.unwrap_or(sampling.repeat_penalty),
         };
     }
+    if let Some(window) = fields.take::<i64>("repeat_last_n")? {
+        // llama.cpp takes -1 for the whole context.
+        sampling.repeat_window = usize::try_from(window).ok();
+    }
     sampling.top_k = fields.take::<i64>("top_k")?.map_or(sampling.top_k, |count| count.max(0) as usize);
     sampling.seed = Sampling::seed_or_fresh(fields.take("seed")?);
     for (token, bias) in fields.take::<BTreeMap<String, f32>>("logit_bias")?.unwrap_or_default() {
@@ -139,33 +161,4 @@ fn sampling(fields: &mut Fields, text: &Text) -> ApiResult<Sampling> {
         sampling.logit_bias.push((id, bias));
     }
     Ok(sampling)
-}
-
-/// Refuses JSON that is longer than `max_bytes`.
-pub(super) fn check_size(name: &str, values: &[Value], max_bytes: usize) -> ApiResult<()> {
-    match values.iter().map(|value| value.to_string().len()).sum::<usize>() {
-        size if size > max_bytes => {
-            Err(ApiError::invalid(name, format_args!("has {size} bytes, past the limit of {max_bytes}")))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// The JSON schema that a `response_format` asks for, if any.
-fn schema(mut format: Fields) -> ApiResult<Option<Value>> {
-    let schema = match &*format.require::<String>("type")? {
-        "text" => None,
-        "json_object" => Some(format.take("schema")?.unwrap_or(json!({ "type": "object" }))),
-        "json_schema" => {
-            let mut named = Fields::of(format.require("json_schema")?, format.name("json_schema"))?;
-            let schema = named.require("schema")?;
-            // A schema is always enforced, strict or not.
-            named.finish(&["name", "description", "strict"])?;
-            Some(schema)
-        }
-        _ => return Err(format.invalid("type", "must be text, json_object or json_schema")),
-    };
-    check_size("response_format", schema.as_slice(), MAX_SCHEMA_BYTES)?;
-    format.finish(&[])?;
-    Ok(schema)
 }

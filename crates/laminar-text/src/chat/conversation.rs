@@ -90,13 +90,36 @@ pub struct Chat {
     pub tool_choice: ToolChoice,
     /// Whether one answer may make several calls.
     pub parallel_calls: bool,
-    /// More variables for the template, such as `enable_thinking` or `reasoning_effort`.
+    /// More variables for the template, such as `enable_thinking` or `reasoning_effort`. An effort that the
+    /// template does not know becomes the nearest one that it does.
     pub variables: Map<String, Value>,
+    /// Where the prompt ends.
+    pub ending: ChatEnding,
+}
+
+/// Where the prompt for a chat ends, and so what the model writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ChatEnding {
+    /// Inside a new turn of the assistant, which the template's generation prompt opens.
+    #[default]
+    NewTurn,
+    /// After the last message, with no generation prompt.
+    AfterLastMessage,
+    /// After the text of the last message, which the model continues.
+    InLastMessage,
 }
 
 impl Chat {
     /// A conversation with no tools.
     pub fn new(messages: Vec<Message>) -> Self {
-        Self { messages, tools: Vec::new(), tool_choice: ToolChoice::Auto, parallel_calls: true, variables: Map::new() }
+        Self {
+            messages,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_calls: true,
+            variables: Map::new(),
+            ending: ChatEnding::NewTurn,
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::tool::Tool;
 use crate::dialect::Dialect;
 
-/// A rendered [`Chat`](crate::Chat), with what a [`Decoder`](crate::Decoder) and a [`Grammar`](crate::Grammar) need
-/// for its answer.
+/// A rendered [`Chat`](crate::Chat), with what a [`Decoder`](crate::Decoder) and a [`Constraint`](crate::Constraint)
+/// need for its answer.
 #[derive(Clone, Debug)]
 pub struct ChatPrompt {
     /// The prompt, with any BOS. It does not show who wrote each marker, so take its ids from
@@ -17,6 +17,8 @@ pub struct ChatPrompt {
     pub(crate) tools: Arc<[Tool]>,
     pub(crate) must_call: bool,
     pub(crate) several_calls: bool,
+    /// Whether the answer goes on with the last message.
+    pub(crate) continues: bool,
 }
 
 impl ChatPrompt {

@@ -1,10 +1,12 @@
 //! Turns generated ids into content, reasoning and tool calls, and applies stop strings.
 
 mod json;
+mod lookahead;
 mod output;
 mod parser;
 mod part;
 mod stop;
+mod xml;
 
 use crate::dialect::{self, Dialect};
 use crate::{ChatPrompt, TextStream, Tokenizer};
@@ -26,6 +28,11 @@ pub struct Decoder {
     tokens: usize,
     /// The length of their text.
     bytes: usize,
+    /// Whether the latest token was an end token.
+    has_ended: bool,
+    /// Stop strings do not apply to this many tokens.
+    min_tokens: usize,
+    prints_special: bool,
 }
 
 impl Decoder {
@@ -39,7 +46,27 @@ impl Decoder {
         let dialect = prompt.dialect;
         let has_markup = dialect.thinking.is_some() || dialect.calls.is_some();
         let parser = if has_markup { Some(Parser::new(prompt)) } else { None };
-        Self::new(tokenizer, TextStream::new(), dialect, parser, stop)
+        let stream = if prompt.continues { TextStream::mid_text() } else { TextStream::new() };
+        Self::new(tokenizer, stream, dialect, parser, stop)
+    }
+
+    /// Also stops at any of these tokens, whose text is left out.
+    #[must_use]
+    pub fn with_stop_tokens(mut self, tokens: &[u32]) -> Self {
+        self.output.stops.extend(tokens.iter().map(|&token| Stop::token(token)));
+        self
+    }
+
+    /// Looks for stop strings only after this many tokens.
+    #[must_use]
+    pub fn with_min_tokens(self, min_tokens: usize) -> Self {
+        Self { min_tokens, ..self }
+    }
+
+    /// Sets whether special tokens print their text. End tokens never do.
+    #[must_use]
+    pub fn with_special_tokens(self, prints_special: bool) -> Self {
+        Self { prints_special, ..self }
     }
 
     fn new(
@@ -51,13 +78,26 @@ impl Decoder {
     ) -> Self {
         let is_marker = |id, text: &str| tokenizer.is_special(id) || dialect.uses(text) && dialect::is_marker(text);
         let stops = stop.iter().flat_map(|text| Stop::all(text, tokenizer, &is_marker));
-        Self { stream, dialect, parser, output: Output::new(stops.collect()), tokens: 0, bytes: 0 }
+        let output = Output::new(stops.collect());
+        Self {
+            stream,
+            dialect,
+            parser,
+            output,
+            tokens: 0,
+            bytes: 0,
+            has_ended: false,
+            min_tokens: 0,
+            prints_special: false,
+        }
     }
 
     /// Appends the parts that `id` completes. An end token gives none.
     pub fn push(&mut self, tokenizer: &Tokenizer, id: u32, out: &mut Vec<Part>) {
         let number = self.tokens;
         self.tokens += 1;
+        self.has_ended = tokenizer.end_tokens().contains(&id);
+        self.output.may_stop = number >= self.min_tokens;
         if self.output.awaits(id) {
             self.end_character();
             if let Some(parser) = &mut self.parser {
@@ -66,8 +106,10 @@ impl Decoder {
             self.output.marker(id);
         }
         let bytes = tokenizer.token_bytes(id);
-        let has_text = !tokenizer.is_special(id) || str::from_utf8(&bytes).is_ok_and(|token| self.dialect.uses(token));
-        if has_text && !bytes.is_empty() && !self.stopped() && !tokenizer.end_tokens().contains(&id) {
+        let has_text = self.prints_special
+            || !tokenizer.is_special(id)
+            || str::from_utf8(&bytes).is_ok_and(|token| self.dialect.uses(token));
+        if has_text && !bytes.is_empty() && !self.stopped() && !self.has_ended {
             let text = self.stream.push_bytes(&bytes, tokenizer.adds_leading_space());
             // A token that ends inside a character has a share in that character too.
             let end = self.bytes + text.len() + usize::from(self.stream.is_inside_character());
@@ -94,8 +136,26 @@ impl Decoder {
     pub fn finish(&mut self, out: &mut Vec<Part>) {
         let text = self.stream.flush();
         self.read(&text, true);
+        if let Some(parser) = &mut self.parser {
+            parser.end(!self.has_ended && !self.output.stopped(), &mut self.output);
+        }
         self.output.release();
         self.output.take(out);
+    }
+
+    /// Whether the answer stands inside its reasoning.
+    pub fn is_reasoning(&self) -> bool {
+        self.parser.as_ref().is_some_and(Parser::is_reasoning)
+    }
+
+    /// Whether the last token left a character unfinished.
+    pub fn is_inside_character(&self) -> bool {
+        self.stream.is_inside_character()
+    }
+
+    /// The markup that closes the reasoning, if the answer may have any.
+    pub fn reasoning_end(&self) -> Option<String> {
+        self.dialect.thinking.map(|thinking| [thinking.close, thinking.next].concat())
     }
 
     /// Whether a stop string has matched. The match and everything after it are left out.

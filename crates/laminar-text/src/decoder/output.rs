@@ -11,7 +11,11 @@ pub(super) struct Output {
     parts: Vec<Part>,
     /// The number of calls so far.
     calls: usize,
-    stops: Vec<Stop>,
+    /// Whether arguments belong to a call that has been given out, which one after a stop is not.
+    is_in_call: bool,
+    pub stops: Vec<Stop>,
+    /// Whether the answer is long enough for stops to apply.
+    pub may_stop: bool,
     /// Content that may be the start of a stop string, with each character's offset in the answer's text.
     held: VecDeque<(char, usize)>,
     stopped: bool,
@@ -26,7 +30,9 @@ impl Output {
         Self {
             parts: Vec::new(),
             calls: 0,
+            is_in_call: false,
             stops,
+            may_stop: true,
             held: VecDeque::new(),
             stopped: false,
             unsettled: VecDeque::new(),
@@ -71,7 +77,9 @@ impl Output {
     }
 
     fn search(&mut self, symbol: Symbol) {
-        self.stops.iter_mut().for_each(|stop| stop.advance(symbol));
+        if self.may_stop {
+            self.stops.iter_mut().for_each(|stop| stop.advance(symbol));
+        }
         self.stopped = self.stops.iter().any(Stop::is_whole);
         // Once a stop string has matched, the partial matches of the others hold nothing back.
         let deciding = self.stops.iter().filter(|stop| stop.is_whole() == self.stopped);
@@ -111,7 +119,8 @@ impl Output {
     }
 
     pub fn call(&mut self, name: &str) {
-        if !self.stopped {
+        self.is_in_call = !self.stopped;
+        if self.is_in_call {
             self.release();
             self.parts.push(Part::Call { index: self.calls, name: name.into() });
             self.calls += 1;
@@ -121,7 +130,7 @@ impl Output {
     /// More arguments of the latest call.
     pub fn arguments(&mut self, text: &str) {
         match self.parts.last_mut() {
-            _ if self.stopped || text.is_empty() => {}
+            _ if !self.is_in_call || text.is_empty() => {}
             Some(Part::Arguments { text: earlier, .. }) => *earlier += text,
             _ => self.parts.push(Part::Arguments { index: self.calls - 1, text: text.into() }),
         }

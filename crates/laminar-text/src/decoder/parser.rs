@@ -6,14 +6,12 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::json::Scanner;
+use super::json::JsonArguments;
+use super::lookahead::{Wait, ending, starts};
 use super::output::Output;
+use super::xml::{Reading, XmlArguments};
 use crate::ChatPrompt;
 use crate::chat::Tool;
-use crate::dialect::pattern::{Match, find};
-use crate::dialect::xml::{self, Parameter};
 use crate::dialect::{Arguments, CallFormat, Dialect, HERMES, LATE_NAME};
 
 #[derive(Debug)]
@@ -35,64 +33,37 @@ pub(super) struct Parser {
     has_content: bool,
     /// Whether only whitespace has come since the latest markup.
     after_markup: bool,
-    /// A value that cannot be sent until it is whole, or a call that has no name yet.
-    kept: String,
+    is_constrained: bool,
+    /// A call that has no name yet.
+    nameless: Option<Nameless>,
+    /// The reasoning since a call began in it. It is a call only if the model ends its answer without closing the reasoning.
+    tentative: String,
+}
+
+#[derive(Debug)]
+struct Nameless {
+    /// As the model wrote it, in case it is no call.
+    text: String,
+    arguments: String,
 }
 
 #[derive(Debug)]
 enum State {
     Content,
     Reasoning,
-    /// Inside JSON arguments. If the name comes after them, `nameless` is where they start in `kept`.
-    Json {
-        scanner: Scanner,
-        nameless: Option<usize>,
-    },
-    /// After such arguments, which begin at `start` in `kept`, and before the name.
-    LateName {
-        start: usize,
-    },
-    /// Between the XML parameters of a tool.
-    Parameters {
+    Json(JsonArguments),
+    /// After arguments that stand in a string, where its closing quote is due.
+    ClosingQuote,
+    /// After the arguments of a nameless call.
+    LateName,
+    Xml {
         tool: usize,
-        is_first: bool,
-    },
-    /// Inside the value of an XML parameter.
-    XmlValue {
-        tool: usize,
-        parameter: Parameter,
-        begun: bool,
+        arguments: XmlArguments,
     },
     /// After a call's arguments.
     Tail,
     /// After a call, where another may start.
     Between,
-}
-
-/// More text is needed.
-struct Wait;
-
-/// The length and the name of the markup that starts `text`, if it does.
-fn starts<'t>(pattern: &str, text: &'t str, at_end: bool) -> Result<Option<(usize, &'t str)>, Wait> {
-    match find(pattern, text, at_end) {
-        Match::Whole { len, name } => Ok(Some((len, name))),
-        Match::Unsure => Err(Wait),
-        Match::No => Ok(None),
-    }
-}
-
-/// The length of the first of these closing patterns that starts `text`. A pattern also counts if the answer ends
-/// partway through it.
-fn ending(patterns: &[&str], text: &str, at_end: bool) -> Result<Option<usize>, Wait> {
-    for pattern in patterns {
-        if let Some((len, _)) = starts(pattern, text, at_end)? {
-            return Ok(Some(len));
-        }
-        if find(pattern, text, false) == Match::Unsure {
-            return Ok(Some(text.len()));
-        }
-    }
-    Ok(None)
 }
 
 impl Parser {
@@ -101,20 +72,24 @@ impl Parser {
         let heads = |before: Option<&str>| {
             let Some(before) = before else { return Vec::new() };
             let heads = dialect.calls.iter().flat_map(|format| format.heads);
-            let heads = heads.map(|&(head, arguments)| {
-                let brace = if matches!(arguments, Arguments::Json | Arguments::JsonThenName) { "{" } else { "" };
+            let heads = heads.flat_map(|&(head, arguments)| match arguments {
+                // The object may stand in a string.
+                Arguments::Json | Arguments::JsonThenName => {
+                    ["{", "\"{"].map(|opening| (format!("{before}{head}{opening}"), arguments)).to_vec()
+                }
                 // Whitespace after a head need not delay the call.
-                let head = if brace.is_empty() { head.trim_end() } else { head };
-                (format!("{before}{head}{brace}"), arguments)
+                _ => vec![(format!("{before}{}", head.trim_end()), arguments)],
             });
             heads.collect::<Vec<_>>()
         };
         let format = dialect.calls.unwrap_or(&HERMES);
+        // A grammar reads a misspelt call as content, and so does not hold it to its schema.
+        let misspelt = format.misspelt.filter(|_| !prompt.constrains());
         Self {
             dialect,
             format,
             tools: prompt.tools.clone(),
-            first_heads: [heads(Some(format.open)), heads(format.misspelt)].concat(),
+            first_heads: [heads(Some(format.open)), heads(misspelt)].concat(),
             later_heads: heads(format.between),
             state: if dialect.opened { State::Reasoning } else { State::Content },
             offset: 0,
@@ -122,7 +97,9 @@ impl Parser {
             space: String::new(),
             has_content: false,
             after_markup: dialect.opened,
-            kept: String::new(),
+            is_constrained: prompt.constrains(),
+            nameless: None,
+            tentative: String::new(),
         }
     }
 
@@ -131,15 +108,16 @@ impl Parser {
         let unread = take(&mut self.unread) + text;
         let mut rest = unread.as_str();
         while let Some(next) = rest.chars().next()
-            && let Ok(len) = self.step(rest, &rest[..next.len_utf8()], at_end, output)
+            && let Ok(len) = self.step(rest, next, at_end, output)
         {
             rest = &rest[len..];
             self.offset += len;
         }
         self.unread = rest.into();
-        if at_end {
-            self.end(output);
-        }
+    }
+
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self.state, State::Reasoning)
     }
 
     /// Gives out the content that was held back in case markup followed.
@@ -151,24 +129,38 @@ impl Parser {
         }
     }
 
-    /// Gives out what is still held. Unfinished arguments stay unclosed, or they would pass for whole ones.
-    fn end(&mut self, output: &mut Output) {
+    /// Gives out what is still held. If a limit `is_cut`ting the answer short, arguments stay unclosed, or they would pass
+    /// for whole ones.
+    pub fn end(&mut self, is_cut: bool, output: &mut Output) {
+        if !self.tentative.is_empty() && !is_cut {
+            let calls = take(&mut self.tentative);
+            self.offset -= calls.len();
+            self.enter(State::Content, 0);
+            self.read(&calls, true, output);
+        }
+        self.release_tentative(output);
         let space = take(&mut self.space);
-        let kept = take(&mut self.kept);
-        match &self.state {
+        if let Some(nameless) = self.nameless.take() {
+            return output.content(&(space + &nameless.text), self.offset);
+        }
+        let mut rest = String::new();
+        match &mut self.state {
             State::Content if !self.after_markup => output.content(&space, self.offset),
-            State::Json { nameless: Some(_), .. } | State::LateName { .. } => {
-                output.content(&(space + &kept), self.offset)
-            }
-            State::XmlValue { parameter, .. } if !kept.is_empty() => output.arguments(&parameter.json(&kept)),
+            State::Json(arguments) if is_cut => arguments.mender.cut(&mut rest),
+            State::Json(arguments) => arguments.mender.close(&mut rest),
+            State::Xml { arguments, .. } if is_cut => arguments.cut(&mut rest),
+            State::Xml { arguments, .. } => arguments.close(&mut rest),
             _ => {}
         }
+        output.arguments(&rest);
     }
 
-    /// Takes some of `text`, whose first character is `next`, or changes state. Gives the length taken.
-    fn step(&mut self, text: &str, next: &str, at_end: bool, output: &mut Output) -> Result<usize, Wait> {
+    /// Takes some of `text`, whose first character is `c`, or changes state. Gives the length taken.
+    fn step(&mut self, text: &str, c: char, at_end: bool, output: &mut Output) -> Result<usize, Wait> {
+        let next = &text[..c.len_utf8()];
+        let mut json = String::new();
         match &mut self.state {
-            State::Content | State::Reasoning if next.trim().is_empty() => self.space += next,
+            State::Content | State::Reasoning if c.is_whitespace() && self.tentative.is_empty() => self.space += next,
             State::Content => match self.markup(text, at_end, output)? {
                 Some(len) => return Ok(len),
                 None => self.content(next, self.offset + next.len(), output),
@@ -177,71 +169,55 @@ impl Parser {
                 if let Some(thinking) = self.dialect.thinking
                     && let Some((len, _)) = starts(thinking.close, text, at_end)?
                 {
+                    self.release_tentative(output);
                     return Ok(self.enter(State::Content, len));
                 }
-                let space = take(&mut self.space);
-                output.reasoning(if take(&mut self.after_markup) { "" } else { &space });
-                output.reasoning(next);
-            }
-            State::Json { scanner, nameless } => {
-                let nameless = *nameless;
-                // These start the markup after arguments that the model failed to close.
-                let broken = !scanner.in_string && matches!(next, "<" | "`");
-                let taken = if broken { "" } else { next };
-                if broken || scanner.closes(next) {
-                    self.state = nameless.map_or(State::Tail, |start| State::LateName { start });
+                if !self.tentative.is_empty() || self.starts_call(text, at_end)? {
+                    self.tentative += next;
+                } else {
+                    self.reasoning(next, output);
                 }
-                match nameless {
-                    Some(_) => self.kept += taken,
-                    None => output.arguments(taken),
+            }
+            State::Json(arguments) => {
+                let taken = if arguments.push(c, &mut json) { next } else { "" };
+                if arguments.mender.is_closed() {
+                    self.state = if arguments.is_quoted { State::ClosingQuote } else { self.after_arguments() };
+                }
+                match &mut self.nameless {
+                    Some(nameless) => {
+                        nameless.text += taken;
+                        nameless.arguments += &json;
+                    }
+                    None => output.arguments(&json),
                 }
                 return Ok(taken.len());
             }
-            &mut State::LateName { start } => {
+            State::ClosingQuote => {
+                let taken = if c == '"' { next } else { "" };
+                self.nameless.iter_mut().for_each(|nameless| nameless.text += taken);
+                self.state = self.after_arguments();
+                return Ok(taken.len());
+            }
+            State::LateName => {
                 let found = starts(LATE_NAME, text, at_end)?.filter(|(_, name)| self.tool(name).is_some());
-                let kept = take(&mut self.kept);
-                if let Some((len, name)) = found {
-                    output.call(name);
-                    output.arguments(&kept[start..]);
-                    return Ok(self.enter(State::Between, len));
+                match (self.nameless.take(), found) {
+                    (Some(nameless), Some((len, name))) => {
+                        output.call(name);
+                        output.arguments(&nameless.arguments);
+                        return Ok(self.enter(State::Between, len));
+                    }
+                    (Some(nameless), None) => self.content(&nameless.text, self.offset, output),
+                    (None, _) => {}
                 }
-                self.content(&kept, self.offset, output);
                 self.state = State::Content;
                 return Ok(0);
             }
-            &mut State::Parameters { tool, is_first } => {
-                if let Some((len, name)) = starts(xml::OPEN, text, at_end)? {
-                    let parameter = Parameter::of(&self.tools[tool].parameters, name);
-                    let comma = if is_first { "" } else { ", " };
-                    let quote = if parameter.is_text() { "\"" } else { "" };
-                    output.arguments(&format!("{comma}{}: {quote}", Value::from(name)));
-                    return Ok(self.enter(State::XmlValue { tool, parameter, begun: false }, len));
-                }
-                if find(xml::OPEN, text, false) == Match::Unsure {
-                    return Ok(text.len());
-                }
-                output.arguments("}");
-                return Ok(self.enter(State::Tail, 0));
-            }
-            State::XmlValue { tool, parameter, begun } => {
-                if let Some(len) = value_end(text, at_end)? {
-                    if parameter.is_text() {
-                        output.arguments("\"");
-                    } else {
-                        output.arguments(&parameter.json(&take(&mut self.kept)));
-                    }
-                    self.state = State::Parameters { tool: *tool, is_first: false };
-                    return Ok(len);
-                }
-                match std::mem::replace(begun, true) {
-                    // The newline after the opening tag is not part of the value.
-                    false if next == "\n" => {}
-                    _ if parameter.is_text() => {
-                        let quoted = Value::from(next).to_string();
-                        output.arguments(&quoted[1..quoted.len() - 1]);
-                    }
-                    _ => self.kept += next,
-                }
+            State::Xml { tool, arguments } => {
+                let schema = &self.tools[*tool].parameters;
+                let reading = Reading { schema, is_constrained: self.is_constrained, at_end };
+                let len = arguments.step(text, c, reading, &mut json)?;
+                output.arguments(&json);
+                return Ok(if arguments.is_closed { self.enter(State::Tail, len) } else { len });
             }
             State::Tail => {
                 let len = ending(self.format.tails, text, at_end)?;
@@ -264,6 +240,37 @@ impl Parser {
         self.space.clear();
         self.after_markup = true;
         len
+    }
+
+    fn after_arguments(&self) -> State {
+        if self.nameless.is_some() { State::LateName } else { State::Tail }
+    }
+
+    /// Gives out `text` as reasoning, with the whitespace before it.
+    fn reasoning(&mut self, text: &str, output: &mut Output) {
+        let space = take(&mut self.space);
+        output.reasoning(if take(&mut self.after_markup) { "" } else { &space });
+        output.reasoning(text);
+    }
+
+    /// Gives out as reasoning what might have been a call.
+    fn release_tentative(&mut self, output: &mut Output) {
+        let tentative = take(&mut self.tentative);
+        if !tentative.is_empty() {
+            self.reasoning(tentative.trim_end(), output);
+        }
+    }
+
+    /// Whether `text` starts with a call that a marker sets apart from prose.
+    fn starts_call(&self, text: &str, at_end: bool) -> Result<bool, Wait> {
+        for (head, arguments) in self.first_heads.iter().filter(|_| !self.format.only_before_content) {
+            if let Some((_, name)) = starts(head, text, at_end)?
+                && (*arguments == Arguments::JsonThenName || self.tool(name).is_some())
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Gives out `text`, which ends at the offset `end`, with the whitespace before it.
@@ -308,16 +315,16 @@ impl Parser {
     fn call(&mut self, later: bool, text: &str, at_end: bool, output: &mut Output) -> Result<Option<usize>, Wait> {
         for (head, arguments) in if later { &self.later_heads } else { &self.first_heads } {
             let Some((len, name)) = starts(head, text, at_end)? else { continue };
-            let json = |nameless| State::Json { scanner: Scanner::default(), nameless };
+            let json = || State::Json(JsonArguments::new(head.ends_with("\"{")));
             let (state, opening) = match (arguments, self.tool(name)) {
                 (Arguments::JsonThenName, _) => {
-                    self.kept = text[..len].into();
-                    self.state = json(Some(len - 1));
+                    self.nameless = Some(Nameless { text: text[..len].into(), arguments: "{".into() });
+                    self.state = json();
                     return Ok(Some(len));
                 }
                 (_, None) => continue,
-                (Arguments::Json, _) => (json(None), "{"),
-                (Arguments::Xml, Some(tool)) => (State::Parameters { tool, is_first: true }, "{"),
+                (Arguments::Json, _) => (json(), "{"),
+                (Arguments::Xml, Some(tool)) => (State::Xml { tool, arguments: XmlArguments::default() }, "{"),
                 (Arguments::Absent, _) => (State::Between, "{}"),
             };
             output.call(name);
@@ -326,13 +333,4 @@ impl Parser {
         }
         Ok(None)
     }
-}
-
-/// The length of the end of an XML value, if one starts `text`. The tag is part of the value unless a call goes on
-/// after it.
-fn value_end(text: &str, at_end: bool) -> Result<Option<usize>, Wait> {
-    let tag = text.strip_prefix('\n').unwrap_or(text);
-    let Some((len, _)) = starts(xml::CLOSE, tag, at_end)? else { return Ok(None) };
-    let goes_on = ending(&["~<parameter=", "~</function>", "~</tool_call>"], &tag[len..], at_end)?;
-    Ok(goes_on.map(|_| text.len() - tag.len() + len))
 }

@@ -15,7 +15,7 @@ pub enum Part {
         /// The tool's name.
         name: String,
     },
-    /// A piece of a call's arguments. The pieces join to a JSON object, unless the answer ends inside it.
+    /// A piece of a call's arguments. The pieces join to a JSON object, unless a limit ends the answer inside it.
     Arguments {
         /// The call's number.
         index: usize,

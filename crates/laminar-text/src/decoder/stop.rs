@@ -42,6 +42,11 @@ impl Stop {
         readings.into_iter().filter(|symbols| !symbols.is_empty()).map(Self::new).collect()
     }
 
+    /// The search for one token.
+    pub fn token(id: u32) -> Self {
+        Self::new(vec![Symbol::Marker(id)])
+    }
+
     fn new(symbols: Vec<Symbol>) -> Self {
         let mut characters = vec![0];
         for symbol in &symbols {

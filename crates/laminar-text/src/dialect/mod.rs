@@ -4,6 +4,7 @@
 //! Every piece of markup is a [`pattern`]. Of several, the first is the one that the models were trained on and that a
 //! grammar forces; the others are variations that the decoder accepts too.
 
+pub(crate) mod json;
 pub(crate) mod pattern;
 pub(crate) mod xml;
 
@@ -82,7 +83,8 @@ pub(crate) const HERMES: CallFormat = CallFormat {
         (r#"{~"name"~: "@"~, "arguments"~: "#, Arguments::Json),
         (r#"{~"name"~: "@"~, "parameters"~: "#, Arguments::Json),
         (r#"{~"arguments"~: "#, Arguments::JsonThenName),
-        (r#"{~"name"~: "@"~}"#, Arguments::Absent),
+        (r#"{~'name'~: '@'~, 'arguments'~: "#, Arguments::Json),
+        (r#"{~"name"~: "@"~(, "arguments"~: null~)(, "arguments"~: ""~)}"#, Arguments::Absent),
     ],
     tails: &["~}", r##"~, "id"~: "#"~}"##],
     between: Some("\n</tool_call>\n<tool_call>\n"),
@@ -104,7 +106,13 @@ const DEEPSEEK: CallFormat = CallFormat {
 
 pub(crate) static FORMATS: [CallFormat; 9] = [
     HERMES,
-    CallFormat { name: "Qwen XML", heads: &[("<function=@>\n", Arguments::Xml)], tails: &["~</function>"], ..HERMES },
+    CallFormat {
+        name: "Qwen XML",
+        misspelt: Some(""),
+        heads: &[("<function=@>\n", Arguments::Xml)],
+        tails: &["~</function>"],
+        ..HERMES
+    },
     CallFormat {
         name: "Granite 3",
         open: "<|tool_call|>~[~",
@@ -137,8 +145,11 @@ pub(crate) static FORMATS: [CallFormat; 9] = [
         open: "",
         heads: &[
             ("<|channel|>commentary to=functions.@ (<|constrain|>)json<|message|>~", Arguments::Json),
-            ("<|channel|># to=functions.@~(<|constrain|>)~(#)<|message|>~", Arguments::Json),
-            ("to=functions.@~<|channel|>#~(<|constrain|>)~(#)<|message|>~", Arguments::Json),
+            // The recipient may come before the channel or after it, and the model may write either twice.
+            (
+                "(<|channel|>#~)(<|constrain|>#~)to=functions.@~(<|channel|>#~)(to=#~)(<|constrain|>)~(#)~<|message|>~",
+                Arguments::Json,
+            ),
         ],
         tails: &[""],
         between: None,

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::json::{from_python, mend};
+
 /// The pattern before a value. A newline follows it.
 pub(crate) const OPEN: &str = "~<parameter=%>";
 /// What ends a value. A newline goes before it.
@@ -66,13 +68,12 @@ impl Parameter {
 
     /// The JSON for a whole value. Text that is not of an allowed type stays text.
     pub fn json(&self, text: &str) -> String {
-        // The templates write earlier calls with Python's words.
-        let json = match text.trim() {
-            "True" => "true",
-            "False" => "false",
-            "None" => "null",
-            json => json,
-        };
+        let mut json = from_python(text.trim());
+        // A list or an object may be in Python's spelling, or have a slip. Without a type, it may as well be text.
+        let mended = mend(json).filter(|(_, is_certain)| *is_certain && !self.types.is_empty());
+        if let Some((mended, _)) = &mended {
+            json = mended;
+        }
         match serde_json::from_str(json) {
             Ok(Value::String(_)) if self.is_free() => Value::from(text).to_string(),
             Ok(value) if self.types.is_empty() || self.allows(type_of(&value)) => json.into(),

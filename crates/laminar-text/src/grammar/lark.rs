@@ -4,6 +4,7 @@
 
 use serde_json::{Value, json};
 
+use super::cost::Cost;
 use super::tighten::tighten;
 use crate::chat::Tool;
 use crate::dialect::pattern::{self, escape};
@@ -15,48 +16,46 @@ const ANY: &str = "(?s:.*)";
 /// The whitespace allowed in JSON: enough to indent, but not enough for a model to write whitespace without end.
 const SPACE: &str = r"( |(\n{1,2}[ \t]{0,24}))";
 
-/// The most properties in an object. Compiling takes time as their square, and parsing fails not far above this.
-const MAX_PROPERTIES: usize = 400;
-/// The most JSON values in all of a grammar's schemas.
-const MAX_VALUES: usize = 20_000;
-/// The stack for compiling `MAX_VALUES` values.
-/// `llguidance` recurses along properties and references with no limit.
-pub(super) const STACK_BYTES: usize = 512 << 20;
+/// The name under which a request's own grammar is compiled beside the answer's.
+pub(super) const CONTENT_GRAMMAR: &str = "content";
+
+/// What an answer's content must be.
+#[derive(Clone, Copy)]
+pub(super) enum Content<'a> {
+    Free,
+    Json(&'a Value),
+    /// A text of the grammar [`CONTENT_GRAMMAR`].
+    Grammar,
+}
 
 /// The grammar of an answer. `markers` are the special tokens that markup may hold, with their ids.
 pub(super) fn write(
     markers: &[(String, u32)],
     leading_space: bool,
     prompt: Option<&ChatPrompt>,
-    schema: Option<&Value>,
+    content: Content,
 ) -> Result<String, TextError> {
-    let mut writer = Writer { markers, rules: Vec::new(), values: 0 };
+    let mut writer = Writer { markers, rules: Vec::new(), cost: Cost::default() };
     let dialect = prompt.map(|prompt| prompt.dialect).unwrap_or_default();
-    let starts_constrained = schema.is_some() || prompt.is_some_and(|prompt| prompt.must_call);
+    let may_have_space = match content {
+        Content::Free => prompt.is_some_and(|prompt| prompt.must_call),
+        Content::Json(_) => true,
+        // A space that goes on from earlier text is kept, and would break the grammar.
+        Content::Grammar => prompt.is_some_and(|prompt| !prompt.continues),
+    };
     // Decoding drops the space that such a tokenizer puts before a text, so the model may write one.
-    let space = if leading_space && starts_constrained { r#"" "?"# } else { "" };
+    let space = if leading_space && may_have_space { r#"" "?"# } else { "" };
     let reasoning = writer.reasoning(dialect);
-    let answer = writer.answer(prompt, dialect, schema)?;
+    let answer = writer.answer(prompt, dialect, content)?;
     Ok(format!("start: {space} {reasoning} ({answer})\n{}", writer.rules.join("\n")))
-}
-
-/// An error's message, without the lines that quote the generated grammar.
-pub(super) fn cause(message: &str) -> String {
-    let quotes = |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
-    let lines = message
-        .lines()
-        .take_while(|line| !quotes(line) && !line.starts_with("<non-verbose") && !line.starts_with("<backtrace"));
-    let message = lines.map(str::trim).collect::<Vec<_>>().join(" ");
-    let located = message.strip_prefix("at ").and_then(|rest| rest.split_once("): "));
-    located.map_or(message.as_str(), |(_, cause)| cause).trim().chars().take(500).collect()
 }
 
 /// Collects the rules of a grammar. Each method returns a Lark expression, which may refer to rules that it has added.
 struct Writer<'a> {
     markers: &'a [(String, u32)],
     rules: Vec<String>,
-    /// The number of JSON values in the schemas so far.
-    values: usize,
+    /// Of the schemas so far.
+    cost: Cost,
 }
 
 impl Writer<'_> {
@@ -72,24 +71,20 @@ impl Writer<'_> {
     }
 
     /// What may follow the reasoning: content, calls, or either.
-    fn answer(
-        &mut self,
-        prompt: Option<&ChatPrompt>,
-        dialect: Dialect,
-        schema: Option<&Value>,
-    ) -> Result<String, TextError> {
+    fn answer(&mut self, prompt: Option<&ChatPrompt>, dialect: Dialect, content: Content) -> Result<String, TextError> {
+        let is_free = matches!(content, Content::Free);
         let header = dialect.thinking.and_then(|thinking| thinking.content.first());
         let header = header.map_or(String::new(), |header| self.literal(header));
         let mut banned = Vec::from_iter(dialect.thinking.map(|thinking| format!(r"\s*{}{ANY}", escape(thinking.open))));
         let mut choices = Vec::new();
         if let Some((prompt, format)) = prompt.zip(dialect.calls) {
-            match format.trigger().filter(|_| schema.is_none() && !prompt.must_call) {
+            match format.trigger().filter(|_| is_free && !prompt.must_call) {
                 Some(trigger) => {
                     let content = self.through(trigger, &banned);
                     choices.push(format!("{content} {}", self.calls(prompt, format, &format.open[trigger.len()..])?));
                     banned.push(format!("{ANY}{}{ANY}", escape(trigger)));
                 }
-                None if format.only_before_content && schema.is_some() && !prompt.must_call => {
+                None if format.only_before_content && matches!(content, Content::Json(_)) && !prompt.must_call => {
                     choices.push(self.json_calls(prompt)?)
                 }
                 None => {
@@ -105,9 +100,10 @@ impl Writer<'_> {
                 return Ok(choices.concat());
             }
         }
-        let content = match schema {
-            Some(schema) => self.json(schema.clone())?,
-            None => self.text("(?s:.+)", &banned) + "?",
+        let content = match content {
+            Content::Json(schema) => self.json(schema.clone(), true)?,
+            Content::Grammar => format!("@{CONTENT_GRAMMAR}"),
+            Content::Free => self.text("(?s:.+)", &banned) + "?",
         };
         choices.push(format!("{header} {content}"));
         Ok(choices.join(" | "))
@@ -120,12 +116,9 @@ impl Writer<'_> {
         for tool in prompt.tools.iter() {
             let arguments = match (arguments, tool.strict || prompt.must_call) {
                 (Arguments::Xml, true) => self.parameters(tool)?,
-                (Arguments::Xml, false) => {
-                    let (open, close) = xml::OPEN.trim_start_matches('~').split_once('%').unwrap_or_default();
-                    format!(r"(/{}[^>\n]{{1,64}}{}\n/ {})*", escape(open), escape(close), self.free_value())
-                }
-                (_, true) => self.json(tool.parameters.clone())?,
-                (_, false) => self.json(json!({"type": "object"}))?,
+                (Arguments::Xml, false) => self.free_parameters(),
+                (_, true) => self.json(tool.parameters.clone(), tool.strict)?,
+                (_, false) => self.json(json!({"type": "object"}), true)?,
             };
             calls.push(format!("{} {arguments} {}", self.markup(head, &tool.name), self.markup(format.tails[0], "")));
         }
@@ -152,7 +145,7 @@ impl Writer<'_> {
             let call = json!({
                 "type": "object", "properties": properties, "required": required, "additionalProperties": false,
             });
-            self.json(call)
+            self.json(call, true)
         });
         Ok(calls.collect::<Result<Vec<_>, _>>()?.join(" | "))
     }
@@ -162,13 +155,19 @@ impl Writer<'_> {
         let schema = &tool.parameters;
         let refuse = |what| TextError::Schema(format!("XML calls cannot follow {what} in the tool `{}`", tool.name));
         let known = ["type", "properties", "required", "additionalProperties", "$defs", "definitions"];
-        if let Some(keyword) = other_keyword(schema, &known) {
+        if let Some(keyword) = other_keyword(schema, &known).filter(|_| tool.strict) {
             return Err(refuse(format!("the top-level `{keyword}`")));
         }
         let required: Vec<&str> =
             schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-        if let Some(name) = required.iter().find(|&&name| schema["properties"].get(name).is_none()) {
+        let unlisted = required.iter().find(|&&name| schema["properties"].get(name).is_none());
+        if let Some(name) = unlisted.filter(|_| tool.strict) {
             return Err(refuse(format!("the required `{name}`, which is not among the `properties`,")));
+        }
+        if !tool.strict
+            && (unlisted.is_some() || schema["properties"].is_null() && schema["additionalProperties"] != false)
+        {
+            return Ok(self.free_parameters());
         }
         let close = format!("\n{}\n", xml::CLOSE);
         let mut parameters = Vec::new();
@@ -196,7 +195,7 @@ impl Writer<'_> {
                     for key in ["$defs", "definitions"].into_iter().filter(|key| schema.get(key).is_some()) {
                         value[key] = schema[key].clone();
                     }
-                    format!("{} {}", self.json(value)?, self.literal(&close))
+                    format!("{} {}", self.json(value, tool.strict)?, self.literal(&close))
                 }
             };
             let optional = if required.contains(&name.as_str()) { "" } else { "?" };
@@ -205,27 +204,28 @@ impl Writer<'_> {
         Ok(parameters.join(" "))
     }
 
+    /// Any XML parameters.
+    fn free_parameters(&mut self) -> String {
+        let (open, close) = xml::OPEN.trim_start_matches('~').split_once('%').unwrap_or_default();
+        format!(r"(/{}[^>\n]{{1,64}}{}\n/ {})*", escape(open), escape(close), self.free_value())
+    }
+
     /// An XML value of any text, with its closing tag.
     fn free_value(&mut self) -> String {
         self.through(xml::CLOSE, &[]) + r#" "\n""#
     }
 
-    /// JSON that follows `schema`.
-    fn json(&mut self, schema: Value) -> Result<String, TextError> {
+    /// JSON that follows `schema`. Unless it `is_strict`, keywords that cannot be enforced are passed over.
+    fn json(&mut self, schema: Value, is_strict: bool) -> Result<String, TextError> {
         let mut schema = match schema {
             Value::Bool(true) => json!({}),
             Value::Object(_) => schema,
             _ => return Err(TextError::Schema("it must be a JSON object".into())),
         };
-        self.values += size(&schema)?;
-        if self.values > MAX_VALUES {
-            return Err(TextError::Schema(format!(
-                "it has more than {MAX_VALUES} values, counting any tools' schemas"
-            )));
-        }
-        tighten(&mut schema)?;
+        tighten(&mut schema, is_strict)?;
+        self.cost.add(&schema)?;
         // This also replaces any options that the request set, which could loosen the schema.
-        schema["x-guidance"] = json!({"whitespace_pattern": SPACE});
+        schema["x-guidance"] = json!({"whitespace_pattern": SPACE, "lenient": !is_strict});
         Ok(self.rule("", &format!("%json {schema}")))
     }
 
@@ -272,16 +272,6 @@ impl Writer<'_> {
             None => Value::from(text).to_string(),
         }
     }
-}
-
-/// The number of JSON values in a schema.
-fn size(value: &Value) -> Result<usize, TextError> {
-    let count = |key| value[key].as_object().map(|all| all.len()).or(value[key].as_array().map(Vec::len));
-    if count("properties").max(count("required")) > Some(MAX_PROPERTIES) {
-        return Err(TextError::Schema(format!("an object in it has more than {MAX_PROPERTIES} properties")));
-    }
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
-    fields.chain(value.as_array().into_iter().flatten()).try_fold(1, |sum, value| Ok(sum + size(value)?))
 }
 
 /// A keyword of `schema` that limits values and is not among the `known`.

@@ -1,22 +1,37 @@
 //! Constrained decoding for structured outputs and tool calls. `llguidance` masks the logits, token by token.
 
+mod cause;
+mod compiler;
+mod constraint;
+mod cost;
+mod gbnf;
 mod lark;
+mod source;
 mod tighten;
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::sync::Arc;
-use std::thread;
 
-use llguidance::api::TopLevelGrammar;
-use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTrie};
+use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::Value;
 
 use crate::dialect::is_in_answers;
-use crate::{ChatPrompt, TextError, Tokenizer};
+use crate::{Bounds, ChatPrompt, TextError, Tokenizer};
+use cause::{failure, in_plain_words};
+use compiler::Compilers;
+pub use constraint::Constraint;
+use lark::Content;
+pub use source::Grammar;
 
-/// Compiles [`Grammar`]s for one model. Making it indexes the whole vocabulary, so make it once.
+/// Compiles [`Constraint`]s for one model. Making it indexes the whole vocabulary, so make it once.
 pub struct Grammars {
+    vocabulary: Arc<Vocabulary>,
+    compilers: Compilers,
+}
+
+struct Vocabulary {
     factory: ParserFactory,
     /// The special tokens that are markup in some dialect.
     markers: Vec<(String, u32)>,
@@ -43,92 +58,55 @@ impl Grammars {
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory = ParserFactory::new_simple(&environment).map_err(failure)?;
         factory.quiet().limits_mut().verbose_errors = false;
-        Ok(Self { factory, markers, leading_space: tokenizer.adds_leading_space() })
+        let vocabulary = Vocabulary { factory, markers, leading_space: tokenizer.adds_leading_space() };
+        Ok(Self { vocabulary: Arc::new(vocabulary), compilers: Compilers::default() })
     }
 
-    /// The grammar of the answer to `prompt`, or to a raw prompt, whose content follows the JSON `schema`.
+    /// The constraint on the answer to `prompt`, or to a raw prompt, whose content follows the JSON `schema` or the
+    /// `grammar`.
     ///
     /// Reasoning is free. Where the prompt leaves the choice, the answer is either calls or content. A schema that
-    /// cannot be enforced in full is an error.
-    pub fn compile(&self, prompt: Option<&ChatPrompt>, schema: Option<&Value>) -> Result<Grammar, TextError> {
-        thread::scope(|scope| {
-            let compiler =
-                thread::Builder::new().stack_size(lark::STACK_BYTES).spawn_scoped(scope, || self.build(prompt, schema));
-            compiler.map_err(failure)?.join().map_err(|_| TextError::Schema("its compiler failed".into()))?
-        })
-    }
-
-    fn build(&self, prompt: Option<&ChatPrompt>, schema: Option<&Value>) -> Result<Grammar, TextError> {
-        let refuse = |error: &dyn Display| TextError::Schema(lark::cause(&error.to_string()));
-        let source = lark::write(&self.markers, self.leading_space, prompt, schema)?;
-        let mut parser =
-            self.factory.create_parser(TopLevelGrammar::from_lark(source)).map_err(|error| refuse(&error))?;
-        if let Some(loosened) = parser.grammar_warnings().first() {
-            return Err(refuse(loosened));
-        }
-        let mut matcher = Matcher::new(Ok(parser));
-        // Some limits are only met when the first mask is made.
-        let mask = matcher.compute_mask_or_eos().map_err(|error| refuse(&error))?;
-        Ok(Grammar { matcher, mask: Some(mask) })
+    /// cannot be enforced in full is an error, unless it is that of a tool which is not strict.
+    pub fn compile(
+        &self,
+        prompt: Option<&ChatPrompt>,
+        schema: Option<&Value>,
+        grammar: Option<&Grammar>,
+        bounds: &Bounds,
+    ) -> Result<Constraint, TextError> {
+        let vocabulary = self.vocabulary.clone();
+        let (prompt, schema, grammar) = (prompt.cloned(), schema.cloned(), grammar.cloned());
+        self.compilers.run(bounds, move || vocabulary.compile(prompt.as_ref(), schema.as_ref(), grammar.as_ref()))
     }
 }
 
-/// The tokens that one answer may go on with. Give it to [`Sampler::with_grammar`](crate::Sampler::with_grammar).
-///
-/// A clone is independent of the original.
-pub struct Grammar {
-    matcher: Matcher,
-    /// The tokens allowed next, once they are known.
-    mask: Option<SimpleVob>,
-}
-
-impl Grammar {
-    /// Sets the logit of each token that may not come next to minus infinity. At least one is left.
-    pub(crate) fn mask(&mut self, logits: &mut [f32]) -> Result<(), TextError> {
-        let mask = match self.mask.take() {
-            Some(mask) => mask,
-            None => self.matcher.compute_mask_or_eos().map_err(failure)?,
+impl Vocabulary {
+    fn compile(
+        &self,
+        prompt: Option<&ChatPrompt>,
+        schema: Option<&Value>,
+        grammar: Option<&Grammar>,
+    ) -> Result<Constraint, TextError> {
+        let content = match (schema, grammar) {
+            (Some(_), Some(_)) => return Err(failure("it has both a schema and a grammar")),
+            (Some(schema), None) => Content::Json(schema),
+            (None, Some(_)) => Content::Grammar,
+            (None, None) => Content::Free,
         };
-        let mut allows_any = false;
-        for (id, logit) in logits.iter_mut().enumerate() {
-            if id < mask.len() && mask.is_allowed(id as u32) {
-                allows_any = true;
-            } else {
-                *logit = f32::NEG_INFINITY;
-            }
+        let mut source = TopLevelGrammar::from_lark(lark::write(&self.markers, self.leading_space, prompt, content)?);
+        if let Some(grammar) = grammar {
+            let name = Some(lark::CONTENT_GRAMMAR.into());
+            source.grammars.push(GrammarWithLexer { name, ..GrammarWithLexer::from_lark(grammar.to_lark()?) });
         }
-        self.mask = Some(mask);
-        if allows_any { Ok(()) } else { Err(failure("the vocabulary has no token that it allows")) }
-    }
-
-    pub(crate) fn accept(&mut self, token: u32) {
-        // A grammar that is complete goes on allowing the end tokens.
-        if !self.matcher.is_stopped() {
-            self.mask = None;
-            // The matcher keeps an error, and gives it for the next mask.
-            let _ = self.matcher.consume_token(token);
-        }
-    }
-}
-
-fn failure(cause: impl Display) -> TextError {
-    TextError::Grammar(lark::cause(&cause.to_string()))
-}
-
-impl Clone for Grammar {
-    fn clone(&self) -> Self {
-        Self { matcher: self.matcher.deep_clone(), mask: self.mask.clone() }
+        let refuse = if grammar.is_some() { TextError::Grammar } else { TextError::Schema };
+        let parser = self.factory.create_parser(source).map_err(|error| refuse(in_plain_words(error)))?;
+        // Some limits are only met when the first mask is made.
+        Constraint::start(Matcher::new(Ok(parser))).map_err(refuse)
     }
 }
 
 impl fmt::Debug for Grammars {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Grammars").field("markers", &self.markers).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for Grammar {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Grammar").finish_non_exhaustive()
+        f.debug_struct("Grammars").field("markers", &self.vocabulary.markers).finish_non_exhaustive()
     }
 }

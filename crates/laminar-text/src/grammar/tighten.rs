@@ -3,20 +3,19 @@
 use serde_json::{Map, Number, Value, json};
 
 use crate::TextError;
+use crate::dialect::xml::ANNOTATIONS;
 
 /// `llguidance` reads numbers as floats, which hold every integer below this.
 const EXACT_INTEGERS: f64 = (1_u64 << 53) as f64;
 /// `llguidance` writes its bounds on integers in 64 signed bits. This is the last float that they hold.
 const MAX_BOUND: f64 = (1_u64 << 63) as f64 - 1024.0;
-/// `llguidance` has a state for each remainder of a `multipleOf`. With bounds beside it, a billion take minutes and gigabytes.
-const MAX_STEP: f64 = 1e6;
 /// How far an exclusive whole bound is moved inwards.
 const EXCLUSIVE_MARGIN: f64 = 1e-12;
 
 /// Keywords whose values are not schemas.
-const NOT_SCHEMAS: [&str; 3] = ["default", "examples", "required"];
+pub(super) const NOT_SCHEMAS: [&str; 3] = ["default", "examples", "required"];
 /// Keywords whose values map names to schemas.
-const NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+pub(super) const NAMED_SCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
 
 /// Matches the start of any date but 29 February of a common year.
 const REAL_DAY: &str = concat!(
@@ -26,17 +25,19 @@ const REAL_DAY: &str = concat!(
 /// Matches the start of any time but a leap second, which few minutes have.
 const REAL_SECOND: &str = "(^|[tT])[0-9]{2}:[0-9]{2}:[0-5]";
 
-/// Changes `schema` so that whatever `llguidance` then allows is valid under the original.
-pub(super) fn tighten(schema: &mut Value) -> Result<(), TextError> {
+/// Changes `schema` so that whatever `llguidance` then allows is valid under the original. Unless it `is_strict`, what
+/// would be refused is left unenforced.
+pub(super) fn tighten(schema: &mut Value, is_strict: bool) -> Result<(), TextError> {
+    let tighten = |schema: &mut Value| tighten(schema, is_strict);
     let keywords = match schema {
         Value::Array(schemas) => return schemas.iter_mut().try_for_each(tighten),
         Value::Object(keywords) => keywords,
         _ => return Ok(()),
     };
+    keywords.retain(|keyword, value| !forbids_nothing(keyword, value) && (is_strict || !is_past_lexer(keyword, value)));
     for (keyword, value) in keywords.iter_mut() {
         match (keyword.as_str(), value) {
             ("const" | "enum", value) => check_constant(value, keyword)?,
-            ("multipleOf", step) => check_step(step)?,
             ("pattern", Value::String(pattern)) => *pattern = without_nul(pattern),
             (keyword, _) if NOT_SCHEMAS.contains(&keyword) => {}
             (keyword, Value::Object(named)) if NAMED_SCHEMAS.contains(&keyword) => {
@@ -52,7 +53,34 @@ pub(super) fn tighten(schema: &mut Value) -> Result<(), TextError> {
     tighten_bounds(keywords, ["maximum", "exclusiveMaximum"], 1.0)?;
     tighten_bounds(keywords, ["minimum", "exclusiveMinimum"], -1.0)?;
     tighten_format(keywords);
+    if !is_strict {
+        keywords.shift_remove("minProperties");
+    }
     check_free_keys(keywords)
+}
+
+/// Whether this is a keyword that `llguidance` would refuse, at a value which every instance meets.
+fn forbids_nothing(keyword: &str, value: &Value) -> bool {
+    let allows_all = |extra: &dyn Fn(&str, &Value) -> bool| {
+        let is_harmless =
+            |(keyword, value): (&String, &Value)| ANNOTATIONS.contains(&&**keyword) || extra(keyword, value);
+        value == true || value.as_object().is_some_and(|keywords| keywords.iter().all(is_harmless))
+    };
+    match keyword {
+        // Zod writes a record so.
+        "propertyNames" => allows_all(&|keyword, value| keyword == "type" && value == "string"),
+        "unevaluatedProperties" | "unevaluatedItems" => allows_all(&|_, _| false),
+        "dependentRequired" | "dependentSchemas" | "dependencies" => value.as_object().is_some_and(Map::is_empty),
+        "uniqueItems" => value == false,
+        "deprecated" => true,
+        _ => false,
+    }
+}
+
+/// Whether this is a pattern that looks around, refers back or finds a word's edge, which `llguidance` cannot compile.
+fn is_past_lexer(keyword: &str, value: &Value) -> bool {
+    let constructs = ["(?=", "(?!", "(?<=", "(?<!", r"\1", r"\k<", r"\b", r"\B"];
+    keyword == "pattern" && value.as_str().is_some_and(|pattern| constructs.iter().any(|it| pattern.contains(it)))
 }
 
 /// `pattern` with NUL added to each negated class. A class that holds every control character is given every escape of
@@ -131,13 +159,6 @@ fn tighten_bounds(keywords: &mut Map<String, Value>, names: [&str; 2], outwards:
             // In a narrow range, a whole number would be let through although it is the bound.
             keywords[name] = ((upper - EXCLUSIVE_MARGIN).min(upper.next_down()) * outwards).into();
         }
-    }
-    Ok(())
-}
-
-fn check_step(step: &Value) -> Result<(), TextError> {
-    if step.as_f64().is_some_and(|step| step > MAX_STEP) {
-        return Err(TextError::Schema(format!("`multipleOf` is {step}, past the limit of {MAX_STEP}")));
     }
     Ok(())
 }

@@ -3,14 +3,14 @@
 use super::rules::History;
 use super::settings::Sampling;
 use super::weights;
-use crate::{Grammar, TextError};
+use crate::{Constraint, TextError};
 
 /// Picks the tokens of one sequence. Without a grammar or a checkpoint's rules, it allocates only when it is made.
 #[derive(Debug)]
 pub struct Sampler {
     sampling: Sampling,
     choice: u64,
-    grammar: Option<Grammar>,
+    grammar: Option<Constraint>,
     vocab: usize,
     /// Tokens in the prompt and the answer so far.
     length: usize,
@@ -79,7 +79,7 @@ impl Sampler {
 
     /// Picks only tokens that `grammar` allows. The others are taken out before the filters.
     #[must_use]
-    pub fn with_grammar(mut self, grammar: Grammar) -> Self {
+    pub fn with_grammar(mut self, grammar: Constraint) -> Self {
         self.row.resize(self.vocab, 0.0);
         Self { grammar: Some(grammar), ..self }
     }

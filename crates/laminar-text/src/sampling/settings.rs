@@ -56,6 +56,13 @@ impl Sampling {
         }
     }
 
+    /// Bans the end tokens until the answer has `count` tokens, in place of any minimum that the checkpoint sets.
+    pub fn set_min_tokens(&mut self, count: usize) {
+        let rules = Arc::make_mut(&mut self.rules);
+        rules.min_new_tokens = count;
+        rules.min_length = 0;
+    }
+
     /// The seed that a user `asked` for, or a fresh one if they gave none, or a value that other engines take for none.
     pub fn seed_or_fresh(asked: Option<i128>) -> u64 {
         // llama.cpp keeps a seed in 32 bits, so its clients also send -1 as this.

@@ -8,24 +8,14 @@ use serde_json::{Value, json};
 
 use super::capabilities::Capabilities;
 use super::quote::Markers;
-use super::shape::{object_arguments, to_json};
-use crate::dialect::{Arguments, CallFormat, HERMES, RESULT};
-use crate::{Message, TextError};
+use super::shape::to_json;
+use crate::Message;
+use crate::dialect::{CallFormat, HERMES, RESULT};
 
 /// The template's `messages` variable. The given messages are already quoted, except for their calls' arguments.
-pub(super) fn messages(
-    messages: &[Message],
-    capabilities: &Capabilities,
-    markers: &Markers,
-) -> Result<Vec<Value>, TextError> {
+pub(super) fn messages(messages: &[Message], capabilities: &Capabilities, markers: &Markers) -> Vec<Value> {
     let mut messages = messages.to_vec();
     link_results(&mut messages, capabilities);
-    if capabilities.format.is_some_and(|format| format.usual_head().1 == Arguments::Xml)
-        && let Some(call) =
-            messages.iter().flat_map(|message| &message.tool_calls).find(|call| object_arguments(call).is_none())
-    {
-        return Err(TextError::Chat(format!("the `arguments` of the call `{}` must be a JSON object", call.id)));
-    }
     if capabilities.calls && !capabilities.several_calls {
         messages = one_call_a_turn(messages);
     }
@@ -34,7 +24,7 @@ pub(super) fn messages(
     if !capabilities.repeated_roles {
         messages = alternate(messages);
     }
-    Ok(messages.iter().map(|message| to_json(message, capabilities.shape, markers)).collect())
+    messages.iter().map(|message| to_json(message, capabilities.shape, markers)).collect()
 }
 
 /// The template's `tools` variable: null fields are removed, and the fields that the template needs are filled in.

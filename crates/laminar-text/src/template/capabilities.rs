@@ -8,7 +8,7 @@ use super::renderer::Renderer;
 use super::shape::{NoContent, ROLES, Shape, to_json};
 use crate::dialect::pattern::{Match, find};
 use crate::dialect::{Arguments, CallFormat, FORMATS, THINKING, Thinking};
-use crate::{Message, ToolCall};
+use crate::{Bounds, Message, ToolCall};
 
 /// Each flag says that the template renders such a conversation and loses none of it.
 #[derive(Clone, Debug)]
@@ -119,7 +119,7 @@ struct Probe<'a> {
 impl Probe<'_> {
     fn render(&self, messages: &[Message], tools: &[Value], shape: Shape) -> Option<String> {
         let messages = messages.iter().map(|message| to_json(message, shape, &Markers::default())).collect();
-        self.renderer.render(messages, tools, &Map::new()).ok()
+        self.renderer.render(messages, tools, &Map::new(), &Bounds::NONE).ok()
     }
 
     /// Whether the template writes every message of a conversation with these roles.

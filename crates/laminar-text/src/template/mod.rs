@@ -2,6 +2,7 @@
 
 mod adapt;
 mod capabilities;
+mod effort;
 mod jinja;
 mod load;
 mod quote;
@@ -19,10 +20,11 @@ use serde_json::Map;
 use crate::chat::Tool;
 use crate::dialect::{Dialect, FORMATS, WRAPPED, WRAPPED_CUE};
 use crate::tokenizer::Quoting;
-use crate::{Chat, ChatPrompt, Message, TextError, Tokenizer, ToolChoice};
+use crate::{Bounds, Chat, ChatEnding, ChatPrompt, Message, TextError, Tokenizer, ToolChoice};
 use capabilities::Capabilities;
+use effort::Efforts;
 use load::Sources;
-use quote::{Markers, Unquoted};
+use quote::{Markers, TRACER, Unquoted};
 use renderer::Renderer;
 use shape::Shape;
 
@@ -35,6 +37,8 @@ pub struct ChatTemplate {
     renderer: Renderer,
     /// Found when the first prompt is asked for.
     capabilities: OnceLock<Capabilities>,
+    /// Found when the first chat sets a reasoning effort.
+    efforts: OnceLock<Efforts>,
     /// The template for chats with tools, if the checkpoint has a separate one.
     tool_use: Option<Box<ChatTemplate>>,
 }
@@ -62,7 +66,7 @@ impl ChatTemplate {
     }
 
     fn new(renderer: Renderer) -> Self {
-        Self { renderer, capabilities: OnceLock::new(), tool_use: None }
+        Self { renderer, capabilities: OnceLock::new(), efforts: OnceLock::new(), tool_use: None }
     }
 
     /// The prompt for the assistant's next turn in a chat, with its tools.
@@ -70,15 +74,29 @@ impl ChatTemplate {
     /// Messages that the template would refuse or drop are reshaped so that it takes them. Malformed tools are an
     /// error, and so are tools whose calls Laminar could not read, and a message that the template still drops.
     pub fn prompt(&self, chat: &Chat) -> Result<ChatPrompt, TextError> {
-        Ok(self.chosen_for(chat).write(chat, &Markers::default())?.0)
+        Ok(self.chosen_for(chat).write(chat, &Markers::default(), &Bounds::NONE)?.0)
     }
 
     /// The ids of [`prompt`](Self::prompt), and that prompt. Special tokens and other markers come only from the
     /// template: where the chat's text spells one, it is encoded as ordinary text.
     pub fn encode(&self, chat: &Chat, tokenizer: &Tokenizer) -> Result<(Vec<u32>, ChatPrompt), TextError> {
+        self.encode_within(chat, tokenizer, &Bounds::NONE)
+    }
+
+    /// Like [`encode`](Self::encode), within `bounds`.
+    pub fn encode_within(
+        &self,
+        chat: &Chat,
+        tokenizer: &Tokenizer,
+        bounds: &Bounds,
+    ) -> Result<(Vec<u32>, ChatPrompt), TextError> {
+        // Rendering copies the messages many times. All of their text reaches the model, but for earlier reasoning.
+        let kept = chat.messages.iter().filter(|message| message.role != "assistant");
+        tokenizer.check_length(&Vec::from_iter(kept.map(|message| message.content.trim())), bounds)?;
         let template = self.chosen_for(chat);
         let markers = Markers::of(tokenizer, &template.renderer.source);
-        let (prompt, unquoted) = template.write(chat, &markers)?;
+        let (prompt, unquoted) = template.write(chat, &markers, bounds)?;
+        tokenizer.check_length(&[&prompt.text], bounds)?;
         let quoting = Quoting { is_marker: &|id| markers.ids.contains(&id), is_quoted: &|at| unquoted.is_quoted(at) };
         Ok((tokenizer.encode_quoted(&prompt.text, &quoting)?, prompt))
     }
@@ -92,7 +110,7 @@ impl ChatTemplate {
     }
 
     /// The prompt for `chat`, and the places in it where the chat's text must not be read as a marker.
-    fn write(&self, chat: &Chat, markers: &Markers) -> Result<(ChatPrompt, Unquoted), TextError> {
+    fn write(&self, chat: &Chat, markers: &Markers, bounds: &Bounds) -> Result<(ChatPrompt, Unquoted), TextError> {
         let tools = Tool::callable(chat)?;
         check_chat(chat)?;
         let capabilities = self.capabilities.get_or_init(|| Capabilities::of(&self.renderer));
@@ -112,21 +130,34 @@ impl ChatTemplate {
             (false, Some(format)) if !capabilities.tools => adapt::introduce(&shown, format, &mut messages),
             _ => {}
         }
-        let variables = markers.quote_fields(&chat.variables);
+        let mut variables = markers.quote_fields(&chat.variables);
+        if let Some(effort) = variables.get_mut(effort::VARIABLE) {
+            self.efforts.get_or_init(|| Efforts::of(&self.renderer, capabilities)).move_to_nearest(effort);
+        }
+        variables.insert("add_generation_prompt".into(), (chat.ending == ChatEnding::NewTurn).into());
         let render = |messages: &[Message]| {
-            self.renderer.render(adapt::messages(messages, capabilities, markers)?, &shown, &variables)
+            self.renderer.render(adapt::messages(messages, capabilities, markers), &shown, &variables, bounds)
         };
-        let text = render(&messages)?;
+        let continues = chat.ending == ChatEnding::InLastMessage;
+        let text = if continues { render_unfinished(&messages, render)? } else { render(&messages)? };
         trace::check_nothing_is_dropped(&messages, render)?;
+        bounds.check()?;
 
+        let mut dialect = self.dialect_after(&text, capabilities, !tools.is_empty());
+        if continues && chat.messages.last().is_some_and(|last| !last.content.is_empty()) {
+            // Reasoning comes before content, unless it is a message of its own.
+            dialect.thinking = dialect.thinking.filter(|thinking| !thinking.next.is_empty());
+            dialect.opened = false;
+        }
         let is_named = matches!(chat.tool_choice, ToolChoice::Named(_));
         let unquoted = Unquoted::of(&text);
         let prompt = ChatPrompt {
             text: unquoted.text.clone(),
-            dialect: self.dialect_after(&text, capabilities, !tools.is_empty()),
+            dialect,
             tools: tools.into(),
             must_call: is_named || chat.tool_choice == ToolChoice::Required,
             several_calls: chat.parallel_calls && !is_named,
+            continues,
         };
         Ok((prompt, unquoted))
     }
@@ -154,7 +185,25 @@ impl ChatTemplate {
     pub fn render(&self, messages: &[Message]) -> Result<String, TextError> {
         let messages = messages.iter().map(|message| Markers::default().quote_message(message, None));
         let messages = messages.map(|message| shape::to_json(&message, Shape::default(), &Markers::default()));
-        Ok(Unquoted::of(&self.renderer.render(messages.collect(), &[], &Map::new())?).text)
+        Ok(Unquoted::of(&self.renderer.render(messages.collect(), &[], &Map::new(), &Bounds::NONE)?).text)
+    }
+}
+
+/// What `render` writes up to the end of the last message's text.
+fn render_unfinished(
+    messages: &[Message],
+    render: impl FnOnce(&[Message]) -> Result<String, TextError>,
+) -> Result<String, TextError> {
+    let end = format!("{TRACER}end{TRACER}");
+    let mut marked = messages.to_vec();
+    if let Some(last) = marked.last_mut() {
+        // The space shows whether the template trims the text.
+        last.content += &format!("{end} ");
+    }
+    match render(&marked)?.split_once(&end) {
+        Some((text, after)) if after.starts_with(' ') => Ok(text.into()),
+        Some((text, _)) => Ok(text.trim_end().into()),
+        None => Err(TextError::Chat("the template does not write the last message, so it cannot be continued".into())),
     }
 }
 

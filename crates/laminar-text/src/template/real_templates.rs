@@ -61,7 +61,10 @@ fn prompts_are_those_of_transformers() {
 
 /// The template alone, on the very messages that transformers had.
 fn rendering(template: &ChatTemplate, case: &Case, spelling: &Spelling) -> &'static str {
-    match (template.renderer.render(spelling.messages.clone(), &case.tools, &case.variables), &spelling.text) {
+    match (
+        template.renderer.render(spelling.messages.clone(), &case.tools, &case.variables, &crate::Bounds::NONE),
+        &spelling.text,
+    ) {
         (Ok(text), Some(expected)) if text == *expected => "renderings equal",
         (Err(_), None) => "renderings that both refuse",
         (Ok(_), None) => "renderings that only transformers refuses",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::jinja;
-use crate::TextError;
+use crate::{Bounds, TextError};
 
 /// A template's text, with the variables that come from the checkpoint.
 #[derive(Clone, Debug)]
@@ -22,6 +22,7 @@ impl Renderer {
         messages: Vec<Value>,
         tools: &[Value],
         extra: &Map<String, Value>,
+        bounds: &Bounds,
     ) -> Result<String, TextError> {
         let items = messages.len() + tools.len();
         let tools = if tools.is_empty() { Value::Null } else { tools.into() };
@@ -35,6 +36,6 @@ impl Renderer {
         let mut variables = Map::from_iter(given.into_iter().chain(tokens).map(|(name, value)| (name.into(), value)));
         variables.extend(extra.clone());
         let bytes = variables.iter().map(|(name, value)| name.len() + value.to_string().len()).sum();
-        jinja::render(&self.source, &variables, jinja::Limits::of(items, bytes))
+        jinja::render(&self.source, &variables, jinja::Limits::of(items, bytes), bounds)
     }
 }

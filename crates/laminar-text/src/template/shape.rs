@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::quote::Markers;
-use crate::{Message, ToolCall};
+use crate::Message;
+use crate::dialect::json::mend;
 
 /// How a template wants a message's fields.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,10 +40,7 @@ pub(super) fn to_json(message: &Message, shape: Shape, markers: &Markers) -> Val
     if !message.tool_calls.is_empty() {
         let calls = message.tool_calls.iter().map(|call| {
             let text = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-            let arguments = match object_arguments(call) {
-                Some(object) if !shape.text_arguments => object,
-                _ => text.into(),
-            };
+            let arguments = if shape.text_arguments { text.into() } else { object_arguments(text) };
             let arguments = markers.quote_json(&arguments);
             json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
         });
@@ -75,10 +73,13 @@ pub(super) fn to_json(message: &Message, shape: Shape, markers: &Markers) -> Val
     json
 }
 
-/// A call's arguments, if they are a JSON object. Blank text counts as an empty object.
-pub(super) fn object_arguments(call: &ToolCall) -> Option<Value> {
-    if call.arguments.trim().is_empty() {
-        return Some(json!({}));
+/// A call's arguments as an object. A client sends back whatever it was given, and must be able to go on: so arguments
+/// that a limit cut short are closed, and text that is no object becomes the one field `input`.
+fn object_arguments(text: &str) -> Value {
+    let unquoted = serde_json::from_str::<String>(text).unwrap_or_else(|_| text.into());
+    match mend(&unquoted).and_then(|(json, _)| serde_json::from_str(&json).ok()) {
+        Some(object @ Value::Object(_)) => object,
+        _ if text.trim() == "null" => json!({}),
+        _ => json!({"input": text}),
     }
-    serde_json::from_str(&call.arguments).ok().filter(Value::is_object)
 }

@@ -1,6 +1,8 @@
 //! The tokenizer: text to ids and ids to bytes, with a byte-level BPE or a SentencePiece vocabulary.
 
 mod encode;
+mod infill;
+mod length;
 mod load;
 mod spelling;
 

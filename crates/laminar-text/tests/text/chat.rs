@@ -1,6 +1,6 @@
 //! Conversations are reshaped to suit what a template can take.
 
-use laminar_text::{Chat, ChatTemplate, Message, ToolCall, ToolChoice};
+use laminar_text::{Chat, ChatEnding, ChatTemplate, Message, ToolCall, ToolChoice};
 use serde_json::{Value, json};
 
 use crate::dialects::{HERMES, plain_chat, template, tool, tool_chat};
@@ -148,5 +148,41 @@ fn a_call_alone_has_the_content_that_the_template_writes_it_beside() {
     for empty in ["== ''", "is undefined", "is none"] {
         let body = format!("{{% if m.content {empty} %}}{CALLS}{{% else %}}{{{{ m.content }}}}{{% endif %}}");
         assert_eq!(render("false", &body, &messages), r#"0<x {"z": 1, "a": 2}><y {}>23"#);
+    }
+}
+
+#[test]
+fn a_prompt_may_end_after_the_last_message_or_inside_it() {
+    let mut chat = Chat::new(vec![Message::user("Hi"), Message::assistant("Once <upon> ")]);
+    let mut write = |filter: &str, ending| {
+        chat.ending = ending;
+        let turns = format!("{{% for m in messages %}}({{{{ m.content{filter} }}}}){{% endfor %}}");
+        template(&(turns + "{{ '(' if add_generation_prompt }}")).prompt(&chat).unwrap().text
+    };
+    assert_eq!(write("", ChatEnding::NewTurn), "(Hi)(Once <upon> )(");
+    assert_eq!(write("", ChatEnding::AfterLastMessage), "(Hi)(Once <upon> )");
+    assert_eq!(write("", ChatEnding::InLastMessage), "(Hi)(Once <upon> ");
+    assert_eq!(write(" | trim", ChatEnding::InLastMessage), "(Hi)(Once <upon>");
+}
+
+#[test]
+fn an_effort_becomes_the_nearest_that_the_template_knows() {
+    let levels = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
+    let refuses = "{% if reasoning_effort | default('low') not in ['low', 'medium', 'xhigh'] %}\
+                   {{ raise_exception('Unknown effort') }}{% endif %}{{ reasoning_effort }}";
+    let ignores = "{{ reasoning_effort if reasoning_effort in ['low', 'high'] else '-' }}";
+    for (source, expected) in [
+        (refuses, "low low low medium xhigh xhigh xhigh"),
+        (ignores, "- low low - high high high"),
+        ("{# <|channel|>analysis<|message|> #}{{ reasoning_effort }}", "low low low medium high high high"),
+        ("{{ reasoning_effort }}", &levels.join(" ")),
+    ] {
+        let template = template(&format!("{source}{{% for m in messages %}}{{{{ m.content }}}}{{% endfor %}}"));
+        let written = levels.map(|level| {
+            let mut chat = plain_chat();
+            chat.variables.insert("reasoning_effort".into(), level.into());
+            template.prompt(&chat).unwrap().text.replace("Hi", "")
+        });
+        assert_eq!(written.join(" "), expected);
     }
 }

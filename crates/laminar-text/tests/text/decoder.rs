@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::dialects::*;
 
-static TOKENIZERS: LazyLock<[Tokenizer; 4]> = LazyLock::new(tokenizers);
+pub static TOKENIZERS: LazyLock<[Tokenizer; 4]> = LazyLock::new(tokenizers);
 
 /// The answer in `text`, which must be the same in every vocabulary.
 #[track_caller]
@@ -24,7 +24,7 @@ fn read_until(prompt: &ChatPrompt, text: &str, stop: &[&str]) -> Answer {
 }
 
 #[track_caller]
-fn read(prompt: &ChatPrompt, text: &str) -> Answer {
+pub fn read(prompt: &ChatPrompt, text: &str) -> Answer {
     read_until(prompt, &filled(text), &[])
 }
 
@@ -93,7 +93,10 @@ fn arguments_are_sent_as_they_come_and_not_closed_when_truncated() {
         let mut parts = Vec::new();
         tokenizer.encode(text, false).unwrap().into_iter().for_each(|id| decoder.push(tokenizer, id, &mut parts));
         assert_eq!(parts.last(), Some(&Part::Arguments { index: 0, text: "0".into() }));
-        assert_eq!(read_until(&prompt, text, &[]), answer("", "", &[("find", r#"{"code": "00"#)]));
+        let cut = decode(tokenizer, Decoder::chat(tokenizer, &prompt, &[]), &tokenizer.encode(text, false).unwrap());
+        assert_eq!(cut, answer("", "", &[("find", r#"{"code": "00"#)]));
+        // An answer that the model ends itself finishes as a call.
+        assert_eq!(read_until(&prompt, text, &[]), answer("", "", &[("find", r#"{"code": "00"}"#)]));
     }
 }
 

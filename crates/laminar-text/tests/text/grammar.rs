@@ -2,38 +2,53 @@
 
 use std::sync::LazyLock;
 
-use laminar_text::{ChatPrompt, Decoder, Grammar, Grammars, Sampler, Sampling, Tokenizer, ToolChoice};
+use laminar_text::{
+    Bounds, ChatPrompt, Constraint, Decoder, Grammars, Sampler, Sampling, TextError, Tokenizer, ToolChoice,
+};
 use serde_json::{Value, json};
 
 use crate::assert_refused;
 use crate::dialects::*;
 
 /// More than any of the vocabularies has tokens.
-const LOGITS: usize = 352;
+pub const LOGITS: usize = 352;
 
-static MODELS: LazyLock<[(Grammars, Tokenizer); 4]> =
+pub static MODELS: LazyLock<[(Grammars, Tokenizer); 4]> =
     LazyLock::new(|| tokenizers().map(|tokenizer| (Grammars::new(&tokenizer, LOGITS).unwrap(), tokenizer)));
 
-fn greedy(grammar: Grammar) -> Sampler {
+pub fn greedy(grammar: Constraint) -> Sampler {
     Sampler::new(Sampling::greedy(), &[], LOGITS).unwrap().with_grammar(grammar)
 }
 
-/// In each vocabulary, whether a model that wants to write `text` and end may do so.
-fn each_allows(prompt: Option<&ChatPrompt>, schema: Option<&Value>, text: &str) -> [bool; 4] {
-    MODELS.each_ref().map(|(grammars, tokenizer)| {
-        let mut sampler = greedy(grammars.compile(prompt, schema).unwrap());
-        tokenizer.encode(&filled(text), false).unwrap().into_iter().chain([END]).all(|id| {
-            let mut logits = [0.0; LOGITS];
-            logits[id as usize] = 1.0;
-            let picked = sampler.pick(&logits, 0).unwrap();
-            sampler.accept(picked);
-            picked == id
-        })
+pub fn compiled(
+    grammars: &Grammars,
+    prompt: Option<&ChatPrompt>,
+    schema: Option<&Value>,
+) -> Result<Constraint, TextError> {
+    grammars.compile(prompt, schema, None, &Bounds::NONE)
+}
+
+/// Whether a model that wants to write `text` and end may do so.
+pub fn lets_through(constraint: Constraint, tokenizer: &Tokenizer, text: &str) -> bool {
+    let mut sampler = greedy(constraint);
+    tokenizer.encode(&filled(text), false).unwrap().into_iter().chain([END]).all(|id| {
+        let mut logits = [0.0; LOGITS];
+        logits[id as usize] = 1.0;
+        let picked = sampler.pick(&logits, 0).unwrap();
+        sampler.accept(picked);
+        picked == id
     })
 }
 
+/// The same, in each vocabulary.
+fn each_allows(prompt: Option<&ChatPrompt>, schema: Option<&Value>, text: &str) -> [bool; 4] {
+    MODELS
+        .each_ref()
+        .map(|(grammars, tokenizer)| lets_through(compiled(grammars, prompt, schema).unwrap(), tokenizer, text))
+}
+
 #[track_caller]
-fn allows(prompt: Option<&ChatPrompt>, schema: Option<&Value>, text: &str) -> bool {
+pub fn allows(prompt: Option<&ChatPrompt>, schema: Option<&Value>, text: &str) -> bool {
     let allowed = each_allows(prompt, schema, text);
     assert_eq!(allowed, [allowed[0]; 4], "for {text:?}");
     allowed[0]
@@ -153,7 +168,7 @@ fn a_random_model_is_held_to_valid_calls() {
             sampling.top_k = 5;
             sampling.top_p = 0.9;
             sampling.seed = seed;
-            let grammar = grammars.compile(Some(&prompt), None).unwrap();
+            let grammar = compiled(grammars, Some(&prompt), None).unwrap();
             let mut sampler = Sampler::new(sampling, &[], LOGITS).unwrap().with_grammar(grammar);
             let mut ids = Vec::new();
             while ids.last().is_none_or(|id| !tokenizer.end_tokens().contains(id)) {
@@ -173,7 +188,7 @@ fn a_random_model_is_held_to_valid_calls() {
 
 #[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
-    let compile = |schema| MODELS[0].0.compile(None, Some(&schema));
+    let compile = |schema| compiled(&MODELS[0].0, None, Some(&schema));
     let folder = tempfile::TempDir::new().unwrap();
     std::fs::write(folder.path().join("other.json"), "{}").unwrap();
     assert_refused(compile(json!({"$ref": format!("file://{}/other.json", folder.path().display())})), "other.json");
@@ -186,8 +201,9 @@ fn what_cannot_be_enforced_is_refused_by_name() {
 
     let mut chat = plain_chat();
     chat.tools = vec![tool("f", json!({"minProperties": 1}))];
+    chat.tools[0]["function"]["strict"] = true.into();
     chat.tool_choice = ToolChoice::Required;
-    assert_refused(MODELS[0].0.compile(Some(&XML.prompt(&chat, "")), None), "minProperties");
+    assert_refused(compiled(&MODELS[0].0, Some(&XML.prompt(&chat, "")), None), "minProperties");
 }
 
 #[test]
@@ -196,20 +212,20 @@ fn a_large_schema_is_compiled_or_refused() {
         let link = |n: usize| json!({"$ref": format!("#/$defs/{n}")});
         let mut definitions: Value = (0..links).map(|n| (n.to_string(), link(n + 1))).collect();
         definitions[links.to_string()] = json!({"type": "null"});
-        MODELS[0].0.compile(None, Some(&json!({"$ref": "#/$defs/0", "$defs": definitions})))
+        compiled(&MODELS[0].0, None, Some(&json!({"$ref": "#/$defs/0", "$defs": definitions})))
     };
     chain(3_000).unwrap();
     assert_refused(chain(10_000), "more than 20000 values");
 
     let wide = |n: usize| json!({"properties": Value::from_iter((0..n).map(|n| (n.to_string(), json!({"const": 1}))))});
-    MODELS[0].0.compile(None, Some(&wide(400))).unwrap();
-    assert_refused(MODELS[0].0.compile(None, Some(&wide(401))), "more than 400 properties");
+    compiled(&MODELS[0].0, None, Some(&wide(400))).unwrap();
+    assert_refused(compiled(&MODELS[0].0, None, Some(&wide(401))), "more than 400 properties");
 }
 
 #[test]
 fn clones_are_independent_and_a_failure_comes_from_the_next_pick() {
     let (grammars, tokenizer) = &MODELS[0];
-    let grammar = grammars.compile(None, Some(&json!({"const": 1}))).unwrap();
+    let grammar = compiled(grammars, None, Some(&json!({"const": 1}))).unwrap();
     let mut failed = greedy(grammar.clone());
     let mut sampler = greedy(grammar);
     failed.accept(tokenizer.encode("2", false).unwrap()[0]);
@@ -235,5 +251,5 @@ fn what_a_schema_forbids_is_not_let_through() {
     ] {
         assert_eq!([valid, invalid].map(|text| allows(None, Some(&schema), text)), [true, false], "{schema}");
     }
-    assert_refused(MODELS[0].0.compile(None, Some(&json!({"minProperties": 2}))), "`minProperties`");
+    assert_refused(compiled(&MODELS[0].0, None, Some(&json!({"minProperties": 2}))), "`minProperties`");
 }

@@ -1,5 +1,6 @@
 //! The crate's public behaviour, on the fixtures and on checkpoints made here.
 
+mod bounds;
 mod chat;
 mod decoder;
 mod dialects;
@@ -8,9 +9,11 @@ mod generation;
 mod grammar;
 mod jinja;
 mod markers;
+mod notations;
 mod pieces;
 mod python_jinja;
 mod sampling;
+mod slips;
 mod stream;
 mod template;
 mod tokenizer;

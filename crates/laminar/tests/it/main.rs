@@ -41,6 +41,7 @@ mod refusals;
 mod released;
 mod remedies;
 mod replies;
+mod request_fields;
 mod rounding;
 mod scaled;
 mod scheduler;

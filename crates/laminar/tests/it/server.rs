@@ -146,7 +146,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     let format = |schema| json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": schema } } });
     for (more, words) in [
         (json!({ "temprature": 1 }), "`temprature` is not supported"),
-        (json!({ "functions": [] }), "`functions`"),
+        (json!({ "functions": [{ "name": "f" }] }), "`functions`"),
         (json!({ "temperature": "hot" }), "`temperature`"),
         (json!({ "temperature": -1 }), "`temperature` is -1"),
         (json!({ "top_p": 2 }), "`top_p` is 2"),
@@ -229,7 +229,7 @@ const THINKER: &str = "{{ tools or '' }}{% for m in messages %}\
     {% endfor %}<think>{{ '</think>' if enable_thinking is false }}";
 
 /// Serves the Qwen3.5 fixture with that template, and with `</think>` as token 0.
-fn thinker() -> (Scratch, Served) {
+pub fn thinker() -> (Scratch, Served) {
     let copy = Scratch::of("qwen3_5");
     for file in ["tokenizer.json", "tokenizer_config.json"].map(|name| copy.file(name)) {
         fs::write(&file, fs::read_to_string(&file).unwrap().replace("<|endoftext|>", "</think>")).unwrap();

@@ -2,7 +2,9 @@
 //!
 //! The counts belong to the rendering's thread, so that an object can give its memory back when it is dropped.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::fault::{Outcome, past_limit};
 
@@ -31,12 +33,14 @@ impl Limits {
 
 thread_local! {
     static LIMITS: Cell<Limits> = Cell::default();
+    static IS_ABANDONED: RefCell<Arc<AtomicBool>> = RefCell::default();
     static STEPS: Cell<usize> = const { Cell::new(0) };
     static MEMORY: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Sets this thread's limits.
-pub fn start(limits: Limits) {
+/// Sets this thread's limits. The rendering also stops once another thread sets `is_abandoned`.
+pub fn start(limits: Limits, is_abandoned: Arc<AtomicBool>) {
+    IS_ABANDONED.set(is_abandoned);
     LIMITS.set(limits);
 }
 
@@ -45,6 +49,9 @@ pub fn step(bytes: usize) -> Outcome<()> {
     let steps = STEPS.get() + 1 + bytes / BYTES_PER_STEP;
     let limit = LIMITS.get().steps;
     STEPS.set(steps);
+    if IS_ABANDONED.with_borrow(|flag| flag.load(Relaxed)) {
+        return past_limit("nobody waits for it".to_owned());
+    }
     if steps > limit { past_limit(format!("it ran for more than {limit} steps")) } else { Ok(()) }
 }
 

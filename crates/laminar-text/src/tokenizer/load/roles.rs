@@ -9,6 +9,7 @@ use laminar_formats::{GgufMetadata, GgufValue};
 
 use crate::TextError;
 use crate::metadata::gguf_token;
+use crate::tokenizer::infill;
 
 const END_TOKENS: &[&str] = &[
     "<EOT>",
@@ -44,28 +45,12 @@ struct Infill {
 }
 
 const INFILL: [Infill; 6] = [
-    Infill {
-        role: "fim_pre",
-        spellings: &["<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"],
-        ends: false,
-    },
-    Infill {
-        role: "fim_suf",
-        spellings: &["<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>"],
-        ends: false,
-    },
-    Infill {
-        role: "fim_mid",
-        spellings: &["<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>"],
-        ends: false,
-    },
-    Infill { role: "fim_pad", spellings: &["<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"], ends: true },
-    Infill {
-        role: "fim_rep",
-        spellings: &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"],
-        ends: true,
-    },
-    Infill { role: "fim_sep", spellings: &["<|file_sep|>"], ends: true },
+    Infill { role: "fim_pre", spellings: infill::PREFIX, ends: false },
+    Infill { role: "fim_suf", spellings: infill::SUFFIX, ends: false },
+    Infill { role: "fim_mid", spellings: infill::MIDDLE, ends: false },
+    Infill { role: "fim_pad", spellings: infill::PADDING, ends: true },
+    Infill { role: "fim_rep", spellings: infill::REPOSITORY, ends: true },
+    Infill { role: "fim_sep", spellings: infill::NEXT_FILE, ends: true },
 ];
 
 #[derive(Default)]

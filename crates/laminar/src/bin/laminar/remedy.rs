@@ -47,6 +47,7 @@ pub fn explain_server(error: &ServerError) -> String {
 /// The message of an `error` of a chat template or of sampling, with its remedy.
 pub fn explain_text(error: &TextError) -> String {
     match error {
+        TextError::FarPastContext { .. } => format!("{error}; raise --ctx or shorten the input"),
         TextError::Dropped { .. } => format!("{error} (--chat-template)"),
         TextError::Sampler(_) => format!("{error} (--temp, or `temperature` in a request)"),
         _ => error.to_string(),
