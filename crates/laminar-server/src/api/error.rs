@@ -37,14 +37,8 @@ impl ApiError {
     /// A request that the engine would not take. `prompt` names the field that holds its text.
     pub fn refused(error: Error, prompt: &str) -> Self {
         match error {
-            Error::Engine(EngineError::PastContext { needed, ctx }) => {
-                // LiteLLM and agents know this error by OpenAI's words for it, and then shorten their conversation.
-                let problem = format!(
-                    "has {needed} tokens. This model's maximum context length is {ctx} tokens; shorten the prompt, or \
-                     start the server with a larger --ctx"
-                );
-                Self::field(prompt, "context_length_exceeded", problem)
-            }
+            Error::Engine(EngineError::PastContext { needed, ctx }) => Self::past_context(prompt, needed, ctx),
+            Error::Text(TextError::FarPastContext { ctx }) => Self::past_context(prompt, "far too many", ctx),
             Error::EmptyPrompt | Error::Engine(EngineError::TokenPastVocabulary { .. }) => {
                 Self::invalid(prompt, format_args!("is refused: {error}"))
             }
@@ -53,6 +47,15 @@ impl ApiError {
             }
             _ => Self::new(StatusCode::BAD_REQUEST, "invalid_request", error),
         }
+    }
+
+    /// LiteLLM and agents know this error by OpenAI's words for it, and then shorten their conversation.
+    fn past_context(prompt: &str, tokens: impl std::fmt::Display, ctx: usize) -> Self {
+        let problem = format!(
+            "has {tokens} tokens. This model's maximum context length is {ctx} tokens; shorten the prompt, or start the \
+             server with a larger --ctx"
+        );
+        Self::field(prompt, "context_length_exceeded", problem)
     }
 
     /// An answer that ended in an error. A schema that proves too complex on the way is the request's fault.

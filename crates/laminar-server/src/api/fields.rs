@@ -52,6 +52,11 @@ impl Fields {
         self.map.contains_key(field)
     }
 
+    /// The size of the fields that are left, as compact JSON.
+    pub fn bytes(&self) -> usize {
+        self.map.values().map(|value| value.to_string().len()).sum()
+    }
+
     /// Removes and parses `field`, if it is there.
     pub fn take<T: DeserializeOwned>(&mut self, field: &str) -> ApiResult<Option<T>> {
         let Some(value) = self.map.swap_remove(field) else { return Ok(None) };

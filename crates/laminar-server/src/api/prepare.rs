@@ -86,7 +86,8 @@ impl Preparing {
             self.turn.set(None);
             self.turn.set(Some(self.awaited.wait_for(self.app.lanes.grammars.turn())?));
         }
-        let jobs = self.app.intake.prepare(request, choices);
+        let awaited = &self.awaited;
+        let jobs = self.app.intake.prepare_until(request, choices, &|| awaited.is_abandoned());
         jobs.map_err(|error| ApiError::refused(error, prompt_field))
     }
 }
@@ -100,7 +101,7 @@ fn needs_grammar(request: &Request) -> bool {
         }
         _ => false,
     };
-    constrains_calls || request.schema.is_some()
+    constrains_calls || request.schema.is_some() || request.grammar.is_some()
 }
 
 /// Gives each of `jobs` one of the `permits`.

@@ -10,6 +10,8 @@ use super::{hints, structure};
 use crate::api::{ApiError, ApiResult, Fields};
 
 const MAX_CHOICES: usize = 16;
+/// Each prompt gets a copy of the other fields, such as a schema.
+const MAX_COPIED_BYTES: usize = 2 << 20;
 const MAX_STOPS: usize = 32;
 const MAX_STOP_BYTES: usize = 256;
 const MAX_STOP_TOKENS: usize = 256;
@@ -25,7 +27,6 @@ pub(crate) struct Parameters {
     /// Whether a stream ends with a chunk of usage.
     pub stream_usage: bool,
     /// Whether each chunk has the usage so far.
-    #[expect(dead_code, reason = "for the writer of streams")]
     pub continuous_usage: bool,
 }
 
@@ -45,6 +46,10 @@ impl Parameters {
         default_limit: Option<usize>,
         edit: impl FnOnce(&mut Request),
     ) -> ApiResult<Self> {
+        if prompts.len() > 1 && prompts.len() * fields.bytes() > MAX_COPIED_BYTES {
+            let problem = "has too many prompts for settings of this size; send them in several requests";
+            return Err(fields.invalid("prompt", problem));
+        }
         let mut request = Request::raw("").sampling(sampling(&mut fields, text)?);
         let mut limits = Vec::new();
         for field in ["max_completion_tokens", "max_tokens", "n_predict"] {

@@ -71,7 +71,7 @@ impl<C: Choice> Reply<C> {
             choices_per_prompt,
             stream: parameters.stream,
             stream_usage: parameters.stream_usage,
-            continuous_usage: false,
+            continuous_usage: parameters.continuous_usage,
             usage,
         };
         Ok((reply, updates))

@@ -44,6 +44,8 @@ fn a_hundred_prompts_take_turns_and_each_gets_the_answer_that_it_would_alone() {
     let faulty = [&prompts[..], &[vec![320]]].concat();
     server.post(TEXT, &json!({ "prompt": faulty, "stream": true })).refused(400, &["320"]);
     assert_eq!(server.metric("generated_tokens_total"), generated);
+    let schema = json!({ "description": "x".repeat(60_000) });
+    server.post(TEXT, &json!({ "prompt": prompts, "json_schema": schema })).refused(400, &["several requests"]);
 }
 
 #[test]
@@ -145,12 +147,14 @@ fn a_whole_reply_takes_at_most_three_times_its_size() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_body_of_tiny_values_is_refused_before_it_is_parsed() {
+fn a_prompt_of_2_mb_is_refused_in_little_memory_as_text_or_as_tiny_values() {
     let server = Served::start("llama", &["--ctx", "512"]);
     let before = server.kilobytes("VmHWM:");
     for item in ["7,", "[7],", r#"{"":7},"#] {
         let body = format!(r#"{{"prompt":[{}7]}}"#, item.repeat(2_000_000 / item.len()));
         server.send("POST", TEXT, &[], &body).refused(400, &["JSON values"]);
     }
+    let words = ["This model's maximum context length is 512", "--ctx"];
+    server.post(TEXT, &json!({ "prompt": "a cat ".repeat(333_333) })).refused(400, &words);
     assert!(server.kilobytes("VmHWM:") < before + 20_000);
 }

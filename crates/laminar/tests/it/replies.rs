@@ -46,6 +46,23 @@ fn errors_are_in_plain_words() {
 }
 
 #[test]
+fn continuous_usage_is_in_every_chunk_and_counts_the_tokens_so_far() {
+    let server = Served::start("llama", &[]);
+    let options = json!({ "include_usage": true, "continuous_usage_stats": true });
+    // With logprobs, each token has a chunk.
+    let request = json!({
+        "prompt": [5, 6, 7], "max_tokens": 4, "ignore_eos": true, "logprobs": 0, "stream": true, "stream_options": options,
+    });
+    let chunks = server.post(TEXT, &request).chunks();
+    let counts = |key| Vec::from_iter(chunks.iter().map(|chunk| chunk["usage"][key].as_u64().unwrap()));
+    assert_eq!([counts("completion_tokens"), counts("total_tokens")], [[1, 2, 3, 4, 4], [4, 5, 6, 7, 7]]);
+
+    let chunks = server.post(CHAT, &chat(json!({ "stream": true, "stream_options": options }))).chunks();
+    assert!(chunks.iter().all(|chunk| chunk["usage"]["prompt_tokens"].is_u64()), "{chunks:?}");
+    assert_eq!(chunks[0]["usage"]["completion_tokens"], 0);
+}
+
+#[test]
 fn a_key_may_come_in_either_header() {
     let server = Served::start("llama", &["--api-key", "sesame"]);
     let status =
