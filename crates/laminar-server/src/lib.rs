@@ -7,18 +7,24 @@
 //! | Module | Job |
 //! |---|---|
 //! | `http` | Connections, bodies, routes, the log and shutdown |
-//! | `openai` | The shapes of requests and replies |
+//! | `responses`, `anthropic` | The shapes of the Responses and Messages APIs |
+//! | `translate`, `tokens` | Those APIs' requests as chats, and their answers as blocks; prompts as tokens |
+//! | `openai` | The shapes of chats and completions |
 //! | `api` | What every route needs: access, JSON fields, errors, preparing and the stream of answers |
 //! | `worker` | The loop of continuous batching, the queue's limit and each request's share |
 
+mod anthropic;
 mod api;
 mod error;
 mod http;
 mod metrics;
 mod openai;
 mod record;
+mod responses;
 mod server;
 mod settings;
+mod tokens;
+mod translate;
 mod worker;
 
 pub use error::ServerError;

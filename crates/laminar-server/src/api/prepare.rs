@@ -52,6 +52,12 @@ impl Preparing {
         self.awaited.check()
     }
 
+    /// Tells whether the deadline has passed or the client has left, on any thread.
+    pub fn give_up(&self) -> impl Fn() -> bool + Sync {
+        let awaited = &self.awaited;
+        || awaited.is_abandoned()
+    }
+
     /// Starts `choices` answers to each of `requests`, which have their `cache_scope` set. Nothing is submitted unless all
     /// are accepted. `prompt_field` names the field that holds the prompt, for errors.
     pub fn submit(&self, requests: &[Request], choices: usize, prompt_field: &'static str) -> ApiResult<Answers> {
@@ -86,8 +92,7 @@ impl Preparing {
             self.turn.set(None);
             self.turn.set(Some(self.awaited.wait_for(self.app.lanes.grammars.turn())?));
         }
-        let awaited = &self.awaited;
-        let jobs = self.app.intake.prepare_until(request, choices, &|| awaited.is_abandoned());
+        let jobs = self.app.intake.prepare_until(request, choices, &self.give_up());
         jobs.map_err(|error| ApiError::refused(error, prompt_field))
     }
 }

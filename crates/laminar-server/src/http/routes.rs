@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, Uri, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::exchange::{self, Gate};
 use crate::api::{ApiError, ApiResult, App};
 use crate::openai::{ChatChoice, TextChoice, answer};
+use crate::{anthropic, responses, tokens};
 
 /// The model's entry in `/v1/models`.
 fn model_entry(app: &App) -> Value {
@@ -25,6 +26,11 @@ pub(super) fn router(app: Arc<App>) -> Router {
     let routes = [
         ("/v1/chat/completions", post(answer::<ChatChoice>)),
         ("/v1/completions", post(answer::<TextChoice>)),
+        ("/v1/responses", responses::route()),
+        ("/v1/messages", post(anthropic::messages)),
+        ("/v1/messages/count_tokens", post(anthropic::count_tokens)),
+        ("/tokenize", post(tokens::tokenize)),
+        ("/detokenize", post(tokens::detokenize)),
         ("/v1/models", get(async |app: Shared| Json(json!({ "object": "list", "data": [model_entry(&app)] })))),
         ("/v1/models/{*name}", get(async |app: Shared| Json(model_entry(&app)))),
         ("/metrics", get(metrics)),
@@ -39,6 +45,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .fallback(unknown(StatusCode::NOT_FOUND, format!("is not served; the routes are {paths} and /health")))
         .method_not_allowed_fallback(unknown(StatusCode::METHOD_NOT_ALLOWED, "takes another HTTP method".into()))
         .layer(from_fn_with_state(Gate::new(app.clone()), exchange::handle))
+        .layer(from_fn(anthropic::reshape_errors))
         .route("/health", get(health))
         // The gate has the limits on a body.
         .layer(DefaultBodyLimit::disable());

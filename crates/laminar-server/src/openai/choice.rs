@@ -49,6 +49,6 @@ pub(crate) trait Choice: Send + Sized + 'static {
 }
 
 /// A random id for a reply or a tool call.
-pub(super) fn fresh_id(prefix: &str) -> String {
+pub(crate) fn fresh_id(prefix: &str) -> String {
     format!("{prefix}{:016x}", RandomState::new().hash_one(()))
 }

@@ -28,7 +28,7 @@ const MESSAGE_HINTS: &[&str] =
     &["annotations", "parsed", "cache_control", "provider_specific_fields", "extra_content", "id", "index", "status"];
 
 /// Refuses what is left of a request, unless it has no effect.
-pub(super) fn finish_request(fields: Fields) -> ApiResult<()> {
+pub(crate) fn finish_request(fields: Fields) -> ApiResult<()> {
     let neutral = json!({
         "functions": [], "function_call": "none", "documents": [], "plugins": [], "transforms": [], "models": [],
         "options": {}, "extra_body": {}, "vllm_xargs": {}, "mm_processor_kwargs": {}, "lora": [], "images": [],

@@ -13,7 +13,6 @@ const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 const MAX_TOOLS_BYTES: usize = 256 << 10;
 
 /// Takes the messages, the tools and the settings of the chat template.
-#[expect(dead_code, reason = "for routes that need only the prompt")]
 pub(crate) fn parse(fields: &mut Fields) -> ApiResult<Chat> {
     let reasoning = Reasoning::take(fields)?;
     parse_with(fields, &reasoning)

@@ -15,5 +15,8 @@ mod structure;
 mod whole;
 
 pub(crate) use chat::ChatChoice;
+pub(crate) use choice::{Choice, fresh_id};
 pub(crate) use completions::TextChoice;
+pub(crate) use hints::finish_request;
+pub(crate) use messages::parse as parse_chat;
 pub(crate) use route::answer;

@@ -3,6 +3,7 @@
 //! `LAMINAR_FIXTURES` names another folder written by `scripts/make_fixtures.py`, to run on other seeds and shapes.
 
 mod abuse;
+mod agents;
 mod backends;
 mod bundles;
 mod cache_dir;
