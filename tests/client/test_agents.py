@@ -249,9 +249,11 @@ class SmolLM2(Served):
 
     def test_a_schema_holds_on_responses_and_messages(self):
         question = [{"role": "user", "content": "What is the capital of France?"}]
-        response = self.openai.responses.parse(model="any", input=question, text_format=Capital)
+        response = self.openai.responses.parse(model="any", input=question, text_format=Capital, temperature=0)
         self.assertIsInstance(response.output_parsed, Capital)
-        message = self.anthropic.messages.parse(model="any", max_tokens=60, messages=question, output_format=Capital)
+        message = self.anthropic.messages.parse(
+            model="any", max_tokens=60, messages=question, output_format=Capital, extra_body={"temperature": 0}
+        )
         self.assertIsInstance(message.parsed_output, Capital)
 
 
