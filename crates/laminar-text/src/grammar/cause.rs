@@ -9,7 +9,7 @@ const DEAD_END: &str =
     "it reaches a point from which no text can go on, as a rule or a `$ref` that is only itself does";
 
 /// Words in a message of `llguidance`, and what the message then means.
-const MEANINGS: [(&str, &str); 13] = [
+const MEANINGS: [(&str, &str); 14] = [
     ("NoExtension", DEAD_END),
     ("TooComplex", TOO_COMPLEX),
     ("lexer error: ", TOO_COMPLEX),
@@ -17,6 +17,7 @@ const MEANINGS: [(&str, &str); 13] = [
     ("Current row has", TOO_COMPLEX),
     ("too many expressions", TOO_COMPLEX),
     ("too many states", TOO_COMPLEX),
+    ("Unable to determine if regex", TOO_COMPLEX),
     ("fuel", TOO_COMPLEX),
     ("too big (limit", TOO_COMPLEX),
     ("stack level exceeded", TOO_COMPLEX),

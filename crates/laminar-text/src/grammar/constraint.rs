@@ -1,18 +1,15 @@
 //! A compiled grammar as it follows one answer, masking the logits token by token.
 
 use std::fmt;
+use std::mem::take;
+use std::time::{Duration, Instant};
 
 use llguidance::Matcher;
 use llguidance::toktrie::SimpleVob;
 
+use super::allowance::Allowance;
 use super::cause::{TOO_COMPLEX, failure, in_plain_words};
 use crate::TextError;
-
-/// Masks are made between passes, so every other answer waits for them. `llguidance` limits the work of one mask, and
-/// these limit the average: an answer earns this much work with each token, and can save up that much. Work is counted in
-/// the lexer's steps and the parser's items, and not in time, so that a busy machine changes no answer.
-const WORK_PER_TOKEN: u64 = 30_000;
-const MAX_SAVED_WORK: u64 = 3_000_000;
 
 /// The tokens that one answer may go on with. Give it to [`Sampler::with_grammar`](crate::Sampler::with_grammar).
 ///
@@ -21,13 +18,15 @@ pub struct Constraint {
     matcher: Matcher,
     /// The tokens allowed next, once they are known.
     mask: Option<SimpleVob>,
-    saved_work: u64,
+    allowance: Allowance,
+    /// How long the matcher took over the last token.
+    accept_time: Duration,
 }
 
 impl Constraint {
     /// Makes the first mask, or says why it cannot.
     pub(super) fn start(matcher: Matcher) -> Result<Self, String> {
-        let mut constraint = Self { matcher, mask: None, saved_work: MAX_SAVED_WORK };
+        let mut constraint = Self { matcher, mask: None, allowance: Allowance::FULL, accept_time: Duration::ZERO };
         constraint.mask = Some(constraint.next_mask()?);
         Ok(constraint)
     }
@@ -54,23 +53,26 @@ impl Constraint {
         // A grammar that is complete goes on allowing the end tokens.
         if !self.matcher.is_stopped() {
             self.mask = None;
+            let began = Instant::now();
             // The matcher keeps an error, and gives it for the next mask.
             let _ = self.matcher.consume_token(token);
+            self.accept_time = began.elapsed();
         }
     }
 
     fn next_mask(&mut self) -> Result<SimpleVob, String> {
+        let began = Instant::now();
         let mask = self.matcher.compute_mask_or_eos().map_err(in_plain_words)?;
         let work = self.matcher.last_step_stats().map_or(0, |step| step.lexer_cost + step.all_items as u64);
-        let saved = (self.saved_work + WORK_PER_TOKEN).checked_sub(work).ok_or(TOO_COMPLEX)?;
-        self.saved_work = saved.min(MAX_SAVED_WORK);
+        let time = take(&mut self.accept_time) + began.elapsed();
+        self.allowance = self.allowance.after(work, time).ok_or(TOO_COMPLEX)?;
         Ok(mask)
     }
 }
 
 impl Clone for Constraint {
     fn clone(&self) -> Self {
-        Self { matcher: self.matcher.deep_clone(), mask: self.mask.clone(), saved_work: self.saved_work }
+        Self { matcher: self.matcher.deep_clone(), mask: self.mask.clone(), ..*self }
     }
 }
 

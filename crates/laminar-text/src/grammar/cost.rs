@@ -82,7 +82,7 @@ impl Cost {
             return refuse("it has too many `patternProperties`, each pair of which must be checked for overlap");
         }
         if self.copies > MAX_COPIES {
-            return refuse("it is too complex once its `allOf`, `anyOf`, `oneOf` and `$ref` are multiplied out");
+            return refuse("it is too complex once its choices, counts of properties and `$ref` are multiplied out");
         }
         Ok(())
     }
@@ -140,6 +140,12 @@ impl<'a> Walk<'a> {
                 }
                 _ => self.keyword(keyword, value, depth, &mut own)?,
             }
+        }
+        // Where the keys are counted, the object is compiled once more for each property.
+        if schema.get("minProperties").or(schema.get("maxProperties")).is_some() {
+            let required = schema["required"].as_array().map_or(0, Vec::len);
+            let optional = schema["properties"].as_object().map_or(0, Map::len).saturating_sub(required);
+            self.cost.charge((optional as f64).powi(3), 0.0)?;
         }
         others.into_iter().try_fold(own, |all, other| self.combine(all, other))
     }

@@ -1,5 +1,6 @@
 //! Constrained decoding for structured outputs and tool calls. `llguidance` masks the logits, token by token.
 
+mod allowance;
 mod cause;
 mod compiler;
 mod constraint;
@@ -24,6 +25,9 @@ use compiler::Compilers;
 pub use constraint::Constraint;
 use lark::Content;
 pub use source::Grammar;
+
+/// A grammar that is parsed character by character takes some 21,000 items for a string, with 128,000 tokens.
+const MAX_ITEMS_PER_MASK: usize = 150_000;
 
 /// Compiles [`Constraint`]s for one model. Making it indexes the whole vocabulary, so make it once.
 pub struct Grammars {
@@ -58,6 +62,7 @@ impl Grammars {
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory = ParserFactory::new_simple(&environment).map_err(failure)?;
         factory.quiet().limits_mut().verbose_errors = false;
+        factory.limits_mut().step_max_items = MAX_ITEMS_PER_MASK;
         let vocabulary = Vocabulary { factory, markers, leading_space: tokenizer.adds_leading_space() };
         Ok(Self { vocabulary: Arc::new(vocabulary), compilers: Compilers::default() })
     }

@@ -90,9 +90,8 @@ impl ChatTemplate {
         tokenizer: &Tokenizer,
         bounds: &Bounds,
     ) -> Result<(Vec<u32>, ChatPrompt), TextError> {
-        // Rendering copies the messages many times. All of their text reaches the model, but for earlier reasoning.
-        let kept = chat.messages.iter().filter(|message| message.role != "assistant");
-        tokenizer.check_length(&Vec::from_iter(kept.map(|message| message.content.trim())), bounds)?;
+        // Rendering copies the messages many times, so what is sure to reach the model is counted first.
+        tokenizer.check_length(&Vec::from_iter(chat.messages.iter().map(trace::kept_text)), bounds)?;
         let template = self.chosen_for(chat);
         let markers = Markers::of(tokenizer, &template.renderer.source);
         let (prompt, unquoted) = template.write(chat, &markers, bounds)?;

@@ -3,7 +3,17 @@
 use std::collections::BTreeSet;
 
 use super::quote::TRACER;
+use crate::dialect::THINKING;
 use crate::{Message, TextError};
+
+/// The text of a message that no template leaves out: all of it, but for an answer's reasoning or its text beside a call.
+pub(super) fn kept_text(message: &Message) -> &str {
+    if message.role != "assistant" {
+        return message.content.trim();
+    }
+    let content = if message.tool_calls.is_empty() { &*message.content } else { "" };
+    THINKING.iter().fold(content, |text, thinking| text.rsplit(thinking.close).next().unwrap_or(text)).trim()
+}
 
 /// Refuses `messages` if `render` loses the start or the end of one's text.
 pub(super) fn check_nothing_is_dropped(

@@ -14,6 +14,10 @@ fn patterns(count: usize) -> Value {
     json!({"type": "object", "patternProperties": Value::from_iter((0..count).map(|n| (format!("^k{n}$"), json!({}))))})
 }
 
+fn wide() -> Value {
+    json!({"properties": Value::from_iter((0..400).map(|n| (n.to_string(), json!({"const": n}))))})
+}
+
 #[test]
 fn a_schema_that_would_take_long_is_refused_in_plain_words() {
     let steps =
@@ -34,6 +38,7 @@ fn a_schema_that_would_take_long_is_refused_in_plain_words() {
         (steps(&[65536, 131072]), "`multipleOf`"),
         (nested_steps, "`multipleOf`"),
         (json!({"multipleOf": 0.123456789}), "`multipleOf`"),
+        (json!({"minProperties": 1, "properties": wide()["properties"]}), "too complex"),
         (doubling, "multiplied out"),
         (json!({"allOf": vec![either; 30]}), "multiplied out"),
         (json!({"$ref": "#"}), "leads only to itself"),
@@ -58,7 +63,7 @@ fn a_text_far_past_the_context_is_refused_after_its_start() {
     assert_refused(template.encode_within(&chat, tokenizer, &bounds), "context of 512");
     // The caller is asked once for each piece that is tokenized.
     assert_eq!(asked.load(Relaxed), 1);
-    let chat = Chat::new(vec![Message::assistant("the cat ".repeat(2_500))]);
+    let chat = Chat::new(vec![Message::assistant("the cat ".repeat(2_500) + "</think>")]);
     assert_refused(template.encode_within(&chat, tokenizer, &bounds), "context of 512");
 
     // A text of long tokens may fit, although it has many bytes for each position.
@@ -77,7 +82,6 @@ fn rendering_and_compiling_end_when_the_caller_gives_up() {
     assert!(matches!(template(slow).encode_within(&plain_chat(), &TOKENIZERS[0], &bounds), Err(TextError::GaveUp)));
 
     asked.store(0, Relaxed);
-    let wide = json!({"properties": Value::from_iter((0..400).map(|n| (n.to_string(), json!({"const": n}))))});
-    assert!(matches!(MODELS[0].0.compile(None, Some(&wide), None, &bounds), Err(TextError::GaveUp)));
+    assert!(matches!(MODELS[0].0.compile(None, Some(&wide()), None, &bounds), Err(TextError::GaveUp)));
     assert!(allows(None, Some(&json!({"const": 1})), "1"));
 }

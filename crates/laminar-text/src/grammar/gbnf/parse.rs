@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::dialect::pattern::escape;
 
 const MAX_NESTING: usize = 24;
+const MAX_REPEATS: u32 = 1_000_000;
 
 pub(super) enum Node {
     /// One character, as a regular expression.
@@ -187,6 +188,9 @@ impl<'a> Parser<'a> {
             Some("") => None,
             Some(digits) => Some(digits.parse().ok().filter(|max| *max >= min).ok_or(MALFORMED)?),
         };
+        if max.unwrap_or(min) > MAX_REPEATS {
+            return Err("a repetition is past the limit of 1,000,000");
+        }
         if self.eat_after_space("}") { Ok(Some((min, max))) } else { Err(MALFORMED) }
     }
 }
