@@ -8,9 +8,8 @@ use laminar_ir::{
 use crate::fault::{Checked, fault, require};
 use crate::space::inside;
 
-/// The longest segment of a reduction and its most parts, so that their product cannot overflow on any device.
+/// The longest segment of a reduction, so that positions cannot overflow on any device.
 const MAX_SEGMENT: usize = 1 << 20;
-const MAX_PARTS: usize = 1 << 10;
 
 pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Program) -> Checked {
     let mut constants = 0;
@@ -47,7 +46,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
     for (Buffer { tensor: name, shape, .. }, Reduction { segment, parts, head, .. }) in spatial.reductions() {
         let has_whole_pages = (1..=MAX_SEGMENT).contains(&segment) && segment.is_multiple_of(PAGE_TOKENS);
         require!(has_whole_pages, Bounds, [name], "a segment of {segment} positions is not whole pages");
-        require!((1..=MAX_PARTS).contains(&parts), Bounds, [name], "it cannot have {parts} parts");
+        require!((1..=Reduction::MAX_PARTS).contains(&parts), Bounds, [name], "it cannot have {parts} parts");
         require!(head > 0 && shape.cols.is_multiple_of(head), Bounds, [name], "it has no whole heads of {head}");
     }
     for name in graph.of_role(Role::State) {

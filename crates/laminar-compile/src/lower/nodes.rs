@@ -9,8 +9,8 @@ use laminar_ir::{
 /// The positions in a segment of split-KV attention. Prefill writes and merges a partial result for each row and part,
 /// as decode does, and that must stay cheap beside the attention over a segment.
 const SEGMENT: usize = 1024;
-/// The most parts. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
-const MAX_PARTS: usize = 32;
+/// The parts of an attention that sees far. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
+const PARTS: usize = 32;
 
 /// A tensor in one format. Each gets a buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +108,7 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
 /// Has `attention` write partial results, and adds the node that merges them into its result.
 fn split_over_positions<'g>(graph: &TensorGraph, mut attention: Node<'g>, window: Option<usize>) -> [Node<'g>; 2] {
     // A window's ends may each lie inside a segment.
-    let parts = window.map_or(MAX_PARTS, |window| (window.div_ceil(SEGMENT) + 1).min(MAX_PARTS));
+    let parts = window.map_or(PARTS, |window| (window.div_ceil(SEGMENT) + 1).min(PARTS));
     let head = attention.footprint.grain;
     let whole = attention.result.expect("an attention has a result");
     let partials =

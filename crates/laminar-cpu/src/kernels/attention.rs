@@ -103,8 +103,8 @@ pub(super) fn attention<S: Simd>(
                     for (i, (row, head)) in waiting.by_ref().take(QUERY_BATCH).enumerate() {
                         let visible = visible_from(row);
                         // A sink counts once, in the first part.
-                        let is_first = reduction.parts_of(visible.clone()).next() == Some(part);
-                        let query = batch.start(i, visible, sinks.filter(|_| is_first).map(|sinks| sinks[head]));
+                        let sinks = sinks.filter(|_| reduction.parts_of(visible.clone()).next() == Some(part));
+                        let query = batch.start(i, visible, sinks.map(|sinks| sinks[head]));
                         let unscaled = &q.row::<f32>(row)[(head - tile_heads.start) * key_width..];
                         each_vector!(s, query[..key_width], _, q in unscaled => s.mul(q, s.splat(scale)));
                         if format == CacheFormat::Int8Hadamard {
@@ -120,7 +120,7 @@ pub(super) fn attention<S: Simd>(
                             hadamard(sum);
                         }
                         let out = &mut out.row::<f32>(row)[(head - tile_heads.start) * partial_width..];
-                        out[..value_width].copy_from_slice(&sum[..value_width]);
+                        each_vector!(s, out[..value_width], _, sum in sum => sum);
                         out[value_width] = batch.running_max[i];
                         out[value_width + 1] = s.sum(s.load(&batch.denominators[i]));
                     }
@@ -135,23 +135,41 @@ pub(super) fn merge<S: Simd>(s: S, Views { inputs, output, .. }: Views) {
     let reduction = inputs.operand(0).format.reduction().expect("a merge reads partial results");
     let width = reduction.head;
     let mut out = output.activation();
+    let rows = inputs.rows();
+    let parts_of = |row: usize| reduction.parts_of(reduction.visible(rows[row].position));
+    // A row's results in each of its parts, and the share of each in one head.
+    let mut parts = [&[][..]; Reduction::MAX_PARTS];
+    let mut shares = [0.0; Reduction::MAX_PARTS];
     vectorised!(s, {
-        for (row, entry) in inputs.rows().iter().enumerate() {
-            let parts = reduction.parts_of(reduction.visible(entry.position));
-            let partials = inputs.partials(0, row);
+        for row in 0..rows.len() {
+            let mut count = 0;
+            for part in parts_of(row) {
+                parts[count] = inputs.partials(0, row).of(part);
+                count += 1;
+                // The parts lie far apart, where the processor would not look ahead by itself.
+                for line in inputs.partials(0, (row + 1).min(rows.len() - 1)).of(part).chunks(LANES) {
+                    s.prefetch(line.as_ptr().cast());
+                }
+            }
+            let parts = &parts[..count];
             for (head, out) in out.row::<f32>(row).chunks_exact_mut(width).enumerate() {
-                let of_part = |part| partials.of(part)[head * (width + SOFTMAX_TOTALS)..].split_at(width);
-                let highest = parts.clone().map(|part| of_part(part).1[0]).fold(f32::NEG_INFINITY, f32::max);
+                let sums = head * (width + SOFTMAX_TOTALS);
+                let totals = sums + width;
+                let highest = parts.iter().map(|part| part[totals]).fold(f32::NEG_INFINITY, f32::max);
                 let mut denominator = 0.0;
-                out.fill(0.0);
-                for part in parts.clone() {
-                    let (sums, totals) = of_part(part);
-                    let share = s.exp(s.splat(totals[0] - highest));
-                    denominator += s.store(share)[0] * totals[1];
-                    each_vector!(s, out, merged, sums in sums => s.fma(share, sums, merged));
+                for (share, part) in shares.iter_mut().zip(parts) {
+                    *share =
+                        if part[totals] == highest { 1.0 } else { s.store(s.exp(s.splat(part[totals] - highest)))[0] };
+                    denominator += *share * part[totals + 1];
                 }
                 let reciprocal = s.splat(denominator.recip());
-                each_vector!(s, out, merged => s.mul(merged, reciprocal));
+                for (vector, out) in out.chunks_mut(LANES).enumerate() {
+                    let mut merged = s.splat(0.0);
+                    for (share, part) in shares.iter().zip(parts) {
+                        merged = s.fma(s.splat(*share), s.load_front(&part[sums + vector * LANES..totals]), merged);
+                    }
+                    s.store_front(s.mul(merged, reciprocal), out);
+                }
             }
         }
     });

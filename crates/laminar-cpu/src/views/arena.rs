@@ -25,9 +25,17 @@ impl Arena {
     /// The memory of `layout`, zeroed.
     pub fn new(layout: &Layout) -> Result<Self, EngineError> {
         let memory = reserve(layout.bytes)?;
-        // Advice only. Huge pages would commit far more of a KV cache than is touched.
+        // Advice only. Huge pages would commit far more of scratch and of the regions than is touched. The pool fills from
+        // its start, and attention jumps from page to page in it, so there they cost little and save many TLB misses.
         #[cfg(target_os = "linux")]
-        let _ = memory.advise(memmap2::Advice::NoHugePage);
+        {
+            let _ = memory.advise(memmap2::Advice::NoHugePage);
+            let _ = memory.advise_range(
+                memmap2::Advice::HugePage,
+                layout.pool.address as usize,
+                layout.pool.bytes() as usize,
+            );
+        }
         Ok(Self(memory.into()))
     }
 

@@ -144,8 +144,9 @@ impl<'a> CacheHead<'a> {
 
     #[inline(always)]
     fn bytes(self, position: usize) -> &'a [u8] {
-        let StateShape { slots, row, .. } = self.state.shape;
-        let block = self.state.head_at(self.row, self.head, position).slice(position % slots * row, PAGE_TOKENS * row);
+        let StateShape { slots, row, is_paged, .. } = self.state.shape;
+        let slot = if is_paged { 0 } else { position % slots };
+        let block = self.state.head_at(self.row, self.head, position).slice(slot * row, PAGE_TOKENS * row);
         // SAFETY: no tile writes state while a stage that only reads it runs.
         unsafe { block.read() }
     }

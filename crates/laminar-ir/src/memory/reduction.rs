@@ -25,6 +25,9 @@ pub struct Reduction {
 }
 
 impl Reduction {
+    /// The most parts that a kernel can merge.
+    pub const MAX_PARTS: usize = 64;
+
     /// The positions that the row at `position` sees.
     #[inline]
     pub fn visible(self, position: usize) -> Range<usize> {
@@ -35,7 +38,10 @@ impl Reduction {
     /// The parts that hold any of `positions`, in the order in which they are merged.
     #[inline]
     pub fn parts_of(self, positions: Range<usize>) -> impl Iterator<Item = usize> + Clone {
-        self.segments(positions).take(self.parts).map(move |segment| segment % self.parts)
+        let segments = self.segments(positions);
+        let first = segments.start % self.parts;
+        let unwrapped = first..first + segments.len().min(self.parts);
+        unwrapped.map(move |part| if part < self.parts { part } else { part - self.parts })
     }
 
     /// Those of `positions` that belong to `part`, a segment at a time.
