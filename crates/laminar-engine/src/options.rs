@@ -31,6 +31,9 @@ pub struct Options {
     pub cache_dir_bytes: u64,
     /// How many sequences can run at once. 1 by default.
     pub sequences: usize,
+    /// Lets loading settle for fewer sequences, if their sliding windows and recurrent state would crowd out a long context.
+    /// Off by default.
+    pub may_drop_sequences: bool,
     /// Threads that run a pass. By default, as many as the affinity mask and the container's quota allow.
     pub threads: usize,
     /// Where the model runs. By default on a GPU, if there is one that works.
@@ -65,6 +68,7 @@ impl Default for Options {
             cache_dir: None,
             cache_dir_bytes: 16 << 30,
             sequences: 1,
+            may_drop_sequences: false,
             threads: default_threads(),
             device: Device::Auto,
             gpu: GpuSettings::default(),

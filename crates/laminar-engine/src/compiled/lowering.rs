@@ -24,10 +24,12 @@ impl Compiled {
     /// What `rank` runs on `target`: its share, or the whole model if that is not split.
     #[doc(hidden)]
     pub fn certify_for(&self, target: Target, rank: usize) -> Result<Certified, Error> {
-        self.certify_sized(target, rank, &|_, layout| CacheSize { ctx: layout.ctx, tokens: self.options.cache_tokens })
+        let size =
+            CacheSize { sequences: self.layout.sequences, ctx: self.layout.ctx, tokens: self.options.cache_tokens };
+        self.certify_sized(target, rank, &|_, _| size)
     }
 
-    /// The same with the context and the pool that `size` chooses, given the largest rank's program and layout.
+    /// The same with the sizes that `size` chooses, given the largest rank's program and layout.
     pub(crate) fn certify_sized(
         &self,
         target: Target,
@@ -41,14 +43,13 @@ impl Compiled {
             } else {
                 self.lower_whole(target, numerics, self.program.max_rows, sequences, ctx)?
             };
-            let CacheSize { ctx, tokens } = size(&program, &layout);
-            let layout = layout.resized(&program, ctx, tokens)?;
+            let layout = size(&program, &layout).apply(&program, &layout)?;
             return Ok(certify(&self.graphs, program, layout)?);
         };
         let mut ranks = if target == first.program.target { self.chips.clone() } else { self.lower_ranks(target)? };
-        let CacheSize { ctx, tokens } = size(&ranks[0].program, &ranks[0].layout);
+        let size = size(&ranks[0].program, &ranks[0].layout);
         for rank in &mut ranks {
-            rank.layout = rank.layout.resized(&rank.program, ctx, tokens)?;
+            rank.layout = size.apply(&rank.program, &rank.layout)?;
         }
         Ok(certify_chips(&self.graphs, &ranks)?.swap_remove(rank))
     }

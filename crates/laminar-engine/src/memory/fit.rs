@@ -39,14 +39,15 @@ impl Compiled {
         Err(Error::TooLarge(self.room(draft, capacity as f64 / local_ranks as f64)?))
     }
 
-    /// The size of `layout` with the smallest pool that loading would settle for.
+    /// The size of `layout` with the smallest pool and the fewest sequences that loading would settle for.
     fn least_bytes(&self, layout: &Layout) -> u64 {
         let optional_pages = if self.options.cache_tokens.is_some() {
             0
         } else {
             layout.pool.pages.saturating_sub(layout.pages_of_sequence())
         };
-        layout.bytes - optional_pages as u64 * layout.pool.page
+        let optional_sequences = layout.sequences.saturating_sub(self.fewest_sequences());
+        layout.bytes - optional_pages as u64 * layout.pool.page - optional_sequences as u64 * layout.region
     }
 
     /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened.
@@ -58,7 +59,7 @@ impl Compiled {
 
     /// What would fit in `capacity` bytes for each rank.
     fn room(&self, draft: Option<&Self>, capacity: f64) -> Result<Room, Error> {
-        let mut deployment = Serving::new(self.layout.sequences, self.layout.ctx);
+        let mut deployment = Serving::new(self.fewest_sequences(), self.layout.ctx);
         deployment.weights = Weights::Loaded;
         deployment.chips = self.options.chips;
         deployment.cache_tokens = self.options.cache_tokens;

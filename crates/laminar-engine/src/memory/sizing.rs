@@ -1,11 +1,13 @@
 //! The default context and pool: the model's own context for every sequence, or what the device's memory has room for.
 
-use laminar_ir::{Layout, PAGE_TOKENS, Program};
+use laminar_ir::{EngineError, Layout, PAGE_TOKENS, Program};
 
 use crate::Compiled;
 
 /// The longest default context. A checkpoint that claims more is taken to mean that it has no limit.
 const MAX_DEFAULT_CTX: usize = 1 << 24;
+/// A context that holds a coding agent's conversation, which is worth more than a number of sequences that nobody chose.
+const USEFUL_CTX: usize = 32_768;
 
 /// What has set a model's context.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,9 +35,17 @@ pub(crate) enum Capacity {
 /// The sizes of a layout that are chosen last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CacheSize {
+    pub sequences: usize,
     pub ctx: usize,
     /// `None` for a whole context for every sequence.
     pub tokens: Option<usize>,
+}
+
+impl CacheSize {
+    /// `layout`, which is of `program`, at these sizes.
+    pub fn apply(self, program: &Program, layout: &Layout) -> Result<Layout, EngineError> {
+        Layout { sequences: self.sequences, ..layout.clone() }.resized(program, self.ctx, self.tokens)
+    }
 }
 
 impl Capacity {
@@ -90,7 +100,7 @@ impl Compiled {
     /// All that [`cache_size`](Self::cache_size) depends on beyond the layout and the capacity. Ranks must agree on it.
     pub(crate) fn sizing_inputs(&self) -> impl std::fmt::Debug {
         let draft_page = self.draft.as_ref().map(|draft| draft.1.pool.page);
-        (self.chosen_ctx(), self.own_ctx(), self.options.cache_tokens, draft_page)
+        (self.chosen_ctx(), self.own_ctx(), self.options.cache_tokens, self.options.may_drop_sequences, draft_page)
     }
 
     /// What has set a context of `ctx`.
@@ -106,29 +116,38 @@ impl Compiled {
         }
     }
 
-    /// The context and the pool for `program`, within `capacity`. The context is never less than that of its `layout`,
-    /// and the pool never less than one context.
+    /// The fewest sequences that loading would settle for.
+    pub(crate) fn fewest_sequences(&self) -> usize {
+        if self.options.may_drop_sequences { 1 } else { self.layout.sequences }
+    }
+
+    /// The sequences, the context and the pool for `program`, within `capacity`. The context is never less than that of
+    /// its `layout`, and the pool never less than one context.
     pub(crate) fn cache_size(&self, program: &Program, layout: &Layout, capacity: Capacity) -> CacheSize {
-        let bytes = |ctx: usize, tokens: usize| {
-            let of =
-                |program, layout: &Layout| layout.resized(program, ctx, Some(tokens)).map_or(u64::MAX, |it| it.bytes);
-            of(program, layout).saturating_add(self.draft.as_ref().map_or(0, |draft| of(&draft.0, &draft.1)))
+        let bytes = |size: CacheSize| {
+            let of = |program, layout| size.apply(program, layout).map_or(u64::MAX / 4, |sized| sized.bytes);
+            of(program, layout) + self.draft.as_ref().map_or(0, |draft| of(&draft.0, &draft.1))
         };
         let chosen_pool = self.options.cache_tokens;
-        let bytes_for = |ctx: usize| bytes(ctx, chosen_pool.unwrap_or(ctx));
-        let budget = capacity.budget(bytes_for(layout.ctx).min(u64::MAX / 2));
+        let with_least_pool = |sequences, ctx| CacheSize { sequences, ctx, tokens: chosen_pool.or(Some(ctx)) };
+        let budget = capacity.budget(bytes(with_least_pool(self.fewest_sequences(), layout.ctx)));
+        let fits = |size: CacheSize| bytes(size) <= budget;
 
-        let mut ctx = layout.ctx;
-        if self.chosen_ctx().is_none() {
-            let longest = self.own_ctx().min(chosen_pool.filter(|_| layout.pool.page > 0).unwrap_or(usize::MAX));
-            let of_pages = |pages: usize| (pages * PAGE_TOKENS).min(longest).max(layout.ctx);
-            ctx = of_pages(largest(0, longest.div_ceil(PAGE_TOKENS), |pages| bytes_for(of_pages(pages)) <= budget));
-        }
+        let pool_limit = chosen_pool.filter(|_| layout.pool.page > 0).unwrap_or(usize::MAX);
+        let longest = self.chosen_ctx().unwrap_or(self.own_ctx().min(pool_limit)).max(layout.ctx);
+        let useful = longest.min(USEFUL_CTX).max(layout.ctx);
+        // Sequences with no region cost nothing, so dropping them would gain nothing.
+        let has_regions = with_least_pool(1, useful).apply(program, layout).is_ok_and(|sized| sized.region > 0);
+        let fewest = if has_regions { self.fewest_sequences() } else { layout.sequences };
+        let sequences = largest(fewest, layout.sequences, |sequences| fits(with_least_pool(sequences, useful)));
+
+        let ctx_of = |pages: usize| (pages * PAGE_TOKENS).clamp(layout.ctx, longest);
+        let ctx_fits = |pages: usize| fits(with_least_pool(sequences, ctx_of(pages)));
+        let ctx = ctx_of(largest(0, longest.div_ceil(PAGE_TOKENS), ctx_fits));
+
+        let with_pages = |pages: usize| CacheSize { sequences, ctx, tokens: chosen_pool.or(Some(pages * PAGE_TOKENS)) };
         let pages_of_one = ctx.div_ceil(PAGE_TOKENS);
-        let fits = |pages: usize| bytes(ctx, pages * PAGE_TOKENS) <= budget;
-        let tokens =
-            chosen_pool.unwrap_or_else(|| largest(pages_of_one, layout.sequences * pages_of_one, fits) * PAGE_TOKENS);
-        CacheSize { ctx, tokens: Some(tokens) }
+        with_pages(largest(pages_of_one, sequences * pages_of_one, |pages| fits(with_pages(pages))))
     }
 }
 
@@ -146,7 +165,7 @@ mod tests {
         let config = json!({ "model_type": "llama", "num_hidden_layers": 2, "hidden_size": 1024, "vocab_size": 64,
             "num_attention_heads": 8, "intermediate_size": 64, "max_position_embeddings": 131072 });
         let compiled = Compiled::random(config, &options.threads(1)).unwrap();
-        let CacheSize { ctx, tokens } = compiled.cache_size(&compiled.program, &compiled.layout, capacity);
+        let CacheSize { ctx, tokens, .. } = compiled.cache_size(&compiled.program, &compiled.layout, capacity);
         (ctx, tokens.unwrap(), compiled.layout.resized(&compiled.program, ctx, tokens).unwrap().bytes)
     }
 
@@ -164,6 +183,20 @@ mod tests {
         }
         let (ctx, tokens, bytes) = size(Options::default().sequences(4), Capacity::Gpu(512 * MIB));
         assert!(ctx == tokens && (32_768..65_536).contains(&ctx) && bytes <= 512 * MIB, "{ctx}, {tokens}, {bytes}");
+    }
+
+    #[test]
+    fn sequences_that_nobody_chose_give_way_to_a_long_context() {
+        // A ring of 4,416 positions of 8 KiB, with three snapshots, is 138 MiB for each sequence.
+        let config = json!({ "model_type": "mistral", "num_hidden_layers": 2, "hidden_size": 1024, "vocab_size": 64,
+            "num_attention_heads": 8, "intermediate_size": 64, "max_position_embeddings": 32768, "sliding_window": 4096 });
+        let mut options = Options::default().threads(1).sequences(16).snapshots(3);
+        for (may_drop_sequences, expected) in [(false, (16, 4416)), (true, (7, 32_768))] {
+            options.may_drop_sequences = may_drop_sequences;
+            let compiled = Compiled::random(config.clone(), &options).unwrap();
+            let size = compiled.cache_size(&compiled.program, &compiled.layout, Capacity::Gpu(1024 * MIB));
+            assert_eq!((size.sequences, size.ctx), expected);
+        }
     }
 
     #[test]

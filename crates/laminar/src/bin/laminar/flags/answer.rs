@@ -40,8 +40,8 @@ impl AnswerFlags {
         let mut model = Model::new(main)?;
         if let Some((draft, name)) = draft.zip(self.draft_model()) {
             let layout = model.layout();
-            let options =
-                draft.options().clone().ctx(layout.ctx.min(draft.own_ctx())).cache_tokens(layout.pool.tokens());
+            let options = draft.options().clone().sequences(layout.sequences);
+            let options = options.ctx(layout.ctx.min(draft.own_ctx())).cache_tokens(layout.pool.tokens());
             model = model.with_draft(Draft::Model(Model::load(name, &options)?.into()))?;
         } else if self.draft.is_some() {
             model = model.with_draft(Draft::Ngram)?;
@@ -59,16 +59,11 @@ impl AnswerFlags {
     fn compile(&self, defaults: Options) -> Result<(Compiled, Option<Compiled>), Error> {
         let mut options = self.model.options(with_launcher_rank(defaults))?;
         options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
+        options.may_drop_sequences = self.model.sequences().is_none();
         let is_local = Path::new(self.name()).exists() && self.draft_model().is_none_or(|it| Path::new(it).exists());
         let first_open: Open = if is_local { Compiled::open } else { Compiled::open_headers };
-        match self.open_if_fits(&options, first_open) {
-            // The number of sequences was only a default, so fewer will do. Half leaves room for other programs.
-            Err(Error::TooLarge(room)) if self.model.sequences().is_none() && room.batch > 0 => {
-                self.open_if_fits(&options.sequences(room.batch.div_ceil(2)), Compiled::open)
-            }
-            Ok(_) if !is_local => self.open_if_fits(&options, Compiled::open),
-            opened => opened,
-        }
+        let opened = self.open_if_fits(&options, first_open)?;
+        if is_local { Ok(opened) } else { self.open_if_fits(&options, Compiled::open) }
     }
 
     /// The name of the draft model, if `--draft` gives one.
