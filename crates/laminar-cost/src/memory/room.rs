@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use laminar_ir::PAGE_TOKENS;
 use laminar_model::Quant;
 use serde::Serialize;
 
@@ -21,6 +22,8 @@ pub struct Room {
     pub batch: usize,
     /// The longest context that fits, up to what the model was trained on: 0 if none does.
     pub ctx: usize,
+    /// If the deployment does not fit, and sizes its pool: the largest pool that does, if that holds the context.
+    pub cache_tokens: Option<usize>,
     /// If the deployment does not fit: the finest of Laminar's recipes that does.
     pub weights: Option<Weights>,
     /// If the deployment does not fit: the fewest cards, as a power of two, that hold it.
@@ -53,10 +56,12 @@ impl Planner<'_> {
             capacity,
             batch: self.max_batch(serving, capacity)?,
             ctx: if memory.weights > capacity { 0 } else { self.max_ctx(serving, capacity)? },
+            cache_tokens: None,
             weights: None,
             chips: None,
         };
         if room.needed > capacity {
+            room.cache_tokens = self.largest_pool(serving, capacity);
             room.weights = self.finest_recipe(serving, capacity);
             room.chips = self.fewest_cards(serving, memory.weights, capacity);
         }
@@ -88,6 +93,12 @@ impl Planner<'_> {
         };
         let longest = self.max_positions.min(serving.cache_tokens.unwrap_or(usize::MAX)).max(serving.ctx);
         Ok(largest_that_fits(0, longest.min(MAX_CTX), fits))
+    }
+
+    fn largest_pool(&self, serving: &Serving, capacity: f64) -> Option<usize> {
+        let fits = |pages| self.fits(&Serving { cache_tokens: Some(pages * PAGE_TOKENS), ..serving.clone() }, capacity);
+        let tokens = largest_that_fits(0, serving.cache_tokens? / PAGE_TOKENS, fits) * PAGE_TOKENS;
+        (tokens >= serving.ctx).then_some(tokens)
     }
 
     fn finest_recipe(&self, serving: &Serving, capacity: f64) -> Option<Weights> {

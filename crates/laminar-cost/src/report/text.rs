@@ -176,6 +176,9 @@ impl Room {
         if self.batch > 0 {
             flags.push(format!("{batch_flag} {}", self.batch));
         }
+        if let Some(tokens) = self.cache_tokens {
+            flags.push(format!("--cache-tokens {tokens}"));
+        }
         if let Some(weights) = self.weights {
             flags.push(format!("--quant {weights}"));
         }

@@ -51,5 +51,10 @@ fn a_pool_that_is_too_small_is_named() {
     let report = plan("--batch 16 --cache-tokens 8192 --position 1000").ok().stdout;
     assert_says(&report, &["Does not fit", "8192 positions hold 8 sequences of 1000, or 2 of 4096", "--cache-tokens"]);
     plan("--ctx 8192 --cache-tokens 4096").refused(&["--cache-tokens", "--ctx"]);
-    assert_says(&plan("--cache-tokens 1000000").ok().stdout, &["Does not fit", "too much"]);
+    assert_says(&plan("--cache-tokens 1000000").ok().stdout, &["Does not fit", "fit with --cache-tokens"]);
+    let largest = number(&json("--cache-tokens 1000000"), "/room/cache_tokens");
+    assert_eq!(
+        [largest, largest + 64.0].map(|tokens| json(&format!("--cache-tokens {tokens}"))["fits"] == true),
+        [true, false]
+    );
 }
