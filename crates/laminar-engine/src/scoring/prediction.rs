@@ -33,7 +33,11 @@ impl<'a> Prediction<'a> {
 
     /// The score of `token`, with the `count` likeliest tokens.
     pub fn score(&self, token: u32, count: usize) -> Result<TokenScore, Error> {
-        Ok(TokenScore { token, logprob: -self.loss(token)?, top: self.likeliest(count) })
+        let logprob = -self.loss(token)?;
+        // Of tokens that tie, the lowest id comes first, as it does among the likeliest.
+        let is_ahead = |&(id, other): &(u32, f64)| other > logprob || (other == logprob && id < token);
+        let rank = 1 + (0..).zip(self.log_probabilities()).filter(is_ahead).count();
+        Ok(TokenScore { token, logprob, rank, top: self.likeliest(count) })
     }
 
     /// The `count` likeliest tokens with their logprobs, in falling order.
@@ -60,6 +64,8 @@ pub struct TokenScore {
     pub token: u32,
     /// The natural logarithm of its probability.
     pub logprob: f64,
+    /// Its place among all tokens, where the likeliest has 1.
+    pub rank: usize,
     /// The likeliest tokens at its position with their logprobs, in falling order.
     pub top: Vec<(u32, f64)>,
 }

@@ -63,6 +63,7 @@ impl Choice for ChatChoice {
     const ID_PREFIX: &str = "chatcmpl-";
     const REPLY_OBJECT: &str = "chat.completion";
     const CHUNK_OBJECT: &str = "chat.completion.chunk";
+    const HAS_ONE_PROMPT: bool = true;
 
     type Options = ChatOptions;
 
@@ -155,15 +156,15 @@ impl Choice for ChatChoice {
             message["tool_calls"] = self.calls.drain(..).map(|call| call.into_json(streamed)).collect();
         }
         let key = if streamed { "delta" } else { "message" };
-        let mut entry = json!({ key: message, "logprobs": self.take_logprobs() });
-        if let Some(scores) = self.prompt_logprobs.take_if(|_| is_last) {
-            scores.write(&mut entry);
-        }
-        entry
+        json!({ key: message, "logprobs": self.take_logprobs() })
     }
 
     fn take_logprobs(&mut self) -> Value {
         self.logprobs.as_mut().map_or(Value::Null, |logprobs| Value::from_iter([("content", std::mem::take(logprobs))]))
+    }
+
+    fn take_prompt_logprobs(&mut self) -> Option<PromptLogprobs> {
+        self.prompt_logprobs.take()
     }
 
     fn stop_reason(&self) -> &'static str {

@@ -7,6 +7,7 @@ use laminar_text::Tokenizer;
 use serde_json::Value;
 
 use super::parameters::Parameters;
+use super::prompt_logprobs::PromptLogprobs;
 use crate::api::{ApiResult, Fields};
 
 /// One answer in a route's shape. It holds what has been generated and not yet sent.
@@ -19,6 +20,8 @@ pub(crate) trait Choice: Send + Sized + 'static {
     const REPLY_OBJECT: &str;
     /// The `object` of a stream's chunk.
     const CHUNK_OBJECT: &str;
+    /// Whether a request has one prompt, whose scores a whole reply then has once, beside its `choices`.
+    const HAS_ONE_PROMPT: bool;
 
     /// The fields of a request that only this route's choices need.
     type Options: Copy + Send;
@@ -43,6 +46,9 @@ pub(crate) trait Choice: Send + Sized + 'static {
 
     /// Only the `logprobs` of what [`take`](Self::take) would give: an object of lists, or null if none are asked for.
     fn take_logprobs(&mut self) -> Value;
+
+    /// The scores of the prompt so far, if they are asked for.
+    fn take_prompt_logprobs(&mut self) -> Option<PromptLogprobs>;
 
     /// The `finish_reason` of an answer that no limit cut short.
     fn stop_reason(&self) -> &'static str;

@@ -150,6 +150,7 @@ impl Choice for TextChoice {
     const ID_PREFIX: &str = "cmpl-";
     const REPLY_OBJECT: &str = "text_completion";
     const CHUNK_OBJECT: &str = "text_completion";
+    const HAS_ONE_PROMPT: bool = false;
 
     type Options = TextOptions;
 
@@ -228,16 +229,16 @@ impl Choice for TextChoice {
         !self.text.is_empty() || self.logprobs.as_ref().is_some_and(|logprobs| !logprobs.tokens.is_empty())
     }
 
-    fn take(&mut self, _streamed: bool, is_last: bool) -> Value {
-        let mut entry = json!({ "text": std::mem::take(&mut self.text), "logprobs": self.take_logprobs() });
-        if let Some(scores) = self.prompt_logprobs.take_if(|_| is_last) {
-            scores.write(&mut entry);
-        }
-        entry
+    fn take(&mut self, _streamed: bool, _is_last: bool) -> Value {
+        json!({ "text": std::mem::take(&mut self.text), "logprobs": self.take_logprobs() })
     }
 
     fn take_logprobs(&mut self) -> Value {
         json!(self.logprobs.as_mut().map(std::mem::take))
+    }
+
+    fn take_prompt_logprobs(&mut self) -> Option<PromptLogprobs> {
+        self.prompt_logprobs.take()
     }
 
     fn stop_reason(&self) -> &'static str {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::parameters::MAX_LOGPROBS;
 use crate::api::{ApiResult, Fields};
 
-const FIELD: &str = "prompt_logprobs";
+pub(super) const FIELD: &str = "prompt_logprobs";
 
 /// How many of the likeliest tokens are listed with each token of the answer and of the prompt, if they are scored.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl Scoring {
 }
 
 /// The scores so far. They stay in this form until the answer ends, since JSON values are many times as large.
-pub(super) struct PromptLogprobs {
+pub(crate) struct PromptLogprobs {
     count: usize,
     positions: Vec<Vec<Candidate>>,
 }
@@ -37,8 +37,8 @@ pub(super) struct PromptLogprobs {
 struct Candidate {
     token: u32,
     logprob: f64,
-    /// From 1. It is known only for the likeliest tokens.
-    rank: Option<u32>,
+    /// From 1.
+    rank: usize,
     text: Box<str>,
 }
 
@@ -48,25 +48,24 @@ impl PromptLogprobs {
     }
 
     pub fn add(&mut self, update: &Update, tokenizer: &Tokenizer) {
-        for TokenScore { token, logprob, top, .. } in &update.prompt_scores {
-            let others = top.iter().take(self.count).copied().filter(|(other, _)| other != token);
-            let candidate = |(token, logprob)| Candidate {
-                token,
-                logprob,
-                rank: (1..).zip(top).find(|(_, (other, _))| *other == token).map(|(rank, _)| rank),
-                text: String::from_utf8_lossy(&tokenizer.token_bytes(token)).into(),
-            };
-            self.positions.push([(*token, *logprob)].into_iter().chain(others).map(candidate).collect());
+        let candidate = |(rank, &(token, logprob)): (usize, &(u32, f64))| Candidate {
+            token,
+            logprob,
+            rank,
+            text: String::from_utf8_lossy(&tokenizer.token_bytes(token)).into(),
+        };
+        for TokenScore { token, logprob, rank, top, .. } in &update.prompt_scores {
+            let others = (1..).zip(top).take(self.count).filter(|(_, (other, _))| other != token);
+            self.positions.push([(*rank, &(*token, *logprob))].into_iter().chain(others).map(candidate).collect());
         }
     }
 
-    /// Adds the scores to an `entry` of `choices`. The first token has none.
-    pub fn write(self, entry: &mut Value) {
+    /// The scores of each position in turn. The first token has none.
+    pub fn into_values(self) -> impl Iterator<Item = Value> {
         let field = |Candidate { token, logprob, rank, text }| {
             (token.to_string(), json!({ "logprob": logprob, "rank": rank, "decoded_token": text }))
         };
-        let positions =
-            self.positions.into_iter().map(|position| Map::from_iter(position.into_iter().map(field)).into());
-        entry[FIELD] = [Value::Null].into_iter().chain(positions).collect();
+        let scores = move |position: Vec<Candidate>| Map::from_iter(position.into_iter().map(field)).into();
+        [Value::Null].into_iter().chain(self.positions.into_iter().map(scores))
     }
 }

@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
 use super::choice::Choice;
+use super::prompt_logprobs;
 use super::reply::Reply;
 use crate::api::Answers;
 
@@ -68,7 +69,11 @@ impl<C: Choice> Chunks<C> {
     /// What an answer has not yet sent, if anything.
     fn take_chunk(&mut self, index: usize) -> Option<String> {
         let answer = &self.reply.answers[index];
-        let entry = (answer.choice.has_unsent() || answer.finish.is_some()).then(|| self.reply.take_entry(index))?;
+        let is_last = answer.finish.is_some();
+        let mut entry = (answer.choice.has_unsent() || is_last).then(|| self.reply.take_entry(index))?;
+        if is_last && let Some(scores) = self.reply.answers[index].choice.take_prompt_logprobs() {
+            entry[prompt_logprobs::FIELD] = scores.into_values().collect();
+        }
         Some(self.chunk(Some(entry)))
     }
 

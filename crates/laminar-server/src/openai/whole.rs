@@ -13,6 +13,7 @@ use laminar_engine::Update;
 use serde_json::{Map, Value};
 
 use super::choice::Choice;
+use super::prompt_logprobs::{self, PromptLogprobs};
 use super::reply::Reply;
 use crate::api::{Answers, ApiError, ApiResult};
 
@@ -72,6 +73,31 @@ impl Pieces {
         let text = fields.to_string();
         self.push(&text[..text.len() - 1]);
     }
+
+    /// Adds a prompt's scores, if there are any, to the open object.
+    fn add_prompt_logprobs(&mut self, scores: Option<PromptLogprobs>) {
+        let Some(scores) = scores else { return };
+        self.push(&format!(r#","{}":["#, prompt_logprobs::FIELD));
+        for (position, value) in scores.into_values().enumerate() {
+            self.push(if position == 0 { "" } else { "," });
+            self.push(&value.to_string());
+        }
+        self.push("]");
+    }
+
+    /// Adds an answer's `logprobs` to the open object.
+    fn add_logprobs(&mut self, lists: Vec<List>) {
+        if lists.is_empty() {
+            return self.push(r#","logprobs":null"#);
+        }
+        for (position, List { key, items }) in lists.into_iter().enumerate() {
+            self.push(if position == 0 { r#","logprobs":{"# } else { "," });
+            self.push(&format!("{}:[", Value::from(key)));
+            self.append(items);
+            self.push("]");
+        }
+        self.push("}");
+    }
 }
 
 /// One list in an answer's `logprobs`.
@@ -122,23 +148,20 @@ impl<C: Choice> Whole<C> {
     fn finish(mut self) -> Pieces {
         let mut text = Pieces::default();
         text.open_object(&self.reply.envelope);
+        if C::HAS_ONE_PROMPT {
+            text.add_prompt_logprobs(self.reply.answers[0].choice.take_prompt_logprobs());
+        }
         text.push(r#","choices":["#);
         for (index, lists) in self.lists.into_iter().enumerate() {
             text.push(if index == 0 { "" } else { "," });
             let mut entry = self.reply.take_entry(index);
-            if lists.is_empty() {
-                text.push(&entry.to_string());
-                continue;
-            }
             entry.as_object_mut().map(|fields| fields.shift_remove("logprobs"));
             text.open_object(&entry);
-            for (position, List { key, items }) in lists.into_iter().enumerate() {
-                text.push(if position == 0 { r#","logprobs":{"# } else { "," });
-                text.push(&format!("{}:[", Value::from(key)));
-                text.append(items);
-                text.push("]");
+            text.add_logprobs(lists);
+            if !C::HAS_ONE_PROMPT {
+                text.add_prompt_logprobs(self.reply.answers[index].choice.take_prompt_logprobs());
             }
-            text.push("}}");
+            text.push("}");
         }
         text.push(&format!(r#"],"usage":{}}}"#, self.reply.usage()));
         text

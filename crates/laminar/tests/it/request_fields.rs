@@ -83,10 +83,15 @@ fn prompt_logprobs_are_those_of_transformers() {
         assert!((scores[next.to_string()]["logprob"].as_f64().unwrap() - (logits[*next as usize] - norm)).abs() < 2e-3);
         let best = (0..logits.len()).max_by(|a, b| logits[*a].total_cmp(&logits[*b])).unwrap();
         assert_eq!(scores[best.to_string()]["rank"], 1);
+        // Logits that are within the tolerance of each other may come in either order.
+        let ahead = |margin: f64| logits.iter().filter(|logit| **logit > logits[*next as usize] + margin).count();
+        let rank = scores[next.to_string()]["rank"].as_u64().unwrap() as usize;
+        assert!((1 + ahead(2e-3)..=ahead(-2e-3)).contains(&rank), "{scores}");
     }
     let reply = server.post(CHAT, &chat(json!({ "prompt_logprobs": 2, "logprobs": true }))).json();
     let choice = &reply["choices"][0];
-    assert_eq!(reply["usage"]["prompt_tokens"], choice["prompt_logprobs"].as_array().unwrap().len());
+    assert_eq!(reply["usage"]["prompt_tokens"], reply["prompt_logprobs"].as_array().unwrap().len());
+    assert!(choice.get("prompt_logprobs").is_none());
     assert_eq!(choice["logprobs"]["content"][0]["top_logprobs"], json!([]));
 }
 
