@@ -22,6 +22,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Served {
     pub child: Child,
+    /// The lines that it writes before it listens.
+    pub opening: Vec<String>,
     /// The lines that it writes once it listens.
     log: Mutex<Receiver<String>>,
     address: String,
@@ -58,12 +60,18 @@ impl Served {
     pub fn spawn(mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
-        let find = |line: String| Some(line.strip_prefix("listening on http://")?.strip_suffix("/v1")?.to_owned());
-        let address = log.by_ref().lines().find_map(|line| find(line.unwrap())).expect("the server did not start");
+        let mut opening = Vec::new();
+        let address = loop {
+            let line = log.by_ref().lines().next().expect("the server did not start").unwrap();
+            match line.strip_prefix("listening on http://").and_then(|url| url.strip_suffix("/v1")) {
+                Some(address) => break address.to_owned(),
+                None => opening.push(line),
+            }
+        };
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || log.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         let config = Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE));
-        Self { child, log: lines.into(), address, agent: config.build().into() }
+        Self { child, opening, log: lines.into(), address, agent: config.build().into() }
     }
 
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {

@@ -14,7 +14,7 @@ use crate::backends::gpu;
 use crate::command::{Outcome, command, laminar};
 use crate::fixtures::{compile, load, path};
 use crate::scratch::{Scratch, Tensor, WEIGHTS, tensors};
-use crate::served::{CHAT, Served, TEXT, chat};
+use crate::served::{CHAT, Served, chat};
 
 const TOKENS: [u32; 3] = [4, 5, 6];
 
@@ -160,9 +160,8 @@ fn a_server_answers_with_an_error_after_cp_over_its_bundle() {
 fn a_bundle_is_served_with_the_sequences_that_it_was_compiled_for() {
     for (flags, sequences) in [(&["--sequences", "2"][..], 2), (&["--sequences", "1"], 1), (&[], 16)] {
         let bundle = Bundle::of(&path("llama"), flags);
-        let request = json!({"prompt": vec![[5]; 17], "max_tokens": 1});
-        let reply = Served::of(&bundle.path, &["--queue", "0"]).post(TEXT, &request);
-        assert!(reply.text.contains(&format!("hold {sequences}\"")), "{}", reply.text);
+        let served = Served::of(&bundle.path, &[]);
+        assert!(served.opening[0].starts_with(&format!("{sequences} sequence")), "{:?}", served.opening);
     }
 }
 
