@@ -21,7 +21,7 @@ pub use deployment::{Serving, Weights};
 pub use engines::{Engine, Terms};
 pub use error::{PlanError, PlanInput};
 pub use hardware::{Card, Fact, MatrixFormat, Provenance};
-pub use memory::{Memory, PoolPlan, Room};
+pub use memory::{Memory, PoolPlan, Room, largest_that_fits};
 pub use plan::{Plan, PromptTime, Speed};
 pub use planner::Planner;
 pub use roofline::{ServingBind, ServingCost};

@@ -6,4 +6,4 @@ mod room;
 
 pub use held::Memory;
 pub use pool::PoolPlan;
-pub use room::Room;
+pub use room::{Room, largest_that_fits};

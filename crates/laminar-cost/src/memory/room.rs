@@ -116,8 +116,8 @@ impl Planner<'_> {
     }
 }
 
-/// Bisects for the largest number from `low` to `high` that `fits`, given that `low` does.
-fn largest_that_fits(mut low: usize, mut high: usize, fits: impl Fn(usize) -> bool) -> usize {
+/// Bisects for the largest number from `low` to `high` that `fits`, or gives `low` if none does.
+pub fn largest_that_fits(mut low: usize, mut high: usize, fits: impl Fn(usize) -> bool) -> usize {
     while low < high {
         let middle = (low + high).div_ceil(2);
         if fits(middle) {

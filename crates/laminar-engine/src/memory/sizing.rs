@@ -1,5 +1,6 @@
 //! The default context and pool: the model's own context for every sequence, or what the device's memory has room for.
 
+use laminar_cost::largest_that_fits;
 use laminar_ir::{EngineError, Layout, PAGE_TOKENS, Program};
 
 use crate::Compiled;
@@ -63,22 +64,6 @@ impl Capacity {
     }
 }
 
-/// Bisects for the largest number from `low` to `high` that `fits`, or gives `low` if none does.
-fn largest(mut low: usize, mut high: usize, fits: impl Fn(usize) -> bool) -> usize {
-    if fits(high) {
-        return high.max(low);
-    }
-    while low < high {
-        let middle = (low + high).div_ceil(2);
-        if fits(middle) {
-            low = middle;
-        } else {
-            high = middle - 1;
-        }
-    }
-    low
-}
-
 impl Compiled {
     /// Has the default context and pool leave room for `draft`, with as long a context and as large a pool.
     #[must_use]
@@ -139,15 +124,16 @@ impl Compiled {
         // Sequences with no region cost nothing, so dropping them would gain nothing.
         let has_regions = with_least_pool(1, useful).apply(program, layout).is_ok_and(|sized| sized.region > 0);
         let fewest = if has_regions { self.fewest_sequences() } else { layout.sequences };
-        let sequences = largest(fewest, layout.sequences, |sequences| fits(with_least_pool(sequences, useful)));
+        let sequences =
+            largest_that_fits(fewest, layout.sequences, |sequences| fits(with_least_pool(sequences, useful)));
 
         let ctx_of = |pages: usize| (pages * PAGE_TOKENS).clamp(layout.ctx, longest);
         let ctx_fits = |pages: usize| fits(with_least_pool(sequences, ctx_of(pages)));
-        let ctx = ctx_of(largest(0, longest.div_ceil(PAGE_TOKENS), ctx_fits));
+        let ctx = ctx_of(largest_that_fits(0, longest.div_ceil(PAGE_TOKENS), ctx_fits));
 
         let with_pages = |pages: usize| CacheSize { sequences, ctx, tokens: chosen_pool.or(Some(pages * PAGE_TOKENS)) };
         let pages_of_one = ctx.div_ceil(PAGE_TOKENS);
-        with_pages(largest(pages_of_one, sequences * pages_of_one, |pages| fits(with_pages(pages))))
+        with_pages(largest_that_fits(pages_of_one, sequences * pages_of_one, |pages| fits(with_pages(pages))))
     }
 }
 
