@@ -124,7 +124,7 @@ impl Fields {
 }
 
 /// Tells the operator of a field that has no effect, the first time that one of its name comes.
-fn log_ignored(field: &str) {
+pub(crate) fn log_ignored(field: &str) {
     static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(field.into()) {
         tracing::info!(field, "a request's field is accepted, and has no effect");

@@ -1,8 +1,8 @@
 //! The fields that cannot change an answer: hints, and settings that Laminar lacks at the values that turn them off.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::api::{ApiResult, Fields};
+use crate::api::{ApiResult, Fields, log_ignored};
 
 /// Fields of a request that have no effect, whatever their values.
 #[rustfmt::skip]
@@ -52,15 +52,14 @@ pub(super) fn finish_message(fields: Fields) -> ApiResult<()> {
 
 /// `neutral` has the one value that each of its fields may take.
 fn finish(mut fields: Fields, neutral: Value, hints: &[&str]) -> ApiResult<()> {
-    let mut given = Map::new();
+    let mut given = Vec::new();
     for (field, value) in neutral.as_object().into_iter().flatten() {
         if fields.has(field) {
             fields.only(field, value.clone())?;
-            given.insert(field.clone(), value.clone());
+            given.push(field);
         }
     }
     fields.finish(hints)?;
-    // They are logged as the hints are.
-    let names = Vec::from_iter(given.keys().map(String::as_str));
-    Fields::of(given.clone().into(), String::new())?.finish(&names)
+    given.into_iter().for_each(|field| log_ignored(field));
+    Ok(())
 }

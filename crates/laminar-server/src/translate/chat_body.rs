@@ -5,7 +5,7 @@ use laminar_text::Chat;
 use serde_json::{Map, Value, json};
 
 use crate::PrefixSharing;
-use crate::api::{ApiError, ApiResult, Caller, Fields};
+use crate::api::{ApiError, ApiResult, Caller, Fields, log_ignored};
 use crate::openai::{ChatChoice, Choice, finish_request, parse_chat};
 
 /// Fields that have a chat completion's name and meaning on every route.
@@ -112,7 +112,7 @@ pub(crate) fn function_tool(name: &str, description: Option<String>, parameters:
 
 /// Refuses what is left of `request`, but for its API's own `hints` and what has no effect in a chat completion either.
 pub(crate) fn finish(mut request: Fields, hints: &[&str]) -> ApiResult<()> {
-    Fields::of(take_all(&mut request, hints)?.into(), String::new())?.finish(hints)?;
+    take_all(&mut request, hints)?.keys().for_each(|field| log_ignored(field));
     finish_request(request)
 }
 
