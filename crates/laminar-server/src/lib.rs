@@ -1,4 +1,4 @@
-//! An OpenAI-compatible HTTP server over a model's scheduler.
+//! An HTTP server for OpenAI's and Anthropic's APIs, over a model's scheduler.
 //!
 //! One thread speaks HTTP, and others prepare requests. The caller's thread runs the passes, and never waits for a client.
 //!

@@ -1,4 +1,4 @@
-//! Each call in the first table of `docs/library.md`, as a program that depends on `laminar` alone would make it.
+//! Each call of the first release in `docs/library.md`, as a program that depends on `laminar` alone would make it.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc;

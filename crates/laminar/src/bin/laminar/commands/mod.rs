@@ -30,7 +30,7 @@ pub enum Command {
     /// Hold a conversation in the terminal
     #[command(after_help = examples(&["laminar chat MODEL --quant q8_0 --system 'Answer in one sentence.'"]))]
     Chat(chat::Args),
-    /// Serve a model over OpenAI's HTTP API
+    /// Serve a model over OpenAI's and Anthropic's HTTP APIs
     #[command(after_help = examples(&["laminar serve MODEL --quant q8_0 --port 8080 --draft ngram"]))]
     Serve(serve::Args),
     /// Print the token ids that `run` would feed
