@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use laminar_ir::{CacheFormat, HEAD_PAD, PAGE_TOKENS, QUERY_BATCH, Reduction, SOFTMAX_TOTALS};
 
-use super::chunks::{Chunk, hadamard, with_chunk};
+use super::chunks::{Chunk, F16, hadamard, with_chunk};
 use super::register_tile::each_register_tile;
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
 use crate::views::{CacheBlock, CacheHead, Views};
@@ -39,16 +39,40 @@ struct Batch<'a> {
     denominators: [[f32; LANES]; QUERY_BATCH],
 }
 
+/// Stands for a number of chunks in a head that is not known until the kernel runs. The usual heads have kernels in which it
+/// is a constant, since those need no bounds check in their inner loops.
+const ANY_CHUNKS: usize = 0;
+
+/// The chunks of a head and the bytes of its slot in `block`: constants, unless `CHUNKS` is [`ANY_CHUNKS`].
+#[inline(always)]
+fn head_size<C: Chunk, const CHUNKS: usize>(chunks: usize, block: CacheBlock) -> (usize, usize) {
+    if CHUNKS == ANY_CHUNKS { (chunks, block.slot_bytes) } else { (CHUNKS, CHUNKS * C::BYTES) }
+}
+
 /// The most queries in a register tile.
 const fn register_queries<S: Simd>() -> usize {
     if S::MANY_REGISTERS { 4 } else { S::REGISTER_ROWS - S::REGISTER_ROWS / 4 }
 }
 
-/// Asks for `len` bytes from `offset` of the block that is read after `block`, so that memory works while this one is computed.
-#[inline(always)]
-fn prefetch_next<S: Simd>(s: S, block: CacheBlock, offset: usize, len: usize) {
-    for line in 0..len.div_ceil(64) {
-        s.prefetch(block.next.wrapping_add(offset + 64 * line));
+/// The keys and the values of one block of positions.
+#[derive(Clone, Copy)]
+struct Blocks<'a> {
+    keys: CacheBlock<'a>,
+    values: CacheBlock<'a>,
+}
+
+impl Blocks<'_> {
+    /// Asks for piece `n` of so many `pieces` of the blocks that are read next, so that memory works while these are computed.
+    /// The processor cannot foresee the jump to the next page, and reads two streams at once faster than one after another.
+    #[inline(always)]
+    fn prefetch_next<S: Simd, C: Chunk, const CHUNKS: usize>(self, s: S, n: usize, pieces: usize) {
+        for block in [self.keys, self.values] {
+            let (_, slot_bytes) = head_size::<C, CHUNKS>(CHUNKS, block);
+            let piece_bytes = PAGE_TOKENS * slot_bytes / pieces;
+            for line in 0..piece_bytes.div_ceil(64) {
+                s.prefetch_near(block.next.wrapping_add(n * piece_bytes + 64 * line));
+            }
+        }
     }
 }
 
@@ -112,7 +136,11 @@ pub(super) fn attention<S: Simd>(
                         }
                     }
                 });
-                with_chunk!(format, C => batch.attend::<S, C>(s, keys, values, reduction, part));
+                match (format, key_chunks, value_chunks, value_cache.width().div_ceil(HEAD_PAD)) {
+                    (CacheFormat::F16, 2, 2, 2) => batch.attend::<S, F16, 2>(s, keys, values, reduction, part),
+                    (CacheFormat::F16, 4, 4, 4) => batch.attend::<S, F16, 4>(s, keys, values, reduction, part),
+                    _ => with_chunk!(format, C => batch.attend::<S, C, ANY_CHUNKS>(s, keys, values, reduction, part)),
+                }
                 vectorised!(s, {
                     for (i, (row, head)) in members {
                         let sum = bytemuck::cast_slice_mut(&mut batch.sums[i * value_chunks..][..value_chunks]);
@@ -191,7 +219,7 @@ impl Batch<'_> {
     }
 
     /// Takes the queries through every block of `part` that any of them sees.
-    fn attend<S: Simd, C: Chunk>(
+    fn attend<S: Simd, C: Chunk, const CHUNKS: usize>(
         &mut self,
         s: S,
         keys: CacheHead,
@@ -200,15 +228,14 @@ impl Batch<'_> {
         part: usize,
     ) {
         let all = self.visible[0].start..self.visible[self.count - 1].end;
-        let blocks = |seen: Range<usize>| (seen.start / PAGE_TOKENS * PAGE_TOKENS..seen.end).step_by(PAGE_TOKENS);
-        for start in reduction.positions_in(part, all).flat_map(blocks) {
-            let keys = keys.block(start);
-            let values = values.block(start);
+        let starts = |seen: Range<usize>| (seen.start / PAGE_TOKENS * PAGE_TOKENS..seen.end).step_by(PAGE_TOKENS);
+        for start in reduction.positions_in(part, all).flat_map(starts) {
+            let blocks = Blocks { keys: keys.block(start), values: values.block(start) };
             each_register_tile!(self.count, register_queries::<S>(), first, Q => vectorised!(s, {
                 let within = |position: usize| position.clamp(start, start + PAGE_TOKENS) - start;
                 let slots = within(self.visible[first].start)..within(self.visible[first + Q - 1].end);
                 if !slots.is_empty() {
-                    self.score::<S, C, Q>(s, first, keys, slots.clone());
+                    self.score::<S, C, CHUNKS, Q>(s, first, blocks, slots.clone());
                     let mut rescales = [s.splat(0.0); Q];
                     for (rescale, i) in rescales.iter_mut().zip(first..) {
                         let visible = within(self.visible[i].start)..within(self.visible[i].end);
@@ -222,14 +249,18 @@ impl Batch<'_> {
                     if slots.start < shared.start {
                         for (rescale, i) in rescales.iter_mut().zip(first..) {
                             let before = within(self.visible[i].start)..within(self.visible[i].end).min(shared.start);
-                            self.add_values_alone::<S, C>(s, i, s.store(*rescale)[0], values, before);
+                            self.add_values_alone::<S, C>(s, i, s.store(*rescale)[0], blocks, before);
                             *rescale = s.splat(1.0);
                         }
                     }
-                    self.add_values::<S, C, Q>(s, first, rescales, values, shared.clone());
+                    if const { S::MANY_REGISTERS && CHUNKS != ANY_CHUNKS } {
+                        self.add_values::<S, C, CHUNKS, Q, 2>(s, first, rescales, blocks, shared.clone());
+                    } else {
+                        self.add_values::<S, C, CHUNKS, Q, 1>(s, first, rescales, blocks, shared.clone());
+                    }
                     if shared.end < slots.end {
                         for i in first..first + Q {
-                            self.add_values_alone::<S, C>(s, i, 1.0, values, shared.end..within(self.visible[i].end));
+                            self.add_values_alone::<S, C>(s, i, 1.0, blocks, shared.end..within(self.visible[i].end));
                         }
                     }
                 }
@@ -239,19 +270,28 @@ impl Batch<'_> {
 
     /// The scores of `Q` queries at `slots`, and at their neighbours up to a multiple of 4.
     #[inline(always)]
-    fn score<S: Simd, C: Chunk, const Q: usize>(&mut self, s: S, first: usize, keys: CacheBlock, slots: Range<usize>) {
-        let chunks = self.key_chunks;
+    fn score<S: Simd, C: Chunk, const CHUNKS: usize, const Q: usize>(
+        &mut self,
+        s: S,
+        first: usize,
+        blocks: Blocks,
+        slots: Range<usize>,
+    ) {
+        let (chunks, slot_bytes) = head_size::<C, CHUNKS>(self.key_chunks, blocks.keys);
+        let block = &blocks.keys.bytes[..PAGE_TOKENS * slot_bytes];
         let queries = &self.queries[first * chunks..][..Q * chunks];
-        for four in slots.start / 4..slots.end.div_ceil(4) {
-            let rows = &keys.bytes[4 * four * keys.slot_bytes..][..4 * keys.slot_bytes];
+        let scores = &mut self.scores[first..][..Q];
+        for four in slots.start / 4..slots.end.div_ceil(4).min(PAGE_TOKENS / 4) {
+            let rows = &block[4 * four * slot_bytes..][..4 * slot_bytes];
             if first == 0 {
-                prefetch_next(s, keys, 4 * four * keys.slot_bytes, 4 * keys.slot_bytes);
+                // The first half. `add_values` asks for the second.
+                blocks.prefetch_next::<S, C, CHUNKS>(s, four, PAGE_TOKENS / 2);
             }
             let mut dots = [[s.splat(0.0); 4]; Q];
             for chunk in 0..chunks {
                 for half in 0..2 {
                     for p in 0..4 {
-                        let key = C::load(s, &rows[p * keys.slot_bytes + chunk * C::BYTES..][..C::BYTES], half);
+                        let key = C::load(s, &rows[p * slot_bytes + chunk * C::BYTES..][..C::BYTES], half);
                         for q in 0..Q {
                             dots[q][p] = s.fold(s.load(&queries[q * chunks + chunk][half]), key, dots[q][p]);
                         }
@@ -259,7 +299,7 @@ impl Batch<'_> {
                 }
             }
             for q in 0..Q {
-                self.scores[first + q].as_chunks_mut().0[four] = s.sum4(dots[q]);
+                scores[q].as_chunks_mut().0[four] = s.sum4(dots[q]);
             }
         }
     }
@@ -298,45 +338,55 @@ impl Batch<'_> {
         s: S,
         i: usize,
         rescale: f32,
-        values: CacheBlock,
+        blocks: Blocks,
         slots: Range<usize>,
     ) {
-        vectorised!(s, self.add_values::<S, C, 1>(s, i, [s.splat(rescale)], values, slots))
+        vectorised!(s, self.add_values::<S, C, ANY_CHUNKS, 1, 1>(s, i, [s.splat(rescale)], blocks, slots))
     }
 
-    /// Adds the values at `slots`, weighted, to the sums of `Q` queries.
+    /// Adds the values at `slots`, weighted, to the sums of `Q` queries, `N` chunks at a time. `N` divides the chunks.
     #[inline(always)]
-    fn add_values<S: Simd, C: Chunk, const Q: usize>(
+    fn add_values<S: Simd, C: Chunk, const CHUNKS: usize, const Q: usize, const N: usize>(
         &mut self,
         s: S,
         first: usize,
         rescales: [S::F; Q],
-        values: CacheBlock,
+        blocks: Blocks,
         slots: Range<usize>,
     ) {
-        let chunks = self.value_chunks;
+        let (chunks, slot_bytes) = head_size::<C, CHUNKS>(self.value_chunks, blocks.values);
+        let block = &blocks.values.bytes[..PAGE_TOKENS * slot_bytes];
         let weights = &self.scores[first..][..Q];
-        for chunk in 0..chunks {
-            let mut sums = [[s.splat(0.0); 2]; Q];
+        let stored = &mut self.sums[first * chunks..][..Q * chunks];
+        let steps = chunks / N * PAGE_TOKENS;
+        for group in 0..chunks / N {
+            let chunk = N * group;
+            let mut sums = [[[s.splat(0.0); 2]; N]; Q];
             for q in 0..Q {
-                for half in 0..2 {
-                    sums[q][half] = s.mul(s.load(&self.sums[(first + q) * chunks + chunk][half]), rescales[q]);
+                for n in 0..N {
+                    for half in 0..2 {
+                        sums[q][n][half] = s.mul(s.load(&stored[q * chunks + chunk + n][half]), rescales[q]);
+                    }
                 }
             }
             for slot in slots.start..slots.end.min(PAGE_TOKENS) {
                 if first == 0 {
-                    prefetch_next(s, values, (chunk * PAGE_TOKENS + slot) * C::BYTES, C::BYTES);
+                    blocks.prefetch_next::<S, C, CHUNKS>(s, steps + group * PAGE_TOKENS + slot, 2 * steps);
                 }
-                let bytes = &values.bytes[slot * values.slot_bytes + chunk * C::BYTES..][..C::BYTES];
-                for half in 0..2 {
-                    let value = C::load(s, bytes, half);
-                    for q in 0..Q {
-                        sums[q][half] = s.fma(s.splat(weights[q][slot]), value, sums[q][half]);
+                let bytes = &block[slot * slot_bytes + chunk * C::BYTES..][..N * C::BYTES];
+                for n in 0..N {
+                    for half in 0..2 {
+                        let value = C::load(s, &bytes[n * C::BYTES..][..C::BYTES], half);
+                        for q in 0..Q {
+                            sums[q][n][half] = s.fma(s.splat(weights[q][slot]), value, sums[q][n][half]);
+                        }
                     }
                 }
             }
             for q in 0..Q {
-                self.sums[(first + q) * chunks + chunk] = [s.store(sums[q][0]), s.store(sums[q][1])];
+                for n in 0..N {
+                    stored[q * chunks + chunk + n] = [s.store(sums[q][n][0]), s.store(sums[q][n][1])];
+                }
             }
         }
     }

@@ -57,6 +57,7 @@ impl Simd for Avx2 {
 
     proven! {
         fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
+        fn prefetch_near(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
         fn splat(x: f32) -> F { [_mm256_set1_ps(x); 2] }
         fn load(from: &[f32; 16]) -> F { halves!(h => _mm256_loadu_ps(from.as_ptr().add(8 * h))) }
         fn store(x: F) -> [f32; 16] { transmute(x) }

@@ -41,6 +41,7 @@ impl Simd for Avx512 {
 
     proven! {
         fn prefetch(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T1>(at.cast()) }
+        fn prefetch_near(at: *const u8) -> () { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
         fn splat(x: f32) -> F { _mm512_set1_ps(x) }
         fn load(from: &[f32; 16]) -> F { _mm512_loadu_ps(from.as_ptr()) }
         fn store(x: F) -> [f32; 16] { transmute(x) }

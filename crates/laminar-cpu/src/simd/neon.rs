@@ -66,6 +66,7 @@ impl Simd for Neon {
 
     proven! {
         fn prefetch(at: *const u8) -> () { asm!("prfm pldl2keep, [{0}]", in(reg) at.addr(), options(nomem, nostack, preserves_flags)) }
+        fn prefetch_near(at: *const u8) -> () { asm!("prfm pldl1keep, [{0}]", in(reg) at.addr(), options(nomem, nostack, preserves_flags)) }
         fn splat(x: f32) -> F { [vdupq_n_f32(x); 4] }
         fn load(from: &[f32; 16]) -> F { transmute(*from) }
         fn store(x: F) -> [f32; 16] { transmute(x) }

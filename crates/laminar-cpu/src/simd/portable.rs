@@ -49,6 +49,7 @@ impl Simd for Portable {
 
     methods! {
         fn prefetch(_at: *const u8) -> () {}
+        fn prefetch_near(_at: *const u8) -> () {}
         fn splat(x: f32) -> F { [x; 16] }
         fn load(from: &F) -> F { *from }
         fn store(x: F) -> F { x }

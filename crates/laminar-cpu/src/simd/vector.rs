@@ -30,6 +30,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn with_features<R>(self, f: impl FnOnce() -> R) -> R;
     /// Asks for the line at `at`, which may be any address, to be brought into the second-level cache.
     fn prefetch(self, at: *const u8);
+    /// The same, into the first-level cache.
+    fn prefetch_near(self, at: *const u8);
 
     fn splat(self, x: f32) -> Self::F;
     fn load(self, from: &[f32; LANES]) -> Self::F;
