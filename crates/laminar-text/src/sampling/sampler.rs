@@ -1,11 +1,26 @@
 //! One sequence's sampling state.
 
+use std::cell::RefCell;
+
 use super::rules::History;
 use super::settings::Sampling;
 use super::weights;
 use crate::{Constraint, TextError};
 
-/// Picks the tokens of one sequence. Without a grammar or a checkpoint's rules, it allocates only when it is made.
+/// What a pick works in.
+#[derive(Default)]
+struct Room {
+    /// The logits after penalties, and then the weights.
+    row: Vec<f32>,
+    candidates: Vec<f32>,
+}
+
+thread_local! {
+    /// The samplers of a batch share one, which then stays in the processor's cache from each pick to the next.
+    static ROOM: RefCell<Room> = RefCell::default();
+}
+
+/// Picks the tokens of one sequence.
 #[derive(Debug)]
 pub struct Sampler {
     sampling: Sampling,
@@ -20,9 +35,8 @@ pub struct Sampler {
     uses: Vec<Option<Uses>>,
     /// The ids that have an entry in `uses`.
     seen: Vec<u32>,
-    /// The logits after penalties, and then the weights. Empty if the logits are used as they are.
-    row: Vec<f32>,
-    scratch: Vec<f32>,
+    /// Whether the logits are used as they are.
+    is_greedy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +54,7 @@ impl Sampler {
         let draws = sampling.temperature > 0.0;
         let has_rules = !sampling.rules.is_empty();
         let biases = has_rules || !sampling.logit_bias.is_empty();
-        let room = |needed| if needed { vocab } else { 0 };
+        let penalised = if penalises { vocab } else { 0 };
         let mut sampler = Self {
             sampling,
             choice: 0,
@@ -48,10 +62,9 @@ impl Sampler {
             vocab,
             length: 0,
             history: if has_rules { Some(History { prompt_len: prompt.len(), ..History::default() }) } else { None },
-            uses: vec![None; room(penalises)],
-            seen: Vec::with_capacity(room(penalises)),
-            row: vec![0.0; room(biases || penalises || draws)],
-            scratch: Vec::with_capacity(room(draws)),
+            uses: vec![None; penalised],
+            seen: Vec::with_capacity(penalised),
+            is_greedy: !(biases || penalises || draws),
         };
         for &token in prompt {
             if token as usize >= vocab {
@@ -79,14 +92,13 @@ impl Sampler {
 
     /// Picks only tokens that `grammar` allows. The others are taken out before the filters.
     #[must_use]
-    pub fn with_grammar(mut self, grammar: Constraint) -> Self {
-        self.row.resize(self.vocab, 0.0);
-        Self { grammar: Some(grammar), ..self }
+    pub fn with_grammar(self, grammar: Constraint) -> Self {
+        Self { grammar: Some(grammar), is_greedy: false, ..self }
     }
 
     /// Whether the pick is always the argmax of the logits as they are: the lowest id of the highest logit.
     pub fn is_greedy(&self) -> bool {
-        self.row.is_empty()
+        self.is_greedy
     }
 
     /// The token to follow `logits`. Asking again gives the same token until one is [accepted](Self::accept).
@@ -97,46 +109,52 @@ impl Sampler {
         if logits.len() != self.vocab || logits.is_empty() {
             return Err(TextError::LogitCount { logits: logits.len(), vocab: self.vocab });
         }
-        if let Some(token) = weights::first(logits, |logit| !logit.is_finite()) {
+        if let Some(token) = weights::first_non_finite(logits) {
             return Err(TextError::NonFinite { token: token as u32, value: logits[token], position });
         }
-        if self.row.is_empty() {
+        if self.is_greedy {
             return Ok(weights::argmax(logits) as u32);
         }
-        self.adjust(logits, true)?;
+        ROOM.with_borrow_mut(|room| self.pick_adjusted(logits, position, room))
+    }
+
+    fn pick_adjusted(&mut self, logits: &[f32], position: usize, room: &mut Room) -> Result<u32, TextError> {
+        let Room { row, candidates } = room;
+        row.resize(logits.len(), 0.0);
+        self.adjust(logits, true, row)?;
         // A grammar can leave only tokens that the rules ban. The request then outranks the checkpoint.
-        if self.history.is_some() && weights::first(&self.row, f32::is_finite).is_none() {
-            self.adjust(logits, false)?;
+        if self.history.is_some() && weights::first(row, f32::is_finite).is_none() {
+            self.adjust(logits, false, row)?;
         }
         let Sampling { temperature, top_k, top_p, min_p, seed, filters_first, .. } = self.sampling;
         if temperature == 0.0 {
-            return Ok(weights::argmax(&self.row) as u32);
+            return Ok(weights::argmax(row) as u32);
         }
-        weights::from_logits(&mut self.row, if filters_first { 1.0 } else { temperature });
-        let threshold = weights::top_k_threshold(&self.row, top_k, &mut self.scratch);
-        let mut threshold = weights::top_p_threshold(&self.row, threshold, top_p, &mut self.scratch).max(min_p);
+        weights::from_logits(row, if filters_first { 1.0 } else { temperature });
+        let threshold = weights::top_k_threshold(row, top_k, candidates);
+        let mut threshold = weights::top_p_threshold(row, threshold, top_p, candidates).max(min_p);
         if filters_first {
-            weights::temper(&mut self.row, threshold, temperature);
+            weights::temper(row, threshold, temperature);
             threshold = 0.0;
         }
-        Ok(weights::draw(&self.row, threshold, uniform(seed, self.choice, position as u64)) as u32)
+        Ok(weights::draw(row, threshold, uniform(seed, self.choice, position as u64)) as u32)
     }
 
-    /// Fills the row with `logits` after the biases, the penalties, the grammar and perhaps the rules.
-    fn adjust(&mut self, logits: &[f32], follows_rules: bool) -> Result<(), TextError> {
-        self.row.copy_from_slice(logits);
+    /// Fills `row` with `logits` after the biases, the penalties, the grammar and perhaps the rules.
+    fn adjust(&mut self, logits: &[f32], follows_rules: bool, row: &mut [f32]) -> Result<(), TextError> {
+        row.copy_from_slice(logits);
         for &(token, bias) in &self.sampling.logit_bias {
-            self.row[token as usize] += bias;
+            row[token as usize] += bias;
         }
         if follows_rules && let Some(history) = &self.history {
-            self.sampling.rules.bias(history, &mut self.row);
+            self.sampling.rules.bias(history, row);
         }
-        self.penalise();
+        self.penalise(row);
         if follows_rules && let Some(history) = &self.history {
-            self.sampling.rules.ban(history, &mut self.row);
+            self.sampling.rules.ban(history, row);
         }
         if let Some(grammar) = &mut self.grammar {
-            grammar.mask(&mut self.row)?;
+            grammar.mask(row)?;
         }
         Ok(())
     }
@@ -165,12 +183,12 @@ impl Sampler {
         self.length += 1;
     }
 
-    fn penalise(&mut self) {
+    fn penalise(&self, row: &mut [f32]) {
         let Sampling { repeat_penalty, repeat_window, presence_penalty, frequency_penalty, .. } = self.sampling;
         let window_start = repeat_window.map_or(0, |window| self.length.saturating_sub(window));
         for &token in &self.seen {
             let Uses { in_answer, last_position } = self.uses[token as usize].unwrap_or_default();
-            let mut logit = self.row[token as usize];
+            let mut logit = row[token as usize];
             if last_position >= window_start {
                 logit = if logit > 0.0 { logit / repeat_penalty } else { logit * repeat_penalty };
             }
@@ -178,7 +196,7 @@ impl Sampler {
                 logit -= presence_penalty + frequency_penalty * in_answer as f32;
             }
             // An extreme penalty can overflow.
-            self.row[token as usize] = logit.clamp(f32::MIN, f32::MAX);
+            row[token as usize] = logit.clamp(f32::MIN, f32::MAX);
         }
     }
 }

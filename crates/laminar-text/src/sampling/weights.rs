@@ -2,12 +2,18 @@
 //!
 //! A token's weight is its probability over the likeliest token's. Every filter comes down to a threshold on the
 //! weight, so nothing is sorted, and a draw walks the tokens in the order of their ids.
+//!
+//! Each pass over the vocabulary is also compiled for wider vectors than every x86 CPU has. The arithmetic is the same, so
+//! the bits are too.
+
+use multiversion::multiversion;
 
 const LANES: usize = 16;
 /// Values are tested a block at a time, and only a block that matters is walked.
 const BLOCK: usize = 128;
 
 /// Folds `values` in independent lanes, and then the lanes in a fixed order.
+#[inline(always)]
 fn reduce(values: &[f32], start: f32, step: impl Fn(f32, f32) -> f32, join: impl Fn(f32, f32) -> f32) -> f32 {
     let (chunks, tail) = values.as_chunks::<LANES>();
     let mut lanes = [start; LANES];
@@ -17,6 +23,7 @@ fn reduce(values: &[f32], start: f32, step: impl Fn(f32, f32) -> f32, join: impl
     lanes.into_iter().fold(tail.iter().copied().fold(start, &step), join)
 }
 
+#[inline(always)]
 fn max(values: &[f32]) -> f32 {
     // `f32::max` pays for handling NaN, which cannot be here.
     let larger = |a, b| if a > b { a } else { b };
@@ -24,32 +31,48 @@ fn max(values: &[f32]) -> f32 {
 }
 
 /// Unlike `Iterator::any`, this has no early exit, which would stop vectorisation.
+#[inline(always)]
 fn any(block: &[f32], test: impl Fn(f32) -> bool) -> bool {
     block.iter().fold(false, |found, &value| found | test(value))
 }
 
 /// The sum of a block's weights that reach `threshold`.
+#[inline(always)]
 fn block_mass(block: &[f32], threshold: f32) -> f64 {
     reduce(block, 0.0, |sum, weight| sum + if weight >= threshold { weight } else { 0.0 }, |a, b| a + b).into()
 }
 
+#[inline(always)]
 fn mass(weights: &[f32], threshold: f32) -> f64 {
-    weights.chunks(BLOCK).map(|block| block_mass(block, threshold)).sum()
+    let mut total = 0.0;
+    for block in weights.chunks(BLOCK) {
+        total += block_mass(block, threshold);
+    }
+    total
 }
 
 /// The index of the first value that passes `test`.
+#[inline(always)]
 pub(super) fn first(values: &[f32], test: impl Fn(f32) -> bool) -> Option<usize> {
     let start = values.chunks(BLOCK).position(|block| any(block, &test))? * BLOCK;
     Some(start + values[start..].iter().position(|&value| test(value))?)
 }
 
+/// The index of the first value that is infinite or NaN.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) fn first_non_finite(values: &[f32]) -> Option<usize> {
+    first(values, |value| !value.is_finite())
+}
+
 /// The first index of the largest value. At least one is finite, and the others may be minus infinity.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn argmax(values: &[f32]) -> usize {
     let max = max(values);
     first(values, |value| value == max).expect("a row is finite and not empty")
 }
 
 /// Turns logits into weights. Minus infinity becomes 0.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn from_logits(row: &mut [f32], temperature: f32) {
     let max = max(row);
     let scale = (std::f32::consts::LOG2_E / temperature).min(f32::MAX);
@@ -66,6 +89,7 @@ pub(super) fn temper(weights: &mut [f32], threshold: f32, temperature: f32) {
 }
 
 /// 2^x for x up to 0, to a relative error of 1e-6, and 0 below 2^-100. It gives the same bits on every platform.
+#[inline(always)]
 fn exp2(x: f32) -> f32 {
     const LOWEST: f32 = -100.0;
     // Adding 1.5 * 2^23 rounds to a whole number, and leaves that number in the low bits.
@@ -85,6 +109,7 @@ fn nth_largest(values: &mut [f32], n: usize) -> f32 {
 }
 
 /// The weight of the `k`th likeliest token, or 0 if that drops nothing.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn top_k_threshold(weights: &[f32], k: usize, best: &mut Vec<f32>) -> f32 {
     if k == 0 || k >= weights.len() {
         return 0.0;
@@ -104,6 +129,7 @@ pub(super) fn top_k_threshold(weights: &[f32], k: usize, best: &mut Vec<f32>) ->
 }
 
 /// The highest threshold that still keeps the share `p` of the mass that `threshold` keeps.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn top_p_threshold(weights: &[f32], threshold: f32, p: f32, candidates: &mut Vec<f32>) -> f32 {
     if p >= 1.0 {
         return threshold;
@@ -134,6 +160,7 @@ pub(super) fn top_p_threshold(weights: &[f32], threshold: f32, p: f32, candidate
 }
 
 /// The token found at the share `uniform`, which is below 1, of the mass that reaches `threshold`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
 pub(super) fn draw(weights: &[f32], threshold: f32, uniform: f64) -> usize {
     let threshold = threshold.max(f32::MIN_POSITIVE);
     let mut left = mass(weights, threshold) * uniform;
