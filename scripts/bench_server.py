@@ -8,18 +8,20 @@ sending a request to the end of its stream.
 
 import argparse
 import json
+import re
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
+from selectors import EVENT_READ, DefaultSelector
 from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 CLIENTS, TOKENS = 16, 128
+STREAMED: dict[str, object] = {"stream": True, "stream_options": {"include_usage": True}}
 CODE = '''def summarise(orders, customers):
     """Gives the total and the largest order of each customer."""
     totals = {}
@@ -56,21 +58,33 @@ def started(*command: object) -> Iterator[tuple[int, int]]:
 def stream(port: int, route: str, **fields: object) -> tuple[int, str]:
     """The tokens and the text of one streamed answer."""
     connection = HTTPConnection("127.0.0.1", port)
-    connection.request("POST", route, json.dumps({"stream": True, "stream_options": {"include_usage": True}, **fields}))
+    connection.request("POST", route, json.dumps(STREAMED | fields))
     *chunks, last = [json.loads(line[6:]) for line in connection.getresponse() if line.startswith(b"data: {")]
     text = "".join(chunk["choices"][0].get("delta", {}).get("content", "") for chunk in chunks)
     return last["usage"]["completion_tokens"], text
 
 
 def crowd(port: int) -> float:
-    def ask(client: int) -> int:
-        return stream(port, "/v1/completions", prompt=[100 + client], max_tokens=TOKENS, ignore_eos=True, seed=client)[
-            0
-        ]
+    """Tokens each second of `CLIENTS` streams.
 
-    began = time.perf_counter()
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        return sum(pool.map(ask, range(CLIENTS))) / (time.perf_counter() - began)
+    One thread takes their bytes as they come, and parses them afterwards, since it shares the server's cores.
+    """
+    began, streams = time.perf_counter(), [bytearray() for _ in range(CLIENTS)]
+    with DefaultSelector() as selector:
+        for client, received in enumerate(streams):
+            fields = {"prompt": [100 + client], "max_tokens": TOKENS, "ignore_eos": True, "seed": client}
+            connection = HTTPConnection("127.0.0.1", port)
+            connection.request("POST", "/v1/completions", json.dumps(STREAMED | fields), {"Connection": "close"})
+            selector.register(connection.sock, EVENT_READ, (connection, received))
+        while selector.get_map():
+            for key, _ in selector.select():
+                connection, received = key.data
+                received += (piece := connection.sock.recv(1 << 16))
+                if not piece:
+                    selector.unregister(key.fileobj)
+                    connection.close()
+    seconds = time.perf_counter() - began
+    return sum(int(re.findall(rb'"completion_tokens":(\d+)', received)[-1]) for received in streams) / seconds
 
 
 def answer(port: int, prompt: str, texts: set[str]) -> float:
