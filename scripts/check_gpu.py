@@ -1,15 +1,15 @@
-"""Check Laminar on a real GPU: run its tests there, then time generation against the memory's speed and PyTorch.
+"""Check Laminar on a real GPU: run its tests there, then time it against the memory's speed and PyTorch.
 
     python check_gpu.py --laminar target/release/laminar --tests TEST...
 
-It needs PyTorch with CUDA, but no network and no cargo, and stops after five minutes. Build beforehand, anywhere:
+It needs PyTorch with CUDA, but no network and no cargo, and stops within ten minutes. Build beforehand, anywhere:
 
     cargo build --release
     cargo test --release --no-run -p laminar -p laminar-cuda --message-format json |
         jq -r 'select(.profile.test) | .executable // empty'
 
 The second command prints the paths for --tests; keep their file names. The exit status is 1 if a test fails or a
-figure cannot be measured. A missed target is reported, and is no failure.
+figure cannot be measured.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -28,14 +29,45 @@ import torch
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
 ROOT = Path(__file__).resolve().parent.parent
-FILTERS = ["golden::", "invariance::", "tentative::", "rounding::", "formats::", "prefixes::", "gpu::"]
-# The share of the memory's bandwidth that generation should reach.
-TARGETS = {"Llama-3.1-8B": 0.80, "Llama-3.2-1B": 0.70}
-LAUNCHES = ["graph", "single"]
-PROMPT, GENERATE = 512, 128
+SUITE = "golden invariance tentative rounding formats prefixes split_kv ports layer_norm tensor_cores gpu"
+# These need no GPU, but the command where cargo built it, or a C++ compiler for a slow emulation.
+SKIPPED = ["another_format_is_refused", "with_no_gpu_in_sight", "a_config_alone", "nvrtc_compiles", "blocks_as_large"]
 # Seconds from the start by which the tests, and then Laminar's timings, must end. The rest is PyTorch's.
-TESTS_END, TIMINGS_END = 150, 275
+TESTS_END, TIMINGS_END = 300, 540
 START = time.monotonic()
+
+
+@dataclass(frozen=True)
+class Work:
+    """A row of the table: the prefill of `prompt` tokens, or else the decode of `GENERATE` from `depth`."""
+
+    model: str
+    quant: str | None = None
+    prompt: int = 0
+    batch: int = 1
+    depth: int = 0
+
+    def __str__(self) -> str:
+        phase = f"prefill of {self.prompt:,}" if self.prompt else f"decode, batch {self.batch}"
+        depth = f", at depth {self.depth:,}" if self.depth else ""
+        return f"{self.model} {(self.quant or '').upper() or 'bf16'} | {phase}{depth}"
+
+    def config(self) -> Path:
+        return ROOT / f"tests/shapes/{self.model}.json"
+
+
+GENERATE = 64
+TABLE = [
+    Work("Llama-3.1-8B"),
+    Work("Llama-3.1-8B", depth=32768),
+    Work("Llama-3.1-8B", batch=32),
+    Work("Llama-3.1-8B", prompt=4096),
+    Work("Llama-3.1-8B", "q4_k_m"),
+    Work("Llama-3.1-8B", "q4_k_m", prompt=4096),
+    Work("Llama-3.2-1B"),
+    Work("Qwen3-30B-A3B", "q4_k_m"),
+    Work("Qwen3-30B-A3B", prompt=4096),
+]
 
 
 def run(command: list[object], end: float, **env: str) -> str | None:
@@ -58,7 +90,11 @@ def run(command: list[object], end: float, **env: str) -> str | None:
 def tests_pass(binaries: list[Path]) -> bool:
     failed, total = False, 0
     for binary in binaries:
-        command: list[object] = [binary.resolve(), *FILTERS * binary.name.startswith("it-")]
+        # A test compiles the kernels of all its models at once, which is work enough for the cores.
+        command: list[object] = [binary.resolve(), "--test-threads=3"]
+        if binary.name.startswith("it-"):
+            command += [f"{module}::" for module in SUITE.split()]
+            command += ["--include-ignored", *(f"--skip={name}" for name in SKIPPED)]
         output = run(command, TESTS_END, LAMINAR_DEVICES="cuda", LAMINAR_FIXTURES=str(ROOT / "tests/fixtures"))
         passed = sum(int(count) for count in re.findall(r"test result: ok\. (\d+) passed", output or ""))
         print(f"{binary.name}: {'FAILED' if output is None else f'{passed} passed'}")
@@ -68,9 +104,12 @@ def tests_pass(binaries: list[Path]) -> bool:
     return not failed and total > 0
 
 
-def bench(laminar: Path, config: Path, launch: str) -> dict[str, float] | None:
-    command: list[object] = [laminar.resolve(), "bench", config, "--random-weights", "--device", "cuda"]
-    output = run([*command, "--launch", launch, "--prompt", PROMPT, "--generate", GENERATE, "--json"], TIMINGS_END)
+def bench(laminar: Path, work: Work) -> dict[str, float] | None:
+    command: list[object] = [laminar.resolve(), "bench", work.config(), "--random-weights", "--device=cuda", "--json"]
+    command += ["--prompt", work.prompt, "--generate", 0 if work.prompt else GENERATE, "--batch", work.batch]
+    # Each repeat fills the KV cache again.
+    command += ["--depth", work.depth, "--repeat", 1 if work.depth else 3]
+    output = run(command + (["--quant", work.quant] if work.quant else []), TIMINGS_END)
     return None if output is None else dict(json.loads(output))
 
 
@@ -95,9 +134,9 @@ def bandwidth() -> float:
 
 
 class Decoder:
-    """A Llama with random bf16 weights, for one sequence of up to `length` tokens."""
+    """A Llama with random bf16 weights, for `batch` sequences of up to `length` tokens."""
 
-    def __init__(self, config: dict[str, Any], length: int, device: str) -> None:
+    def __init__(self, config: dict[str, Any], batch: int, length: int, device: str) -> None:
         def matrix(rows: int, cols: int) -> Any:
             return torch.randn(rows, cols, dtype=torch.bfloat16, device=device).mul_(cols**-0.5)
 
@@ -110,76 +149,77 @@ class Decoder:
         qkv = (self.heads + 2 * self.key_heads) * size
         shapes = [(qkv, width), (width, self.heads * size), (2 * inner, width), (width, inner)]
         self.layers = [[matrix(*shape) for shape in shapes] for _ in range(config["num_hidden_layers"])]
-        self.cache = self.gain.new_zeros(len(self.layers), 2, 1, self.key_heads, length, size)
+        self.cache = self.gain.new_zeros(len(self.layers), 2, batch, self.key_heads, length, size).normal_()
         rates = 10000.0 ** (-torch.arange(0, size, 2, device=device) / size)
         angles = torch.arange(length, device=device)[:, None] * rates
         self.cos = angles.cos().repeat(1, 2).bfloat16()
         self.sin = torch.cat([-angles.sin(), angles.sin()], 1).bfloat16()
 
-    def step(self, token: Any, position: int) -> Any:
-        """The logits after `token`, a tensor of one id."""
-        x, turned = self.embedding[token], self.heads + self.key_heads
+    def step(self, tokens: Any, start: int) -> Any:
+        """The logits after `tokens`, which has a row for each sequence: a whole prompt, or one token at `start`."""
+        batch, count = tokens.shape
+        x, turned, end = self.embedding[tokens], self.heads + self.key_heads, start + count
         for (qkv, out, gate_up, down), (keys, values) in zip(self.layers, self.cache, strict=True):
-            heads = linear(self.norm(x), qkv).view(-1, self.size)
-            qk = heads[:turned] * self.cos[position] + heads[:turned].roll(self.size // 2, 1) * self.sin[position]
-            keys[0, :, position], values[0, :, position] = qk[self.heads :], heads[turned:]
-            # The queries that share a key head are its rows, so no key is repeated.
-            queries = qk[: self.heads].view(1, self.key_heads, -1, self.size)
-            mixed = scaled_dot_product_attention(queries, keys[:, :, : position + 1], values[:, :, : position + 1])
-            x = x + linear(mixed.reshape(1, -1), out)
-            gate, up = linear(self.norm(x), gate_up).chunk(2, 1)
+            heads = linear(self.norm(x), qkv).view(batch, count, -1, self.size).transpose(1, 2)
+            qk = heads[:, :turned]
+            qk = qk * self.cos[start:end] + qk.roll(self.size // 2, 3) * self.sin[start:end]
+            keys[:, :, start:end], values[:, :, start:end] = qk[:, self.heads :], heads[:, turned:]
+            seen = keys[:, :, :end], values[:, :, :end]
+            mixed = scaled_dot_product_attention(qk[:, : self.heads], *seen, is_causal=count > 1, enable_gqa=True)
+            x = x + linear(mixed.transpose(1, 2).reshape(batch, count, -1), out)
+            gate, up = linear(self.norm(x), gate_up).chunk(2, 2)
             x = x + linear(silu(gate) * up, down)
-        return linear(self.norm(x), self.head)
+        return linear(self.norm(x[:, -1]), self.head)
 
     def norm(self, x: Any) -> Any:
         return rms_norm(x, self.gain.shape, self.gain, 1e-6)
 
 
-def torch_speed(config: Path) -> float:
-    """Tokens each second of a step that is replayed as a CUDA graph, at the mean position of Laminar's timing."""
-    decoder = Decoder(json.loads(config.read_text()), GENERATE, "cuda")
-    token, graph = torch.zeros(1, dtype=torch.long, device="cuda"), torch.cuda.CUDAGraph()
+def torch_speed(work: Work) -> float | None:
+    """Tokens each second of a step that is replayed as a CUDA graph, or None if `Decoder` is not such a model.
+
+    Decode is timed at the mean position of Laminar's timing.
+    """
+    config = json.loads(work.config().read_text())
+    if work.quant or config["model_type"] != "llama":
+        return None
+    decoder = Decoder(config, work.batch, work.prompt or work.depth + GENERATE, "cuda")
+    tokens = torch.randint(config["vocab_size"], (work.batch, work.prompt or 1), device="cuda")
+    graph = torch.cuda.CUDAGraph()
 
     def step() -> None:
-        token.copy_(decoder.step(token, GENERATE // 2).argmax(1))
+        tokens[:, 0] = decoder.step(tokens, 0 if work.prompt else work.depth + GENERATE // 2).argmax(1)
 
     # Libraries set themselves up in the first calls, which a graph cannot record.
     seconds(step, 1)
     with torch.cuda.graph(graph):
         step()
-    return 1 / seconds(graph.replay, 32)
+    return int(tokens.numel()) / seconds(graph.replay, 2 if work.prompt else 16)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--laminar", type=Path, required=True, metavar="BINARY", help="the laminar program")
-    parser.add_argument("--tests", type=Path, nargs="+", required=True, metavar="BINARY", help="test executables")
+    parser.add_argument("--tests", type=Path, nargs="+", metavar="BINARY", help="test executables; default: only time")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
-    passed = tests_pass(args.tests)
-    configs = {model: ROOT / f"tests/shapes/{model}.json" for model in TARGETS}
+    passed = not args.tests or tests_pass(args.tests)
     # Laminar goes first, so that PyTorch holds none of the card's memory.
-    runs = {model: {launch: bench(args.laminar, configs[model], launch) for launch in LAUNCHES} for model in TARGETS}
-    peak, verdicts = bandwidth(), []
+    runs = {work: bench(args.laminar, work) for work in TABLE}
+    peak = bandwidth()
     print(f"\n{torch.cuda.get_device_name()}: a copy moves {peak / 1e9:.0f} GB/s\n")
-    print("| Model | Launch | Prompt tokens/s | Tokens/s | Of bandwidth | Target | PyTorch tokens/s | Ratio |")
-    print("|---|---|---|---|---|---|---|---|")
-    for model, target in TARGETS.items():
+    print("| Model | Work | Tokens/s | Of bandwidth | PyTorch, tokens/s | Ratio |\n|---|---|---|---|---|---|")
+    for work, figures in runs.items():
+        if figures is None:
+            passed = False
+            print(f"| {work} | failed | | | |")
+            continue
         torch.cuda.empty_cache()
-        peer, shares = torch_speed(configs[model]), {}
-        for launch, figures in runs[model].items():
-            if figures is None:
-                passed = False
-                print(f"| {model} | {launch} | | failed | | {target:.0%} | {peer:.1f} | |")
-                continue
-            speed, shares[launch] = figures["generate_tokens_per_s"], figures["generate_bytes_per_s"] / peak
-            ours = f"{figures['prompt_tokens_per_s']:.0f} | {speed:.1f} | {shares[launch]:.1%}"
-            print(f"| {model} | {launch} | {ours} | {target:.0%} | {peer:.1f} | {speed / peer:.2f} |")
-        reached = [launch for launch, share in shares.items() if share >= target]
-        verdict = f"met with {' and '.join(reached)}" if reached else "missed" if shares else "not measured"
-        verdicts.append(f"{model}, {target:.0%} of the bandwidth: {verdict}")
-    print("", *verdicts, sep="\n")
+        speed, peer = figures["prompt_tokens_per_s" if work.prompt else "generate_tokens_per_s"], torch_speed(work)
+        share = "" if work.prompt else f"{figures['generate_bytes_per_s'] / peak:.0%}"
+        against = f"{peer:,.0f} | **{speed / peer:.2f}**" if peer else "|"
+        print(f"| {work} | {speed:,.0f} | {share} | {against} |", flush=True)
     return 0 if passed else 1
 
 

@@ -1,57 +1,7 @@
-// The paged KV cache, and split-KV attention over it by online softmax: with GQA, sliding windows and sinks, and for MLA too.
+// Split-KV attention in f32 by online softmax, with GQA, sliding windows and sinks, and for MLA too; and its merge.
 
-enum Cache : u32 { CACHE_F32, CACHE_F16, CACHE_INT8, CACHE_HADAMARD };
-
-// The orthonormal Hadamard transform of a warp's 32 values. It is its own inverse, and keeps dot products.
-template <Cache CACHE>
-INLINE float hadamard(float x) {
-    if constexpr (CACHE != CACHE_HADAMARD) return x;
-    UNROLL for (u32 bit = 1; bit < 32; bit *= 2) x = __shfl_xor_sync(ALL_LANES, x, bit) + (LANE & bit ? -x : x);
-    return x * 0.17677669f;
-}
-
-// cache, x. A warp takes 32 values of a head, which is padded with zeros.
-template <Cache CACHE, u32 WIDTH>
-INLINE void append(const Tile& t, const Operand* of) {
-    constexpr u32 PER_HEAD = (WIDTH + 31) / 32;
-    View x = t.view(of[1]);
-    auto chunk_at = [](u32 col) { return col / WIDTH * PER_HEAD + col % WIDTH / 32; };
-    u32 first = chunk_at(x.begin);
-    u32 chunks = chunk_at(x.begin + x.width) - first;
-    EACH_BY_WARP(i, t.count * chunks) {
-        u32 head = (first + i % chunks) / PER_HEAD;
-        u32 chunk = (first + i % chunks) % PER_HEAD;
-        u32 k = chunk * 32 + LANE;
-        const Row& row = t.row(i / chunks);
-        u8* slot = cache_slot(row, of[0], head, row.position);
-        float scale;
-        float value = hadamard<CACHE>(k < WIDTH ? x.row(i / chunks)[head * WIDTH + k - x.begin] : 0.0f);
-        if constexpr (CACHE == CACHE_F32) ((float*)slot)[k] = value;
-        else if constexpr (CACHE == CACHE_F16) ((u16*)slot)[k] = float_to_half(value);
-        else {
-            // 32 signed bytes, then their scale.
-            ((i8*)slot)[chunk * 36 + LANE] = i8(warp_encode(value, scale));
-            if (LANE == 0) ((float*)slot)[chunk * 9 + 8] = scale;
-        }
-    }
-}
-
-// Values 8 * octet.. of a cache's row.
-template <Cache CACHE>
-INLINE void load_octet(const u8* slot, u32 octet, float (&out)[8]) {
-    if constexpr (CACHE == CACHE_F32) {
-        uint4 words[2] = {((const uint4*)slot)[2 * octet], ((const uint4*)slot)[2 * octet + 1]};
-        UNROLL for (u32 i = 0; i < 8; i++) out[i] = __uint_as_float(word_of(words[i / 4], i % 4));
-    } else if constexpr (CACHE == CACHE_F16) {
-        uint4 words = ((const uint4*)slot)[octet];
-        UNROLL for (u32 i = 0; i < 8; i++) out[i] = half_to_float(u16(word_of(words, i / 2) >> i % 2 * 16));
-    } else {
-        const u32* chunk = (const u32*)slot + octet / 4 * 9;
-        UNROLL for (u32 i = 0; i < 8; i++) {
-            out[i] = __uint_as_float(chunk[8]) * i8(chunk[octet % 4 * 2 + i / 4] >> i % 4 * 8);
-        }
-    }
-}
+// The maximum of no scores. It is finite, so that subtracting it leaves a masked score's weight at zero.
+constexpr float NO_SCORE = -1e30f;
 
 // The positions that a row sees, and the segments that hold them; see `Reduction`.
 struct Visible {
@@ -70,12 +20,27 @@ INLINE float* partial_of(const Operand& partials, u32 part, u32 row, u32 head, u
     return (float*)(partials.address + part * partials.head + u64(row) * partials.stride) + head * (width + 2);
 }
 
+// A step of online softmax: it joins sums whose weights are relative to different maxima of the scores.
+struct Rescale {
+    float of_earlier, of_later;
+
+    // Raises `highest`, the maximum of the earlier scores, to that of the later ones too.
+    INLINE Rescale(float& highest, float later) {
+        float earlier = highest;
+        highest = fmaxf(earlier, later);
+        of_earlier = expf(earlier - highest);
+        of_later = expf(later - highest);
+    }
+
+    INLINE float add(float earlier, float later) const { return fmaf(later, of_later, earlier * of_earlier); }
+};
+
 // q, keys, values, sinks if SINKS, partial results. `group` query heads share a head of the cache.
 //
-// The block splits one query's positions of the tile's part among teams of lanes. Each team has an online softmax of its own over the
-// positions that its number gives it, counted from 0, and the teams' results are merged in a fixed order.
+// The block splits one query's positions of the tile's part among teams of lanes. Each team has an online softmax of its
+// own over the positions that its number gives it, counted from 0, and the teams' results are merged in a fixed order.
 template <Cache CACHE, u32 KEY, u32 VALUE, bool SINKS>
-__device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, float scale, u32 window) {
+INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, u32 window) {
     constexpr u32 KEYS = (KEY + 31) / 32 * 4;
     constexpr u32 VALUES = (VALUE + 31) / 32 * 4;
     constexpr u32 MAX_OCTETS = KEYS > VALUES ? KEYS : VALUES;
@@ -113,7 +78,7 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
         }
         __syncthreads();
 
-        float running_max = -1e30f;
+        float running_max = NO_SCORE;
         float total = 0;
         float sums[VALUES_PER_LANE][8] = {};
         float loaded[8];
@@ -187,28 +152,31 @@ __device__ __noinline__ void attention(Tile t, const Operand* of, u32 group, flo
     }
 }
 
-// partial results, result. Each part counts by how near its maximum is to the highest. A head is `width` columns.
-__device__ __noinline__ void merge(Tile t, const Operand* of, u32 width, u32 window) {
+// partial results, result. A warp takes a head of a row, which is WIDTH columns.
+template <u32 WIDTH>
+INLINE void merge(const Tile& t, const Operand* of, u32 window) {
+    constexpr u32 HELD = div_ceil(WIDTH, 32);
     View out = t.view(of[1]);
     u32 parts = of[0].entry;
-    EACH(i, t.count * out.width) {
-        u32 row = i / out.width;
-        u32 col = out.begin + i % out.width;
+    u32 heads = out.width / WIDTH;
+    EACH_BY_WARP(i, t.count * heads) {
+        u32 row = i / heads;
         Visible visible(t.row(row), of[0], window);
         u32 count = min(visible.segments, parts);
-        auto partial = [&](u32 nth) {
-            return partial_of(of[0], (visible.first_segment + nth) % parts, t.first + row, col / width, width);
-        };
-        float highest = -infinity();
-        for (u32 nth = 0; nth < count; nth++) highest = fmaxf(highest, partial(nth)[width]);
-        float sum = 0;
-        float all = 0;
-        for (u32 nth = 0; nth < count; nth++) {
-            const float* of_part = partial(nth);
-            float share = expf(of_part[width] - highest);
-            sum = fmaf(share, of_part[col % width], sum);
-            all = fmaf(share, of_part[width + 1], all);
+        u32 first_part = visible.first_segment % parts;
+        float highest = NO_SCORE;
+        float total = 0;
+        float sums[HELD] = {};
+        _Pragma("unroll 8") for (u32 nth = 0; nth < count; nth++) {
+            u32 part = first_part + nth < parts ? first_part + nth : first_part + nth - parts;
+            const float* partial = partial_of(of[0], part, t.first + row, out.begin / WIDTH + i % heads, WIDTH);
+            Rescale rescale(highest, partial[WIDTH]);
+            total = rescale.add(total, partial[WIDTH + 1]);
+            UNROLL for (u32 n = 0; n < HELD; n++) sums[n] = rescale.add(sums[n], partial[min(32 * n + LANE, WIDTH - 1)]);
         }
-        out.row(row)[i % out.width] = sum / all;
+        float* to = out.row(row) + i % heads * WIDTH;
+        UNROLL for (u32 n = 0; n < HELD; n++) {
+            if (32 * n + LANE < WIDTH) to[32 * n + LANE] = sums[n] / total;
+        }
     }
 }

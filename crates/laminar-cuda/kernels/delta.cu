@@ -32,7 +32,7 @@ INLINE void conv(const Tile& t, const Operand* of) {
 // Four lanes hold a column of a head's state in registers through all of a sequence's rows, and store it at the last
 // committed one. Tentative rows go on in the registers, and into the log.
 template <u32 KEY, u32 VALUE, bool HALF>
-__device__ __noinline__ void delta(Tile t, const Operand* of, u32 group, u32 key_heads, bool tiled) {
+INLINE void delta(const Tile& t, const Operand* of, u32 group, u32 key_heads, bool tiled) {
     constexpr u32 HELD = (KEY + 3) / 4;
     constexpr u32 PADDED = (VALUE + 31) / 32 * 32;
     View q = t.view(of[0]);

@@ -1,11 +1,14 @@
 // The weights of a panel of 32 outputs, in the packing that the CPU reads too (see panels/ in laminar-cpu).
 //
-// A thread takes one *unit* of inputs for one *group* of OUTPUTS outputs, in 16-byte loads. Neighbouring threads take
-// neighbouring groups, so a warp reads whole lines. `each` calls `use(input, output, weight)` for a thread's weights.
+// For arithmetic in f32, a thread takes INPUTS inputs for one *group* of OUTPUTS outputs, in 16-byte loads. Neighbouring
+// threads take neighbouring groups, so a warp reads whole lines. `each` calls `use(input, output, weight)` for a thread's
+// weights.
+//
+// For the tensor cores, a warp takes a *unit* of 32 inputs. `fetch` loads a lane's share, and `unpack` turns that into
+// fragments. They are apart so that other work can go between them, while the loads are on their way. `Common` is what
+// the units of one block have in common, so that it can be unpacked once for all of them.
 
-INLINE u32 word_of(const uint4& words, u32 i) {
-    return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w;
-}
+INLINE float half_of(const uint2& words, u32 i) { return half_to_float(u16((i < 2 ? words.x : words.y) >> i % 2 * 16)); }
 
 struct F32 {
     static constexpr u32 INPUTS = 1;
@@ -18,7 +21,19 @@ struct F32 {
     }
 };
 
-struct F16 {
+// What the formats of 16 bits share.
+struct Halves {
+    typedef FloatFragments Fragments;
+    static constexpr u32 BLOCK_UNITS = 1;
+    static constexpr u32 UNIT_BYTES = 2048;
+
+    struct Common {
+        template <class Fetched>
+        INLINE Common(const Fetched&) {}
+    };
+};
+
+struct F16 : Halves {
     static constexpr u32 INPUTS = 1;
     static constexpr u32 OUTPUTS = 8;
 
@@ -27,9 +42,28 @@ struct F16 {
         uint4 words = __ldg((const uint4*)panel + unit * 4 + group);
         UNROLL for (u32 o = 0; o < 8; o++) use(0, o, half_to_float(u16(word_of(words, o / 2) >> o % 2 * 16)));
     }
+
+    struct Fetched {
+        uint2 inputs[8];
+    };
+
+    template <u32 DEPTH>
+    static INLINE Fetched fetch(const u8* panel, u32 unit) {
+        Fetched fetched = {};
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            u32 input = 32 * unit + 8 * IN_QUAD + i;
+            if (DEPTH % 32 == 0 || input < DEPTH) fetched.inputs[i] = __ldg((const uint2*)panel + input * 8 + QUAD);
+        }
+        return fetched;
+    }
+
+    static INLINE Fragments unpack(const Fetched& fetched, Common, u32) {
+        auto weight = [&](u32 i, u32 o) { return half_of(fetched.inputs[i], o); };
+        return Fragments::of([&](u32 pair, u32 o) { return pack_bf16(weight(2 * pair, o), weight(2 * pair + 1, o)); });
+    }
 };
 
-struct BF16 {
+struct BF16 : Halves {
     static constexpr u32 INPUTS = 2;
     static constexpr u32 OUTPUTS = 4;
 
@@ -40,6 +74,24 @@ struct BF16 {
             use(0, o, __uint_as_float(word_of(words, o) << 16));
             use(1, o, __uint_as_float(word_of(words, o) & 0xffff0000u));
         }
+    }
+
+    struct Fetched {
+        uint4 pairs[4];
+    };
+
+    template <u32 DEPTH>
+    static INLINE Fetched fetch(const u8* panel, u32 unit) {
+        Fetched fetched = {};
+        UNROLL for (u32 i = 0; i < 4; i++) {
+            u32 pair = 16 * unit + 4 * IN_QUAD + i;
+            if (DEPTH % 32 == 0 || 2 * pair < DEPTH) fetched.pairs[i] = __ldg((const uint4*)panel + pair * 8 + QUAD);
+        }
+        return fetched;
+    }
+
+    static INLINE Fragments unpack(const Fetched& fetched, Common, u32) {
+        return Fragments::of([&](u32 pair, u32 o) { return word_of(fetched.pairs[pair], o); });
     }
 };
 
@@ -54,106 +106,143 @@ struct Coded {
     static constexpr u32 HEADER = BYTES - UNITS * CODES;
     // Sub-blocks of weights with a scale of their own, in a unit.
     static constexpr u32 SUB_BLOCKS = SUB_LEN == 16 ? 2 : 1;
-    // What is left to take from the signed bytes that `levels` gives.
-    static constexpr int BIAS = BITS == 8 ? 0 : ZERO;
+    // The scales of a block's sub-blocks lie in this many vectors, and so do their minima.
+    static constexpr u32 SUB_VECTORS = UNITS * SUB_BLOCKS / 2;
 
-    // Four bytes of vector `i` of `count` vectors of `WIDTH` bits. `load` gives those bytes of a plane.
-    template <u32 WIDTH, class Load>
-    static INLINE u32 field(u32 count, u32 i, Load load) {
-        constexpr u32 LOW = WIDTH >= 8 ? 8 : WIDTH >= 4 ? 4 : 2;
-        constexpr u32 HIGH = WIDTH - LOW;
-        u32 bytes = load(count * HIGH / 8 + i * LOW / 8) >> i * LOW % 8 & 0x01010101u * ((1 << LOW) - 1);
-        if constexpr (HIGH > 0) bytes |= (load(i * HIGH / 8) >> i * HIGH % 8 & 0x01010101u * ((1 << HIGH) - 1)) << LOW;
-        return bytes;
-    }
+    // Vector `i` of `count` vectors of WIDTH bits has its low bits in one plane, and any others in a second.
+    template <u32 WIDTH>
+    struct Field {
+        static constexpr u32 LOW = WIDTH >= 8 ? 8 : WIDTH >= 4 ? 4 : 2;
+        static constexpr u32 HIGH = WIDTH > LOW ? WIDTH - LOW : 0;
 
-    // For each output, the levels of inputs 4 * step.. of a unit.
-    static INLINE void levels(const u8* panel, u32 unit, u32 group, u32 step, int (&out)[4]) {
+        static INLINE u32 low_plane(u32 count, u32 i) { return count * HIGH / 8 + i * LOW / 8; }
+        static INLINE u32 high_plane(u32 i) { return i * HIGH / 8; }
+
+        // Four bytes of the vector, from those bytes of its planes.
+        static INLINE u32 of(u32 low, u32 high, u32 i) {
+            u32 bytes = low >> i * LOW % 8 & 0x01010101u * ((1 << LOW) - 1);
+            if constexpr (HIGH > 0) bytes |= (high >> i * HIGH % 8 & 0x01010101u * ((1 << HIGH) - 1)) << LOW;
+            return bytes;
+        }
+    };
+    typedef Field<BITS> CodeField;
+    typedef Field<SUB_BITS> SubField;
+
+    // A *step* is 4 inputs of a unit. Written with bits, so that the compiler sees which steps share a load.
+    static INLINE u32 vector_of(u32 group, u32 step) { return step / 2 * 4 | (group & 4) >> 1 | step % 2; }
+
+    struct Codes {
+        uint4 low, high;
+    };
+
+    static INLINE Codes fetch_codes(const u8* panel, u32 unit, u32 group, u32 step) {
         const uint4* planes = (const uint4*)(panel + unit / UNITS * BYTES + HEADER + unit % UNITS * CODES) + group % 4;
-        // Written with bits, so that the compiler sees which steps share a load.
-        u32 vector = step / 2 * 4 | (group & 4) >> 1 | step % 2;
-        UNROLL for (u32 o = 0; o < 4; o++) {
-            u32 codes = field<BITS>(16, vector, [&](u32 plane) { return word_of(__ldg(planes + 4 * plane), o); });
-            if constexpr (T0 != 0) {
-                u32 nibbles = (codes | codes >> 4) & 0x00ff00ffu;
-                nibbles |= nibbles >> 8;
-                u32 low = __byte_perm(T0, T1, nibbles & 0x7777);
-                u32 high = __byte_perm(T2, T3, nibbles & 0x7777);
-                codes = __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
-            }
-            out[o] = int(BITS == 8 ? codes ^ 0x80808080u : codes);
-        }
+        Codes codes = {__ldg(planes + 4 * CodeField::low_plane(16, vector_of(group, step)))};
+        if constexpr (CodeField::HIGH > 0) codes.high = __ldg(planes + 4 * CodeField::high_plane(vector_of(group, step)));
+        return codes;
     }
 
-    // For each output, what a sub-block's levels are multiplied by, and what is added to them.
-    static INLINE void scales(const u8* panel, u32 unit, u32 group, u32 sub_block, float (&scale)[4], float (&least)[4]) {
-        const u8* block = panel + unit / UNITS * BYTES;
-        auto halves = [&](u32 at, u32 o) {
-            uint2 words = __ldg((const uint2*)(block + at) + group);
-            return half_to_float(u16((o < 2 ? words.x : words.y) >> o % 2 * 16));
-        };
-        UNROLL for (u32 o = 0; o < 4; o++) {
-            if constexpr (EXPONENT) {
-                scale[o] = __uint_as_float((__ldg((const u32*)block + group) >> 8 * o & 0xff) << 23) * 0.5f;
-            } else {
-                scale[o] = halves(0, o);
-            }
-            least[o] = MIN_SIGN == 0 ? 0.0f : halves(64, o) * MIN_SIGN;
+    // The levels of one output in a step, as signed bytes.
+    static INLINE u32 levels(const Codes& fetched, u32 group, u32 step, u32 o) {
+        u32 codes = CodeField::of(word_of(fetched.low, o), word_of(fetched.high, o), vector_of(group, step));
+        if constexpr (T0 != 0) {
+            u32 nibbles = (codes | codes >> 4) & 0x00ff00ffu;
+            nibbles |= nibbles >> 8;
+            u32 low = __byte_perm(T0, T1, nibbles & 0x7777);
+            u32 high = __byte_perm(T2, T3, nibbles & 0x7777);
+            return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
         }
-        if constexpr (SUB_LEN > 0) {
-            constexpr u32 COUNT = UNITS * SUB_BLOCKS / 2;
-            constexpr u32 SUBS = MIN_SIGN == 0 ? 64 : 128;
-            u32 index = unit % UNITS * SUB_BLOCKS + sub_block;
-            auto subs = [&](u32 which) {
-                const u32* planes = (const u32*)(block + SUBS + which * COUNT * 8 * SUB_BITS) + index % 2 * 8 + group;
-                return field<SUB_BITS>(COUNT, index / 2, [&](u32 plane) { return __ldg(planes + 16 * plane); });
-            };
-            u32 of_scale = subs(0);
-            u32 of_least = MIN_SIGN == 0 ? 0 : subs(1);
+        // By way of 128, so that no byte borrows from the next.
+        return ZERO == 0 ? codes : (codes + 0x01010101u * (128 - ZERO)) ^ 0x80808080u;
+    }
+
+    // In each pair, the scale's and then the minimum's.
+    struct Scales {
+        uint2 of_block[2];
+        u32 low[2], high[2];
+    };
+
+    static INLINE Scales fetch_scales(const u8* panel, u32 unit, u32 group, u32 sub_block) {
+        // Plain loads, since the compiler merges those that the units of a block have in common.
+        const u8* block = in_global(panel + unit / UNITS * BYTES);
+        u32 index = unit % UNITS * SUB_BLOCKS + sub_block;
+        Scales scales = {};
+        UNROLL for (u32 which = 0; which < (MIN_SIGN == 0 ? 1 : 2); which++) {
+            if constexpr (EXPONENT) scales.of_block[which].x = ((const u32*)block)[group];
+            else scales.of_block[which] = ((const uint2*)(block + 64 * which))[group];
+            if constexpr (SUB_LEN > 0) {
+                const u8* subs = block + (MIN_SIGN == 0 ? 64 : 128) + which * SUB_VECTORS * 8 * SUB_BITS;
+                const u32* planes = (const u32*)subs + index % 2 * 8 + group;
+                scales.low[which] = planes[16 * SubField::low_plane(SUB_VECTORS, index / 2)];
+                if constexpr (SubField::HIGH > 0) scales.high[which] = planes[16 * SubField::high_plane(index / 2)];
+            }
+        }
+        return scales;
+    }
+
+    typedef BlockFragments<SUB_BLOCKS, MIN_SIGN != 0> Fragments;
+    static constexpr u32 BLOCK_UNITS = UNITS;
+    static constexpr u32 UNIT_BYTES = BYTES / UNITS;
+    struct Fetched {
+        Codes codes[2];
+        Scales scales[SUB_BLOCKS];
+    };
+
+    // The block's own scale and minimum, for each output.
+    struct Common {
+        float factors[2][4];
+
+        INLINE Common(const Fetched& fetched) : Common(fetched.scales[0]) {}
+
+        INLINE Common(const Scales& fetched) {
             UNROLL for (u32 o = 0; o < 4; o++) {
-                scale[o] *= float(int(of_scale >> 8 * o & 0xff) - SUB_ZERO);
-                least[o] *= float(of_least >> 8 * o & 0xff);
+                u32 exponent = fetched.of_block[0].x >> 8 * o & 0xff;
+                factors[0][o] = EXPONENT ? __uint_as_float(exponent << 23) * 0.5f : half_of(fetched.of_block[0], o);
+                factors[1][o] = MIN_SIGN == 0 ? 0.0f : half_of(fetched.of_block[1], o) * MIN_SIGN;
             }
         }
+    };
+
+    // For one output, what a sub-block's levels are multiplied by (`which` is 0), or what is then added to them (1).
+    static INLINE float factor(const Scales& fetched, const Common& common, u32 unit, u32 sub_block, u32 which, u32 o) {
+        if (which == 1 && MIN_SIGN == 0) return 0.0f;
+        float of_block = common.factors[which][o];
+        if constexpr (SUB_LEN == 0) return of_block;
+        u32 bytes = SubField::of(fetched.low[which], fetched.high[which], (unit % UNITS * SUB_BLOCKS + sub_block) / 2);
+        // A byte in the low bits of 2^23 is converted by an addition, which is several times faster than a conversion.
+        float raised = __uint_as_float(__byte_perm(bytes, 0x4b000000u, 0x7440 + o));
+        if (which == 0 && SUB_ZERO != 0) return of_block * (raised - float(0x800000 + SUB_ZERO));
+        return fmaf(raised, of_block, -0x1p23f * of_block);
     }
 
     template <class Use>
     static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        float scale[4], least[4];
-        int four[4];
-        // Rolled, since only exact numerics, the embedding and expansion come here.
-        _Pragma("unroll 1") for (u32 step = 0; step < 8; step++) {
-            if (step % (8 / SUB_BLOCKS) == 0) scales(panel, unit, group, step / (8 / SUB_BLOCKS), scale, least);
-            levels(panel, unit, group, step, four);
-            UNROLL for (u32 i = 0; i < 16; i++) {
-                use(4 * step + i / 4, i % 4, fmaf(scale[i % 4], float(i8(four[i % 4] >> i / 4 * 8) - BIAS), least[i % 4]));
+        // Rolled, since only exact numerics and the embedding come here.
+        ROLLED for (u32 step = 0; step < 8; step++) {
+            u32 sub_block = step / (8 / SUB_BLOCKS);
+            Scales scales = fetch_scales(panel, unit, group, sub_block);
+            Common common(scales);
+            Codes codes = fetch_codes(panel, unit, group, step);
+            UNROLL for (u32 o = 0; o < 4; o++) {
+                float scale = factor(scales, common, unit, sub_block, 0, o);
+                float least = factor(scales, common, unit, sub_block, 1, o);
+                u32 four = levels(codes, group, step, o);
+                UNROLL for (u32 i = 0; i < 4; i++) use(4 * step + i, o, fmaf(scale, float(i8(four >> 8 * i)), least));
             }
         }
     }
 
-    // Adds a unit's products with ROWS rows of blocks. Each sub-block's sum is an exact integer.
-    template <u32 ROWS>
-    static INLINE void add(const u8* panel, u32 unit, u32 group, const Block* const (&x)[ROWS], float (&sums)[ROWS][4]) {
-        UNROLL for (u32 sub_block = 0; sub_block < SUB_BLOCKS; sub_block++) {
-            float scale[4], least[4];
-            int four[8 / SUB_BLOCKS][4];
-            scales(panel, unit, group, sub_block, scale, least);
-            UNROLL for (u32 step = 0; step < 8 / SUB_BLOCKS; step++) {
-                levels(panel, unit, group, sub_block * 4 + step, four[step]);
-            }
-            UNROLL for (u32 r = 0; r < ROWS; r++) {
-                Block inputs = x[r][unit];
-                int total =
-                    (SUB_BLOCKS == 1 ? inputs.offset : sub_block == 0 ? inputs.front : inputs.offset - inputs.front) / -128;
-                UNROLL for (u32 o = 0; o < 4; o++) {
-                    int dot = -BIAS * total;
-                    UNROLL for (u32 step = 0; step < 8 / SUB_BLOCKS; step++) {
-                        dot = __dp4a(four[step][o], inputs.codes[sub_block * 4 + step], dot);
-                    }
-                    sums[r][o] = fmaf(float(dot), scale[o] * inputs.scale, sums[r][o]);
-                    if constexpr (MIN_SIGN != 0) sums[r][o] = fmaf(least[o], inputs.scale * float(total), sums[r][o]);
-                }
-            }
-        }
+    template <u32 DEPTH>
+    static INLINE Fetched fetch(const u8* panel, u32 unit) {
+        Fetched fetched;
+        UNROLL for (u32 i = 0; i < 2; i++) fetched.codes[i] = fetch_codes(panel, unit, QUAD, Fragments::step(i));
+        UNROLL for (u32 i = 0; i < SUB_BLOCKS; i++) fetched.scales[i] = fetch_scales(panel, unit, QUAD, i);
+        return fetched;
+    }
+
+    static INLINE Fragments unpack(const Fetched& fetched, const Common& common, u32 unit) {
+        auto levels_of = [&](u32 i, u32 o) { return levels(fetched.codes[i], QUAD, Fragments::step(i), o); };
+        auto factor_of = [&](u32 i, u32 which, u32 o) { return factor(fetched.scales[i], common, unit, i, which, o); };
+        return Fragments::of(levels_of, factor_of);
     }
 };

@@ -1,34 +1,25 @@
 // The ops that read a packed matrix of format F with DEPTH inputs: products, experts' products, and the embedding.
 
-// One panel by up to ROWS rows from `row`. The block splits the inputs, and adds its threads' sums in a fixed order.
-template <class F, u32 DEPTH, bool BLOCKS, u32 ROWS>
-__device__ __noinline__ void sweep(const u8* panel, View x, u32 input, u32 row, u32 rows, View out, u32 at, u32 outputs) {
+// In f32: one panel by up to ROWS rows. The block splits the inputs, and adds its threads' sums in a fixed order.
+template <class F, u32 DEPTH, u32 ROWS>
+OUTLINE void sweep(Product product) {
     constexpr u32 GROUPS = 32 / F::OUTPUTS;
     constexpr u32 AT_ONCE = THREADS / GROUPS;
-    constexpr u32 UNITS = (DEPTH + F::INPUTS - 1) / F::INPUTS;
+    constexpr u32 UNITS = div_ceil(DEPTH, F::INPUTS);
     u32 group = threadIdx.x % GROUPS;
     u32 unit = threadIdx.x / GROUPS;
     const float* floats[ROWS];
-    const Block* blocks[ROWS];
     float sums[ROWS][F::OUTPUTS] = {};
-    UNROLL for (u32 r = 0; r < ROWS; r++) {
-        // Rows past the last repeat it, and are not stored.
-        const u8* inputs = x.row<u8>(row + min(r, rows - 1));
-        floats[r] = (const float*)inputs + input, blocks[r] = (const Block*)inputs + input / 32;
-    }
+    UNROLL for (u32 r = 0; r < ROWS; r++) floats[r] = (const float*)product.inputs(r);
     auto add = [&](u32 unit) {
-        if constexpr (BLOCKS) {
-            F::template add<ROWS>(panel, unit, group, blocks, sums);
-        } else {
-            F::each(panel, unit, group, [&](u32 i, u32 o, float weight) {
-                u32 k = unit * F::INPUTS + i;
-                if (DEPTH % F::INPUTS != 0 && k >= DEPTH) return;
-                UNROLL for (u32 r = 0; r < ROWS; r++) sums[r][o] = fmaf(weight, floats[r][k], sums[r][o]);
-            });
-        }
+        F::each(product.panels, unit, group, [&](u32 i, u32 o, float weight) {
+            u32 k = unit * F::INPUTS + i;
+            if (DEPTH % F::INPUTS != 0 && k >= DEPTH) return;
+            UNROLL for (u32 r = 0; r < ROWS; r++) sums[r][o] = fmaf(weight, floats[r][k], sums[r][o]);
+        });
     };
-    // Unrolled so that each thread has about 128 bytes on their way from memory.
-    constexpr u32 TOGETHER = F::INPUTS < 32 ? 8 : BLOCKS && ROWS == 1 ? 2 : 1;
+    // Unrolled so that each thread has 256 bytes on their way from memory.
+    constexpr u32 TOGETHER = F::INPUTS < 32 ? 16 : 1;
 #pragma unroll TOGETHER
     for (u32 whole = 0; whole < UNITS / AT_ONCE; whole++) add(unit + whole * AT_ONCE);
     if (unit < UNITS % AT_ONCE) add(unit + UNITS / AT_ONCE * AT_ONCE);
@@ -37,59 +28,63 @@ __device__ __noinline__ void sweep(const u8* panel, View x, u32 input, u32 row, 
         UNROLL for (u32 o = 0; o < F::OUTPUTS; o++) {
             float sum = sums[r][o];
             UNROLL for (u32 bit = GROUPS; bit < 32; bit *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, bit);
-            if (LANE < GROUPS) workspace[(threadIdx.x / 32 * ROWS + r) * 32 + group * F::OUTPUTS + o] = sum;
+            if (LANE < GROUPS) workspace[(WARP * ROWS + r) * 32 + group * F::OUTPUTS + o] = sum;
         }
     }
     __syncthreads();
-    EACH(i, rows * 32) {
+    EACH(i, product.rows * 32) {
         float sum = 0;
         UNROLL for (u32 warp = 0; warp < WARPS; warp++) sum += workspace[warp * ROWS * 32 + i];
-        if (i % 32 < outputs) out.row(row + i / 32)[at + i % 32] = sum;
+        if (i % 32 < product.outputs) product.results(i / 32)[i % 32] = sum;
     }
     __syncthreads();
 }
 
+// Multiplies some of the first rows of a product, and gives their number.
+template <class F, u32 DEPTH, bool ON_TENSOR_CORES>
+INLINE u32 multiply_some(Product product) {
+    if constexpr (ON_TENSOR_CORES) return multiply_on_tensor_cores<F, DEPTH>(product);
+    else {
+        product.rows = min(product.rows, 4u);
+        if (product.rows == 1) sweep<F, DEPTH, 1>(product);
+        else sweep<F, DEPTH, 4>(product);
+        return product.rows;
+    }
+}
+
 // Multiplies by a stack of matrices with `outputs` outputs each, from the tile's expert on.
-template <class F, u32 DEPTH, bool BLOCKS>
-INLINE void multiply(const Tile& t, View x, const Operand& matrix, View out, u32 outputs) {
+template <class F, u32 DEPTH, bool BLOCKS, bool ON_TENSOR_CORES>
+INLINE void multiply(const Tile& t, const Operand& input, const Operand& matrix, View out, u32 outputs) {
+    View x = t.view(input, BLOCKS);
     for (u32 at = 0; at < out.width;) {
         u32 index = (out.begin + at) / outputs;
         u32 output = (out.begin + at) % outputs;
-        u32 len = min(32u, outputs - output);
-        const u8* panel =
-            (const u8*)matrix.address + (u64(t.expert + index) * ((outputs + 31) / 32) + output / 32) * matrix.stride;
-        for (u32 row = 0; row < t.count; row += 4) {
-            u32 input = index * DEPTH - x.begin;
-            u32 rows = min(4u, t.count - row);
-            if (rows == 1) sweep<F, DEPTH, BLOCKS, 1>(panel, x, input, row, rows, out, at, len);
-            else sweep<F, DEPTH, BLOCKS, 4>(panel, x, input, row, rows, out, at, len);
-        }
+        u32 len = min(min(ON_TENSOR_CORES ? 32 * MAX_PANELS : 32u, outputs - output), out.width - at);
+        u64 panel = u64(t.expert + index) * div_ceil(outputs, 32) + output / 32;
+        Product product = {(const u8*)matrix.address + panel * matrix.stride, matrix.stride, len, t.count, x, out};
+        u32 first_input = index * DEPTH - x.begin;
+        product.x.base += BLOCKS ? first_input / 32 * sizeof(Block) : first_input * sizeof(float);
+        product.out.base += at * sizeof(float);
+        while (product.rows > 0) product.skip(multiply_some<F, DEPTH, ON_TENSOR_CORES>(product));
         at += len;
     }
 }
 
 // Every op takes its operands in order, then its result. This one: x, matrix, result.
-template <class F, u32 DEPTH, bool BLOCKS>
-INLINE void matmul(const Tile& t, const Operand* of, u32 outputs) {
-    View out = t.view(of[2]);
-    if (!t.products || of[1].slots == 0) {
-        return multiply<F, DEPTH, BLOCKS>(t, t.view(of[0], BLOCKS), of[1], out, outputs);
-    }
-    EACH(i, t.count * out.width) {
-        u32 row = i / out.width;
-        u32 col = i % out.width;
-        out.row(row)[col] = t.products[u64(t.first + row) * of[1].slots + of[1].head + out.begin + col];
-    }
+template <class F, u32 DEPTH, bool BLOCKS, bool ON_TENSOR_CORES>
+INLINE void matmul(const Tile& t, const Operand* of, u32 groups) {
+    multiply<F, DEPTH, BLOCKS, ON_TENSOR_CORES>(t, of[0], of[1], t.view(of[2]), of[2].end / groups);
 }
 
 // x, routing, matrices, biases if BIASED, result.
-template <class F, u32 DEPTH, bool BLOCKS, bool BIASED>
-INLINE void experts(const Tile& t, const Operand* of, u32 outputs) {
+template <class F, u32 DEPTH, bool BLOCKS, bool ON_TENSOR_CORES, bool BIASED>
+INLINE void experts(const Tile& t, const Operand* of) {
+    u32 outputs = of[3 + BIASED].end;
     View out = t.view(of[3 + BIASED]);
-    multiply<F, DEPTH, BLOCKS>(t, t.view(of[0], BLOCKS), of[2], out, outputs);
+    multiply<F, DEPTH, BLOCKS, ON_TENSOR_CORES>(t, of[0], of[2], out, outputs);
     if constexpr (BIASED) {
         const float* bias = (const float*)of[3].address + u64(t.expert) * outputs + out.begin;
-        EACH(i, t.count * out.width) out.row(i / out.width)[i % out.width] += bias[i % out.width];
+        fill(t, out, [&](u32 row, u32 col) { return out.row(row)[col] + bias[col]; });
     }
 }
 
@@ -97,7 +92,7 @@ INLINE void experts(const Tile& t, const Operand* of, u32 outputs) {
 // the ids that it lacks.
 template <class F, u32 DEPTH, bool BY_POSITION>
 INLINE void embed(const Tile& t, const Operand* of, u32 lowest) {
-    constexpr u32 UNITS = (DEPTH + F::INPUTS - 1) / F::INPUTS;
+    constexpr u32 UNITS = div_ceil(DEPTH, F::INPUTS);
     View out = t.view(of[2]);
     EACH(i, t.count * UNITS) {
         u32 id = (BY_POSITION ? t.row(i / UNITS).position : t.row(i / UNITS).token) - lowest;

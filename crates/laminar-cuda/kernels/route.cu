@@ -20,14 +20,14 @@ INLINE u32 take_best(float* priorities, u32 count) {
 // logits, correction if CORRECTED, result. A warp takes a row. Of GROUPS groups, KEEP stay: those whose BEST highest
 // priorities have the highest sum.
 template <u32 EXPERTS, u32 TOP, bool SIGMOID, bool CORRECTED, u32 GROUPS, u32 KEEP, u32 BEST>
-__device__ __noinline__ void route(Tile t, const Operand* of, bool normalize, float scale) {
+INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale) {
     constexpr u32 ROOM = 2 * EXPERTS + GROUPS;
     constexpr u32 TEAMS = WORKSPACE_FLOATS / ROOM < WARPS ? WORKSPACE_FLOATS / ROOM : WARPS;
     static_assert(TEAMS > 0, "source.rs refuses more experts");
     constexpr float MAX_FLOAT = 3.4028234e38f;
     View logits = t.view(of[0]);
     Routing routing(of[1 + CORRECTED].address, EXPERTS, t.count * TOP);
-    u32 warp = threadIdx.x / 32;
+    u32 warp = WARP;
 
     for (u32 row = warp; row < t.count && warp < TEAMS; row += TEAMS) {
         float* scores = workspace + warp * ROOM;

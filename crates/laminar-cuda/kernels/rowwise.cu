@@ -3,7 +3,7 @@
 // Sets each element of `out` to `value(row, column)`.
 template <class Value>
 INLINE void fill(const Tile& t, View out, Value value) {
-    EACH(i, t.count * out.width) out.row(i / out.width)[i % out.width] = value(i / out.width, i % out.width);
+    each_element(t.count, out.width, value, [&](u32 row, u32 col, float x) { out.row(row)[col] = x; });
 }
 
 // x, result.
@@ -36,7 +36,7 @@ template <u32 TEAM>
 INLINE float team_sum(float x) {
     x = warp_sum(x);
     if constexpr (TEAM > 32) {
-        if (LANE == 0) workspace[threadIdx.x / 32] = x;
+        if (LANE == 0) workspace[WARP] = x;
         __syncthreads();
         x = 0;
         UNROLL for (u32 warp = 0; warp < WARPS; warp++) x += workspace[warp];
@@ -45,52 +45,48 @@ INLINE float team_sum(float x) {
     return x;
 }
 
-// x, gains, result. Each group of WIDTH columns is normalised apart. A warp takes a short group, and the whole block a
-// long one.
-template <u32 WIDTH>
-INLINE void rms_norm(const Tile& t, const Operand* of, float eps) {
-    constexpr u32 TEAM = WIDTH <= 256 ? 32 : THREADS;
-    View x = t.view(of[0]);
-    View out = t.view(of[2]);
-    const float* gains = (const float*)of[1].address;
-    u32 groups = x.width / WIDTH;
-    for (u32 i = threadIdx.x / TEAM; i < t.count * groups; i += THREADS / TEAM) {
-        const float* from = x.row(i / groups) + i % groups * WIDTH;
-        float* to = out.row(i / groups) + i % groups * WIDTH;
-        float squares = 0;
-        for (u32 k = threadIdx.x % TEAM; k < WIDTH; k += TEAM) squares = fmaf(from[k], from[k], squares);
-        squares = team_sum<TEAM>(squares);
-        // An overflow must reach the logits, and not become a row of zeros.
-        float mean = squares / WIDTH + eps;
-        float scale = mean < infinity() ? 1.0f / sqrtf(mean) : mean - mean;
-        for (u32 k = threadIdx.x % TEAM; k < WIDTH; k += TEAM) to[k] = from[k] * scale * gains[k];
+// Calls `visit(n, column)` for the nth of the columns that this thread holds, when a team shares WIDTH of them.
+template <u32 WIDTH, u32 TEAM, class Visit>
+INLINE void each_held(Visit visit) {
+    UNROLL for (u32 n = 0; n < div_ceil(WIDTH, TEAM); n++) {
+        u32 k = n * TEAM + threadIdx.x % TEAM;
+        if (WIDTH % TEAM == 0 || k < WIDTH) visit(n, k);
     }
 }
 
-// x, gains, bias if BIASED, result. Groups and teams are those of `rms_norm`. The variance is that of the centred values,
-// so that a large mean does not cancel it away.
-template <u32 WIDTH, bool BIASED>
-INLINE void layer_norm(const Tile& t, const Operand* of, float eps) {
+// x, gains, bias if BIASED, result. Each group of WIDTH columns is normalised apart: as by LayerNorm if CENTRED, and
+// otherwise as by RMSNorm. A warp takes a short group, and the whole block a long one. The variance is that of the
+// centred values, so that a large mean does not cancel it away.
+template <u32 WIDTH, bool CENTRED, bool BIASED>
+INLINE void norm(const Tile& t, const Operand* of, float eps) {
     constexpr u32 TEAM = WIDTH <= 256 ? 32 : THREADS;
+    constexpr u32 HELD = div_ceil(WIDTH, TEAM);
     View x = t.view(of[0]);
     View out = t.view(of[2 + BIASED]);
-    const float* gains = (const float*)of[1].address;
     u32 groups = x.width / WIDTH;
+    float gains[HELD];
+    each_held<WIDTH, TEAM>([&](u32 n, u32 k) { gains[n] = ((const float*)of[1].address)[k]; });
     for (u32 i = threadIdx.x / TEAM; i < t.count * groups; i += THREADS / TEAM) {
         const float* from = x.row(i / groups) + i % groups * WIDTH;
         float* to = out.row(i / groups) + i % groups * WIDTH;
-        float sum = 0;
-        for (u32 k = threadIdx.x % TEAM; k < WIDTH; k += TEAM) sum += from[k];
-        float mean = team_sum<TEAM>(sum) / WIDTH;
-        float squares = 0;
-        for (u32 k = threadIdx.x % TEAM; k < WIDTH; k += TEAM) squares = fmaf(from[k] - mean, from[k] - mean, squares);
-        // An overflow must reach the logits, and not leave only the bias.
-        float variance = team_sum<TEAM>(squares) / WIDTH + eps;
-        float scale = variance < infinity() ? 1.0f / sqrtf(variance) : variance - variance;
-        for (u32 k = threadIdx.x % TEAM; k < WIDTH; k += TEAM) {
-            float bias = BIASED ? ((const float*)of[2].address)[k] : 0.0f;
-            to[k] = fmaf((from[k] - mean) * scale, gains[k], bias);
+        float values[HELD];
+        each_held<WIDTH, TEAM>([&](u32 n, u32 k) { values[n] = from[k]; });
+        if constexpr (CENTRED) {
+            float sum = 0;
+            each_held<WIDTH, TEAM>([&](u32 n, u32) { sum += values[n]; });
+            float mean = team_sum<TEAM>(sum) / WIDTH;
+            each_held<WIDTH, TEAM>([&](u32 n, u32) { values[n] -= mean; });
         }
+        float squares = 0;
+        each_held<WIDTH, TEAM>([&](u32 n, u32) { squares = fmaf(values[n], values[n], squares); });
+        squares = team_sum<TEAM>(squares);
+        // An overflow must reach the logits, and not become a row of zeros.
+        float variance = squares / WIDTH + eps;
+        float scale = variance < infinity() ? 1.0f / sqrtf(variance) : variance - variance;
+        each_held<WIDTH, TEAM>([&](u32 n, u32 k) {
+            values[n] = fmaf(values[n] * scale, gains[n], BIASED ? ((const float*)of[2].address)[k] : 0.0f);
+        });
+        each_held<WIDTH, TEAM>([&](u32 n, u32 k) { to[k] = values[n]; });
     }
 }
 
@@ -101,7 +97,7 @@ INLINE void rope(const Tile& t, const Operand* of) {
     fill(t, t.view(of[1]), [&](u32 row, u32 col) {
         const float* value = x.row(row) + col;
         u32 k = col % HEAD;
-        if (k >= DIMS) return *value;
+        if (DIMS < HEAD && k >= DIMS) return *value;
         const float* angle =
             (const float*)of[2].address + u64(t.row(row).position) * DIMS + (HALVES ? k % (DIMS / 2) : k / 2);
         constexpr int APART = HALVES ? DIMS / 2 : 1;
@@ -129,23 +125,26 @@ INLINE void concat(const Tile& t, const Operand* of) {
     });
 }
 
-// x, result.
+// x, result. A thread takes a block.
 INLINE void quantise(const Tile& t, const Operand* of) {
     View x = t.view(of[0]);
     View out = t.view(of[1], true);
     u32 blocks = x.width / 32;
-    EACH_BY_WARP(i, t.count * blocks) {
-        float scale;
-        int code = warp_encode(x.row(i / blocks)[i % blocks * 32 + LANE], scale);
-        int front = warp_sum<16>(code);
-        int total = front + __shfl_xor_sync(ALL_LANES, front, 16);
-        Block& block = out.row<Block>(i / blocks)[i % blocks];
-        ((i8*)block.codes)[LANE] = i8(code);
-        if (LANE == 0) {
-            block.scale = scale;
-            block.sum = scale * float(total);
-            block.offset = -128 * total;
-            block.front = -128 * front;
+    EACH(i, t.count * blocks) {
+        uint4 values[8];
+        UNROLL for (u32 n = 0; n < 8; n++) values[n] = x.row<uint4>(i / blocks)[i % blocks * 8 + n];
+        auto value = [&](u32 k) { return __uint_as_float(word_of(values[k / 4], k % 4)); };
+        u32 highest = 0;
+        UNROLL for (u32 k = 0; k < 32; k++) highest = max(highest, magnitude(value(k)));
+        Encoder encoder(highest);
+        Block block = {{}, encoder.scale};
+        UNROLL for (u32 k = 0; k < 32; k++) {
+            int code = encoder.code(value(k));
+            block.codes[k / 4] |= u32(code & 0xff) << k % 4 * 8;
+            block.offset -= 128 * code;
+            if (k == 15) block.front = block.offset;
         }
+        block.sum = encoder.scale * float(block.offset / -128);
+        out.row<Block>(i / blocks)[i % blocks] = block;
     }
 }

@@ -1,66 +1,61 @@
 // What every kernel shares: the tables that the host writes, a tile's views of memory, and reductions.
 //
-// A block of THREADS threads is a site, and runs one tile at a time. No sum's order depends on the other rows of a pass
-// or on the number of sites.
+// A block of THREADS threads runs one tile at a time, or a few neighbours joined into one. No sum's order depends on the
+// other rows of a pass, on the number of blocks, or on how tiles are joined.
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef signed char i8;
-
-#define INLINE __device__ __forceinline__
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
-#define UNROLL _Pragma("unroll")
 // `i` takes this thread's share of 0..count, or this warp's.
 #define EACH(i, count) for (u32 i = threadIdx.x; i < (count); i += THREADS)
-#define EACH_BY_WARP(i, count) for (u32 i = threadIdx.x / 32; i < (count); i += WARPS)
+#define EACH_BY_WARP(i, count) for (u32 i = WARP; i < (count); i += WARPS)
 #define LANE (threadIdx.x % 32)
+#define WARP (threadIdx.x / 32)
 
 constexpr u32 WARPS = THREADS / 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-#ifndef EMULATED
-INLINE float half_to_float(u16 bits) {
-    float x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-    return x;
+// A lane's place in the fragments of `mma_bf16`: its g, and its t.
+#define QUAD (LANE / 4)
+#define IN_QUAD (LANE % 4)
+
+__device__ constexpr u32 div_ceil(u32 a, u32 b) { return (a + b - 1) / b; }
+__device__ constexpr u32 lesser(u32 a, u32 b) { return a < b ? a : b; }
+
+INLINE u32 word_of(const uint4& words, u32 i) {
+    return i == 0 ? words.x : i == 1 ? words.y : i == 2 ? words.z : words.w;
 }
 
-INLINE u16 float_to_half(float x) {
-    u16 bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
-    return bits;
-}
-#endif
+// The structs from here to `Share` are written by tables.rs.
 
-// The structs from here to `SiteRange` are written by tables.rs.
-
-enum RowsOf : u32 { OF_TILE, OF_SITE, OF_WANTED, OF_ROUTED, OF_ALL, OF_PAGES };
+enum RowsOf : u32 { OF_TILE, OF_SITE, OF_WANTED, OF_ROUTED, OF_ALL, OF_PAGES, OF_MATRIX };
 
 struct Operand {
     // On the GPU; or within a site's scratch, a page or a sequence's region.
     u64 address;
-    // Bytes of one head of state, or of one part of partial results. Of a matrix, its first column among a stage's ready products.
+    // Bytes of one head of state, or of one part of partial results.
     u64 head;
     // Bytes from one row, or one panel, to the next.
     u32 stride, rows_of;
     // Column tile c has `len` columns from c / share * step, up to `end`.
     u32 share, step, len, end;
-    // Rows of a head of state, and bytes of an entry of its log. Of a matrix, the columns of the ready products, or 0.
+    // Rows of a head of state, and bytes of an entry of its log.
     // Of partial results, the positions in a segment, and the number of parts.
     u32 slots, entry;
+};
+
+struct Step {
+    // The number of its function, and where its operands start.
+    u16 function, first_operand;
 };
 
 struct __align__(16) Stage {
     // The routing that gives its row tiles, if `experts` is above 0.
     u64 routing;
     u32 experts, top;
-    u32 function, column_tiles, tile_rows, is_head;
-    // Its reduction axis. A stage with none has one part.
-    u32 segment, parts;
+    u32 column_tiles, step_count;
+    // Whether its row tiles are the pass's runs.
+    u32 is_by_runs;
     u32 wait_count, waits[MAX_WAITS];
     Operand operands[MAX_OPERANDS];
+    Step steps[MAX_STEPS];
 };
 
 struct Row {
@@ -70,40 +65,28 @@ struct Row {
     u32 token, position;
     // Entry n is the nth row that needs logits.
     u32 wanted;
+    // Entry n is the first row of the nth *run*: the rows that one sequence has in one row tile of attention.
+    u32 run_start;
     // The rows of its sequence in the pass, and that sequence's committed positions before and after.
-    u32 sequence_start, sequence_end, stored, committed, unused;
+    u32 sequence_start, sequence_end, stored, committed;
 };
 
-// The sites that run a stage.
-struct SiteRange {
-    u32 first, count;
+// How one pass shares a stage among the blocks.
+struct __align__(16) Share {
+    u16 first_block, blocks;
+    u16 rows, tile_rows, row_tiles;
+    // How many column tiles a block joins.
+    u16 joined;
+    // How many parts of the reduction axis the pass reaches.
+    u16 parts, unused;
 };
 
 // Activations as 32 signed bytes. `offset` is -128 times their sum, and `front` the same of the first 16.
 struct __align__(16) Block {
-    int codes[8];
+    u32 codes[8];
     float scale, sum;
     int offset, front;
 };
-
-struct Args {
-    const Stage* stages;
-    const Row* rows;
-    u8* sites;
-    u64 site_bytes;
-    u32 row_count, wanted_count;
-    // For one stage: its first site, and products that cuBLAS has made ready, if any.
-    // For a whole pass: the number of stages, and their site ranges followed by their counters.
-    u64 count;
-    void* more;
-    // The pass's status, and then one past its highest position.
-    u32* status;
-};
-
-// The stage that this block is at, and room for one op at a time.
-constexpr u32 WORKSPACE_FLOATS = 10240;
-__shared__ Stage stage;
-__shared__ float workspace[WORKSPACE_FLOATS];
 
 // The five tables of a routing; see `OperandFormat::Routing`.
 struct Routing {
@@ -127,22 +110,25 @@ struct View {
 
     template <class T = float>
     INLINE T* row(u32 i) const {
-        return (T*)(base + u64(through ? through[(first + i) * through_step] : first + i) * stride);
+        return in_global((T*)(base + u64(through ? in_global(through)[(first + i) * through_step] : first + i) * stride));
     }
 };
 
 struct Tile {
     const Row* rows;
     const u32* slot_rows;
-    const float* products;
     u8* site;
     // Its row tile is `count` rows, or slots of a routing, from `first`.
-    u32 first, count, column_tile, part, expert, pass_rows;
+    u32 first, count;
+    // It is `joined` column tiles from `column_tile`.
+    u32 column_tile, joined;
+    u32 part, expert, pass_rows;
 
     INLINE View view(const Operand& of, bool blocks = false) const {
         u32 begin = column_tile / of.share * of.step;
-        u32 width = min(of.end, begin + of.len) - begin;
-        if (of.rows_of == OF_SITE) return {site + of.address, nullptr, 0, of.stride, 0, begin, width};
+        u32 width = min(of.end, (column_tile + joined - 1) / of.share * of.step + of.len) - begin;
+        // Joined tiles have a site each. They pool its scratch, so every buffer there is that many times as wide.
+        if (of.rows_of == OF_SITE) return {site + of.address * joined, nullptr, 0, of.stride * joined, 0, begin, width};
         u8* base = (u8*)of.address + (blocks ? u64(begin / 32) * sizeof(Block) : u64(begin) * 4);
         if (of.rows_of == OF_WANTED) return {base, &rows->wanted, sizeof(Row) / 4, of.stride, first, begin, width};
         const u32* through = of.rows_of == OF_ROUTED ? slot_rows : nullptr;
@@ -162,7 +148,7 @@ INLINE u8* cache_slot(const Row& row, const Operand& cache, u32 head, u32 positi
     bool is_paged = cache.rows_of == OF_PAGES;
     u64 memory = is_paged ? row.pages[position / PAGE_TOKENS] : row.region;
     u32 slot = is_paged ? position % PAGE_TOKENS : position % cache.slots;
-    return (u8*)(memory + cache.address + head * cache.head + u64(slot) * cache.stride);
+    return in_global((u8*)(memory + cache.address + head * cache.head + u64(slot) * cache.stride));
 }
 
 INLINE float infinity() { return __uint_as_float(0x7f800000u); }
@@ -188,12 +174,44 @@ INLINE void warp_best(float& value, u32& index) {
     }
 }
 
-// The code of a lane's value among its warp's 32. Their `scale` is not finite if one of them is not.
-INLINE int warp_encode(float x, float& scale) {
-    // As bits, a NaN is above every number. The floor keeps the inverse finite.
-    u32 bits = max(__float_as_uint(fabsf(x)), __float_as_uint(1e-30f));
-    UNROLL for (u32 bit = 1; bit < 32; bit *= 2) bits = max(bits, __shfl_xor_sync(ALL_LANES, bits, bit));
-    float peak = __uint_as_float(bits);
-    scale = peak * (1.0f / 127.0f);
-    return bits < 0x7f800000u ? __float2int_rn(x * (127.0f / peak)) : 0;
+// The size of `x` as bits, by which a NaN is above every number.
+INLINE u32 magnitude(float x) { return __float_as_uint(fabsf(x)); }
+
+// Rounds the values of a block to signed bytes. `scale` is not finite if one of them is not.
+struct Encoder {
+    float scale, inverse;
+
+    // From the highest `magnitude` of the values. The floor keeps the inverse finite.
+    INLINE Encoder(u32 highest) {
+        float peak = __uint_as_float(max(highest, magnitude(1e-30f)));
+        scale = peak * (1.0f / 127.0f);
+        inverse = peak < infinity() ? 127.0f / peak : 0.0f;
+    }
+
+    INLINE int code(float x) const { return __float2int_rn(x * inverse); }
+};
+
+// Calls `store(row, column, load(row, column))` for each of `rows` by `width` elements. A warp takes two stretches of 128
+// columns at a time. It loads both before it stores any, since a load cannot start ahead of a store that might reach the
+// same address.
+template <class Load, class Store>
+INLINE void each_element(u32 rows, u32 width, Load load, Store store) {
+    u32 in_row = div_ceil(width, 128);
+    ROLLED for (u32 first = WARP; first < rows * in_row; first += 2 * WARPS) {
+        u32 row[2], start[2];
+        decltype(load(0, 0)) values[2][4];
+        UNROLL for (u32 i = 0; i < 2; i++) {
+            row[i] = (first + i * WARPS) / in_row;
+            start[i] = (first + i * WARPS) % in_row * 128 + LANE;
+            // Past the ends it loads the last element again, since branches would keep the loads apart.
+            UNROLL for (u32 n = 0; n < 4; n++) {
+                values[i][n] = load(min(row[i], rows - 1), min(start[i] + 32 * n, width - 1));
+            }
+        }
+        UNROLL for (u32 i = 0; i < 2; i++) {
+            UNROLL for (u32 n = 0; n < 4; n++) {
+                if (row[i] < rows && start[i] + 32 * n < width) store(row[i], start[i] + 32 * n, values[i][n]);
+            }
+        }
+    }
 }

@@ -114,7 +114,7 @@ impl Device for CudaDevice {
     }
 
     fn is_invariant(&self) -> bool {
-        !self.runner.has_tensor_cores() && self.offload.is_none()
+        self.offload.is_none()
     }
 
     fn near_memory(&self) -> NearMemory {
@@ -164,7 +164,7 @@ impl Device for CudaDevice {
             offload.begin(pass)?;
         }
         self.runner.begin(pass)?;
-        if self.offload.is_some() || activity.is_some() || self.runner.uses_tensor_cores() {
+        if self.offload.is_some() || activity.is_some() {
             self.run_by_stage(pass, activity)?;
         } else {
             match self.launch {

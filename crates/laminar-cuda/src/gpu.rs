@@ -44,7 +44,7 @@ pub struct GpuFacts {
     pub name: String,
     /// Its multiprocessors: a cooperative launch may have this many blocks.
     pub multiprocessors: usize,
-    /// Threads in every block: a power of two from 64 to 512. Sources see it as the macro `THREADS`.
+    /// Threads in every block: a power of two from 64 to 256. Sources see it as the macro `THREADS`.
     pub threads: usize,
     /// Bytes of its memory.
     pub memory: u64,
@@ -73,7 +73,7 @@ pub struct Kernel(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Graph(pub usize);
 
-/// One launch, with no dynamic shared memory.
+/// One launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
     /// What runs.
@@ -148,6 +148,9 @@ pub trait Gpu: Send {
 
     /// Finds a kernel.
     fn kernel(&mut self, module: Module, name: &str) -> Result<Kernel, GpuError>;
+
+    /// Gives each block of `kernel` so many bytes of dynamic shared memory. Until then it has none.
+    fn set_shared_bytes(&mut self, kernel: Kernel, bytes: usize) -> Result<(), GpuError>;
 
     /// Records launches, each with the earlier ones that it must follow. Others may run at the same time.
     fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError>;

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `codegen` | A program's CUDA source, and the tables that its kernels read |
 //! | `memory` | What of a layout is on the GPU, and at which address |
-//! | `pass` | Launching a pass: graphs, tensor cores, offload to the CPU, exchanges between ranks |
+//! | `pass` | Launching a pass: its schedule, graphs, offload to the CPU, exchanges between ranks |
 //! | `nvidia` | [`Gpu`] on NVIDIA's libraries |
 //! | `dispatch` | Single operations on slices, apart from any model |
 

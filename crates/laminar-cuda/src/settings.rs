@@ -2,12 +2,12 @@
 
 use laminar_runtime::Costs;
 
-/// Memory that is left for the driver and cuBLAS, or an eighth of what is free if that is less.
+/// Memory that is left for the driver, or an eighth of what is free if that is less.
 const SPARE_BYTES: u64 = 512 << 20;
 
 /// How a pass is launched. Both run the same tiles, and give the same bits.
 ///
-/// A pass that uses cuBLAS or matrices on the host, or that is recorded, is launched a stage at a time instead.
+/// A pass that uses matrices on the host, or that is recorded, is launched a stage at a time instead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LaunchMode {
@@ -24,8 +24,6 @@ pub enum LaunchMode {
 pub struct GpuSettings {
     /// How passes are launched.
     pub launch: LaunchMode,
-    /// The fewest rows for which products go through cuBLAS, in bf16, under `fast` numerics. 64 by default.
-    pub tensor_rows: usize,
     /// The most bytes of the layout to put on the GPU. By default, as many as it has room for.
     pub memory: Option<u64>,
     /// The costs that decide where a stage runs if its matrices are on the host. By default those that `calibrate` saved,
@@ -43,6 +41,6 @@ impl GpuSettings {
 
 impl Default for GpuSettings {
     fn default() -> Self {
-        Self { launch: LaunchMode::Graph, tensor_rows: 64, memory: None, costs: None }
+        Self { launch: LaunchMode::Graph, memory: None, costs: None }
     }
 }

@@ -7,6 +7,7 @@ use laminar_cuda::GpuError;
 
 use crate::fibers::{Call, Code, Fiber, Stacks, State, Stop, WARP_LANES, Warp};
 use crate::order::Shuffler;
+use crate::tensor_cores::multiply;
 
 /// Rounds for which a waiting block only yields its core, before it starts to nap.
 const EAGER_ROUNDS: usize = 20;
@@ -152,7 +153,7 @@ unsafe fn chain(warp: *mut Warp, flip: usize) -> (*mut Fiber, usize) {
     }
 }
 
-/// Lets a warp pass the shuffle or the warp barrier that its lanes have stopped at. False if they wait for something else.
+/// Lets a warp pass the shuffle, the product or the warp barrier that its lanes have stopped at. False if they wait for something else.
 fn meet(warp: &mut Warp, first_thread: usize) -> Result<bool, String> {
     let first = warp.stops[0];
     let together = all_at(warp, first) && first.state() != State::Misaligned;
@@ -167,6 +168,8 @@ fn meet(warp: &mut Warp, first_thread: usize) -> Result<bool, String> {
             }
             warp.delivered = warp.sent;
         }
+        State::Mma if together => multiply(&mut warp.fragments),
+        State::Mma => return Err(format!("line {} multiplies with only some lanes of a warp", stop.line())),
         State::WarpBarrier => {}
         _ => return Ok(false),
     }

@@ -12,11 +12,13 @@
 
 namespace emulator {
 // These mirror the types of fibers.rs.
-enum State : unsigned { READY, DONE, BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ASLEEP, MISALIGNED };
+enum State : unsigned { READY, DONE, BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, ASLEEP, MISALIGNED, MMA };
+enum Element : unsigned { BF16, F16, I8 };
 struct Index { unsigned x; };
 struct Words { unsigned long long words[8]; };
 struct Call { void (*kernel)(Words); Words args; Index block, blocks; };
-struct Warp { unsigned stops[32], sent[32], sources[32], delivered[32]; };
+struct Fragments { unsigned a[4], b[2], c[4], element; };
+struct Warp { unsigned stops[32], sent[32], sources[32], delivered[32]; Fragments fragments[32]; };
 struct Fiber {
     void *stack, *frame, *resume;
     Fiber *next;
@@ -144,15 +146,29 @@ template <class T> static inline T atomicAdd(T *at, typename emulator::Same<T>::
 
 struct alignas(8) uint2 { unsigned x, y; };
 struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct alignas(16) float4 { float x, y, z, w; };
+
+// The scheduler multiplies, once all the lanes of the warp have left their fragments.
+namespace emulator {
+static void mma(Element element, void *c, uint4 a, unsigned b0, unsigned b1, unsigned line) {
+    Fragments *own = current->warp->fragments + current->lane;
+    *own = {{a.x, a.y, a.z, a.w}, {b0, b1}, {}, element};
+    __builtin_memcpy(own->c, c, sizeof own->c);
+    stop(MMA, line);
+    __builtin_memcpy(c, own->c, sizeof own->c);
+}
+} // namespace emulator
+#define mma_bf16(...) emulator::mma(emulator::BF16, __VA_ARGS__, __LINE__)
+#define mma_f16(...) emulator::mma(emulator::F16, __VA_ARGS__, __LINE__)
+#define mma_i8(...) emulator::mma(emulator::I8, __VA_ARGS__, __LINE__)
+
+template <class T> EMULATOR_INLINE T *in_global(T *pointer) { return pointer; }
+EMULATOR_INLINE void warp_prefetch(const void *, unsigned) {}
+EMULATOR_INLINE unsigned load_acquire(const unsigned *counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
+EMULATOR_INLINE void count_down(unsigned *counter) { __atomic_fetch_sub(counter, 1, __ATOMIC_RELEASE); }
 
 template <class A, class B> EMULATOR_INLINE auto min(A a, B b) -> decltype(a | b) { return a < b ? a : b; }
 template <class A, class B> EMULATOR_INLINE auto max(A a, B b) -> decltype(a | b) { return a > b ? a : b; }
-
-static inline int __dp4a(int a, int b, int c) {
-    typedef signed char Byte;
-    int dot = Byte(a) * Byte(b) + Byte(a >> 8) * Byte(b >> 8) + Byte(a >> 16) * Byte(b >> 16) + Byte(a >> 24) * Byte(b >> 24);
-    return (unsigned)c + dot;
-}
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     unsigned long long bytes = (unsigned long long)high << 32 | low;
@@ -177,6 +193,7 @@ EMULATOR_INLINE float emulator_fminf(float a, float b) { return __builtin_expect
 // Masked attention scores underflow all the time, and the C library is slow to report that.
 EMULATOR_INLINE float emulator_expf(float x) { return x < -104.0f ? 0.0f : expf(x); }
 #define expf emulator_expf
+#define __expf emulator_expf
 
 // A GPU saturates, and turns NaN into zero.
 static inline int __float2int_rn(float x) {
@@ -202,5 +219,14 @@ static inline unsigned short float_to_half(float x) {
     if (fabsf(x) < 0x1p-14f) return sign | (unsigned)rintf(fabsf(x) * 0x1p24f);
     return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
 }
+
+static inline unsigned pack_f16(float low, float high) { return float_to_half(low) | unsigned(float_to_half(high)) << 16; }
+
+static inline unsigned float_to_bf16(float x) {
+    unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+static inline unsigned pack_bf16(float low, float high) { return float_to_bf16(low) | float_to_bf16(high) << 16; }
 
 #line 1 "kernels.cu"

@@ -8,6 +8,7 @@ use std::ptr;
 use laminar_cuda::GpuError;
 
 use crate::memory::Pages;
+use crate::tensor_cores::Fragments;
 
 pub const WARP_LANES: usize = 32;
 const STACK_BYTES: usize = 256 << 10;
@@ -32,6 +33,7 @@ pub enum State {
     Shuffle,
     Asleep,
     Misaligned,
+    Mma,
 }
 
 /// A [`State`] and the line of source that caused it, in one word, so that a whole warp's are quick to compare.
@@ -51,7 +53,8 @@ impl Stop {
             3 => State::WarpBarrier,
             4 => State::Shuffle,
             5 => State::Asleep,
-            _ => State::Misaligned,
+            6 => State::Misaligned,
+            _ => State::Mma,
         }
     }
 
@@ -93,6 +96,8 @@ pub struct Warp {
     pub sources: [u32; WARP_LANES],
     /// `sent` as it was when all lanes met. Lanes read this copy, since the first to resume may reach the next shuffle.
     pub delivered: [u32; WARP_LANES],
+    /// What each lane gives to the product that it has reached, and then gets from it.
+    pub fragments: [Fragments; WARP_LANES],
     pub lanes: [Fiber; WARP_LANES],
     pub scheduler: Fiber,
 }
@@ -135,6 +140,7 @@ impl Stacks {
                 sent: [0; WARP_LANES],
                 sources: [0; WARP_LANES],
                 delivered: [0; WARP_LANES],
+                fragments: Default::default(),
                 lanes: std::array::from_fn(fiber),
                 scheduler: blank,
             });

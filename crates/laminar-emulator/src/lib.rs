@@ -11,6 +11,7 @@ mod error;
 mod fibers;
 mod memory;
 mod order;
+mod tensor_cores;
 
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -84,9 +85,9 @@ impl Emulator {
     /// A GPU with `memory` bytes, whose blocks have `threads` threads.
     ///
     /// # Panics
-    /// If `threads` is not a power of two from 64 to 512.
+    /// If `threads` is not a power of two from 64 to 256.
     pub fn new(multiprocessors: usize, threads: usize, memory: u64) -> Self {
-        assert!(threads.is_power_of_two() && (64..=512).contains(&threads), "a block cannot have {threads} threads");
+        assert!(threads.is_power_of_two() && (64..=256).contains(&threads), "a block cannot have {threads} threads");
         Self {
             facts: GpuFacts { name: "emulator".into(), multiprocessors, threads, memory, has_gemm: true },
             memory: Memory::default(),
@@ -215,6 +216,11 @@ impl Gpu for Emulator {
         let is_optimised = source.is_hot();
         self.kernels.push(LoadedKernel { name: name.into(), source, code: source.kernel(name)?, is_optimised });
         Ok(Kernel(self.kernels.len() - 1))
+    }
+
+    /// Emulated kernels declare all their shared memory in their source.
+    fn set_shared_bytes(&mut self, _: Kernel, _: usize) -> Result<(), GpuError> {
+        Ok(())
     }
 
     fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError> {

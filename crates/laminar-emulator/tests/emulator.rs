@@ -99,7 +99,7 @@ fn halves_round_to_even() {
 
 #[test]
 fn bytes_have_their_signs_and_places() {
-    assert_eq!(Rig::new(&[0; 2]).run("bytes", 1, 0).unwrap(), [100 + 32 - 21 - 12 - 5, 0x1177_4422]);
+    assert_eq!(Rig::new(&[0; 2]).run("bytes", 1, 0).unwrap(), [100 + 4 * 32 - 4 * (21 + 12 + 5), 0x1177_4422]);
 }
 
 #[test]

@@ -47,7 +47,10 @@ KERNEL(narrow) {
 }
 
 KERNEL(bytes) {
-    args.data[0] = __dp4a((int)0xff02fd04, 0x05fa0708, 100);
+    // Every row of a is 4, -3, 2, -1 over and over, and every column of b starts with 8, 7, -6, 5 four times.
+    int dots[4] = {100, 100, 100, 100};
+    mma_i8(dots, uint4{0xff02fd04, 0xff02fd04, 0xff02fd04, 0xff02fd04}, 0x05fa0708, 0);
+    args.data[0] = dots[0];
     args.data[1] = __byte_perm(0x33221100, 0x77665544, 0x1742);
 }
 

@@ -177,7 +177,7 @@ impl Model {
         &self.device
     }
 
-    /// Whether an answer is the same whatever else shares its passes. On a CPU it is.
+    /// Whether an answer is the same whatever else shares its passes. It is, unless a GPU leaves some weights on its host.
     pub fn is_invariant(&self) -> bool {
         self.cache.backend.is_invariant()
     }

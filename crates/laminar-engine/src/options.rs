@@ -124,12 +124,15 @@ impl Options {
 
     /// Sets the number of sequences. The rows of a pass follow it, unless they have been set.
     pub fn sequences(self, sequences: usize) -> Self {
-        let has_default_rows = self.max_rows == Program::rows_for(self.sequences);
         Self {
             sequences,
-            max_rows: if has_default_rows { Program::rows_for(sequences) } else { self.max_rows },
+            max_rows: if self.has_default_rows() { Program::rows_for(sequences) } else { self.max_rows },
             ..self
         }
+    }
+
+    pub(crate) fn has_default_rows(&self) -> bool {
+        self.max_rows == Program::rows_for(self.sequences)
     }
 
     /// Sets the number of snapshots for each sequence.

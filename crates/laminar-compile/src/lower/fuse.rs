@@ -1,15 +1,12 @@
 //! Fuses neighbouring nodes into stages, and chooses how each stage is cut into tiles.
 
-use laminar_ir::{Dependence, OperandFormat, PANEL, Span, Tiling, Usage};
+use laminar_ir::{Dependence, OperandFormat, PANEL, Span, Target, Tiling, Usage};
 
 use super::nodes::Node;
+use super::tile_sizes::{Bulk, tile_rows};
 
 /// Fusing may widen a tile up to this many columns: enough for a head, and still many tiles to share out.
 const MAX_FUSED_WIDTH: usize = 256;
-/// Rows in a tile of cheap ops, or of attention, whose rows then share each page of the KV cache.
-const SMALL_ROW_TILE: usize = 8;
-/// Rows in a tile of a matrix that has too few panels to keep every site busy.
-const MEDIUM_ROW_TILE: usize = 64;
 
 /// Nodes that one tile runs in turn, while their values are still in its site's caches.
 pub(super) struct Group<'g> {
@@ -90,17 +87,18 @@ impl<'g> Group<'g> {
     }
 
     /// Rows in a tile, unless experts give the row tiles.
-    pub fn tile_rows(&self, max_rows: usize, sites: usize) -> usize {
-        let rows = if self.nodes[0].by_expert || self.nodes.iter().any(|node| node.footprint.needs_all_rows) {
-            max_rows
-        } else if !self.nodes.iter().any(|node| node.uses(Usage::is_multiplied)) {
-            SMALL_ROW_TILE
-        } else if self.column_tiles() < 8 * sites {
-            MEDIUM_ROW_TILE
+    pub fn tile_rows(&self, max_rows: usize, target: Target) -> usize {
+        if self.nodes[0].by_expert || self.nodes.iter().any(|node| node.footprint.needs_all_rows) {
+            return max_rows;
+        }
+        let bulk = if self.nodes.iter().any(|node| node.uses(Usage::is_multiplied)) {
+            Bulk::Products
+        } else if self.nodes[0].reduction().is_some() {
+            Bulk::Attention
         } else {
-            max_rows
+            Bulk::CheapOps
         };
-        rows.min(max_rows)
+        tile_rows(target, bulk, self.column_tiles()).map_or(max_rows, |rows| rows.min(max_rows))
     }
 
     /// The columns that each column tile touches of a value that `node` has this `dependence` on.

@@ -7,6 +7,7 @@ mod nodes;
 mod placement;
 mod scratch;
 mod stages;
+mod tile_sizes;
 mod waits;
 
 pub(crate) use nodes::InputFormats;

@@ -3,12 +3,11 @@
 
 use laminar_ir::{
     BLOCK, Dependence, Footprint, HEAD_PAD, OpKind, OperandFormat, PANEL, POSITIONS, Reduction, StateKind, StateUse,
-    Task, TensorGraph, TensorKind, Tiling, Usage,
+    Target, Task, TensorGraph, TensorKind, Tiling, Usage,
 };
 
-/// The positions in a segment of split-KV attention. Prefill writes and merges a partial result for each row and part,
-/// as decode does, and that must stay cheap beside the attention over a segment.
-const SEGMENT: usize = 1024;
+use super::tile_sizes::{segment, tile_heads};
+
 /// The parts of an attention that sees far. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
 const PARTS: usize = 32;
 
@@ -69,14 +68,14 @@ impl<'g> Node<'g> {
 }
 
 /// The nodes of `graph`, in order. `input_formats` has an entry for each op.
-pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], sites: usize) -> Vec<Node<'g>> {
+pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], target: Target) -> Vec<Node<'g>> {
     let updated_in_place = graph.writes_in_place();
     let mut nodes: Vec<Node> = Vec::new();
     for (index, formats) in input_formats.iter().enumerate() {
         if graph.is_view(&graph.ops[index]) {
             continue;
         }
-        let mut node = op_node(graph, index, sites);
+        let mut node = op_node(graph, index, target);
         if formats.blocks {
             let floats = node.operands[0];
             let blocks = Held { format: OperandFormat::Blocks, ..floats };
@@ -98,7 +97,7 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
         }
         let op = &graph.ops[index];
         match op.kind.operator().state(&graph.shapes(op)) {
-            StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window)),
+            StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window, target)),
             StateUse::Stateless | StateUse::Owns(_) | StateUse::AppendsToCache => nodes.push(node),
         }
     }
@@ -106,13 +105,18 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
 }
 
 /// Has `attention` write partial results, and adds the node that merges them into its result.
-fn split_over_positions<'g>(graph: &TensorGraph, mut attention: Node<'g>, window: Option<usize>) -> [Node<'g>; 2] {
+fn split_over_positions<'g>(
+    graph: &TensorGraph,
+    mut attention: Node<'g>,
+    window: Option<usize>,
+    target: Target,
+) -> [Node<'g>; 2] {
+    let segment = segment(target);
     // A window's ends may each lie inside a segment.
-    let parts = window.map_or(PARTS, |window| (window.div_ceil(SEGMENT) + 1).min(PARTS));
+    let parts = window.map_or(PARTS, |window| (window.div_ceil(segment) + 1).min(PARTS));
     let head = attention.footprint.grain;
     let whole = attention.result.expect("an attention has a result");
-    let partials =
-        Held { format: OperandFormat::Partials(Reduction { segment: SEGMENT, parts, head, window }), ..whole };
+    let partials = Held { format: OperandFormat::Partials(Reduction { segment, parts, head, window }), ..whole };
     attention.result = Some(partials);
     let merge = Node { tile_width: attention.tile_width, ..conversion(graph, Task::Merge, partials, whole, head) };
     [attention, merge]
@@ -138,7 +142,7 @@ fn conversion<'g>(graph: &TensorGraph, task: Task, from: Held<'g>, to: Held<'g>,
     }
 }
 
-fn op_node(graph: &TensorGraph, index: usize, sites: usize) -> Node<'_> {
+fn op_node(graph: &TensorGraph, index: usize, target: Target) -> Node<'_> {
     let op = &graph.ops[index];
     let mut footprint = graph.footprint(op);
     let mut operands = Vec::new();
@@ -152,7 +156,7 @@ fn op_node(graph: &TensorGraph, index: usize, sites: usize) -> Node<'_> {
         operands,
         blocks: None,
         result: op.output.as_ref().map(|name| held(graph, name, Usage::Read, footprint.tiling)),
-        tile_width: tile_width(&footprint, sites),
+        tile_width: tile_width(&footprint, target),
         footprint,
         by_expert: graph.tensors[op.written()].kind == TensorKind::ExpertActivation,
     }
@@ -189,15 +193,10 @@ fn packed_grain(format: OperandFormat, usage: Usage, width: usize) -> Option<usi
     }
 }
 
-fn tile_width(footprint: &Footprint, sites: usize) -> Option<usize> {
+fn tile_width(footprint: &Footprint, target: Target) -> Option<usize> {
     match footprint.tiling {
         Tiling::Any | Tiling::Alone => None,
         Tiling::Panels { .. } => Some(footprint.grain),
-        // Under GQA, heads that share a KV head stay together to read its cache once, unless that leaves sites idle.
-        Tiling::Heads { group } => {
-            let heads = footprint.width / footprint.grain;
-            let together = (1..=group).rev().find(|count| group.is_multiple_of(*count) && heads / count >= sites);
-            Some(together.unwrap_or(1) * footprint.grain)
-        }
+        Tiling::Heads { group } => Some(tile_heads(target, footprint.width / footprint.grain, group) * footprint.grain),
     }
 }

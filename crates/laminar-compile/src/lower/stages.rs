@@ -13,7 +13,7 @@ use super::waits::add_waits;
 /// Lowers `cut` for the target, the passes and the ports of `program`. `input_formats` has an entry for each op.
 pub(crate) fn lower(cut: &CutGraph, input_formats: &[InputFormats], program: &Program) -> SpatialProgram {
     let graph = &cut.graph;
-    let groups = fuse(nodes(graph, input_formats, program.target.sites()));
+    let groups = fuse(nodes(graph, input_formats, program.target));
     let mut writer = StageWriter { graph, program, is_head: cut.identity.cut == Cut::Head, buffers: Vec::new() };
     let stages = groups.iter().map(|group| writer.stage(group)).collect();
     let mut spatial = place(graph, &writer.buffers, stages, program);
@@ -40,7 +40,7 @@ impl<'g> StageWriter<'g> {
     fn stage(&mut self, group: &Group<'g>) -> Stage {
         let row_tiling = match self.buffers.iter().position(|held| held.format == OperandFormat::Routing) {
             Some(routing) if group.nodes[0].by_expert => RowTiling::Experts(routing),
-            _ => RowTiling::Rows(group.tile_rows(self.program.max_rows, self.program.target.sites())),
+            _ => RowTiling::Rows(group.tile_rows(self.program.max_rows, self.program.target)),
         };
         Stage {
             name: stage_name(group),

@@ -1,4 +1,4 @@
-//! Writes a program's CUDA source: the kernels' files, then one function for each distinct stage.
+//! Writes a program's CUDA source: the kernels' files, then one function for each distinct step.
 //!
 //! Shapes and formats are compiled in. Addresses and tilings are in tables, so one compiled source serves any context,
 //! number of sequences or size of pass.
@@ -12,16 +12,21 @@ use laminar_ir::{
 };
 use laminar_model::{HeadOrder, Pairing, Score, Within};
 
-use super::tables::{MAX_WAITS, NOT_FINITE, max_operands, operand_count};
+use super::method::Method;
+use super::tables::{MAX_WAITS, NOT_FINITE, max_operands, max_steps};
 use crate::gpu::GpuError;
 
-const FILES: [&str; 10] = [
+const FILES: [&str; 14] = [
+    include_str!("../../kernels/hardware.cu"),
     include_str!("../../kernels/tile.cu"),
+    include_str!("../../kernels/fragments.cu"),
     include_str!("../../kernels/formats.cu"),
-    include_str!("../../kernels/matmul.cu"),
-    include_str!("../../kernels/tensor.cu"),
+    include_str!("../../kernels/tensor_cores.cu"),
     include_str!("../../kernels/rowwise.cu"),
+    include_str!("../../kernels/matmul.cu"),
+    include_str!("../../kernels/kv_cache.cu"),
     include_str!("../../kernels/attention.cu"),
+    include_str!("../../kernels/flash.cu"),
     include_str!("../../kernels/delta.cu"),
     include_str!("../../kernels/route.cu"),
     include_str!("../../kernels/exchange.cu"),
@@ -30,8 +35,8 @@ const FILES: [&str; 10] = [
 
 /// A look at a counter takes about half a microsecond, so a block waits for some tens of seconds.
 const MAX_SPINS: u32 = 1 << 26;
-/// Inputs of a panel that one block expands to bf16 for the tensor cores.
-pub(crate) const PIECE: usize = 256;
+/// The shared memory of a block of `run_stages` or `argmax`. Each GPU of compute capability 8.0 or later allows 99 KiB.
+pub(crate) const WORKSPACE_BYTES: usize = 72 << 10;
 /// What a block's shared memory has room for.
 const MAX_KEY_WIDTH: usize = 1024;
 const MAX_VALUE_WIDTH: usize = 512;
@@ -40,33 +45,27 @@ const MAX_EXPERTS: usize = 2048;
 /// A program's source.
 pub(crate) struct Source {
     pub text: String,
-    /// For each stage, the number `n` of its kernel `stage_n`.
-    pub functions: Vec<usize>,
-    /// The formats that have a kernel `expand_FORMAT`.
-    pub formats: Vec<Format>,
+    /// For each step of each stage, the number `n` of its function `step_n`.
+    pub functions: Vec<Vec<usize>>,
 }
 
 impl Source {
-    pub fn of(stages: &[BoundStage], numerics: EngineNumerics) -> Result<Self, GpuError> {
-        let mut bodies = Vec::new();
+    pub fn of(stages: &[BoundStage], methods: &[Method], numerics: EngineNumerics) -> Result<Self, GpuError> {
+        let mut calls = Vec::new();
         let mut functions = Vec::new();
-        for stage in stages {
-            let mut body = String::new();
-            let mut first_operand = 0;
+        for (stage, method) in stages.iter().zip(methods) {
+            let mut of_stage = Vec::new();
             for step in &stage.steps {
-                _ = writeln!(
-                    body,
-                    "        {};\n        __syncthreads();",
-                    call(step, &format!("t, of + {first_operand}"), numerics)?
-                );
-                first_operand += operand_count(step);
+                let call = call(step, *method, numerics)?;
+                let function = calls.iter().position(|known| *known == call).unwrap_or(calls.len());
+                if function == calls.len() {
+                    calls.push(call);
+                }
+                of_stage.push(function);
             }
-            let function = bodies.iter().position(|known| *known == body).unwrap_or(bodies.len());
-            if function == bodies.len() {
-                bodies.push(body);
-            }
-            functions.push(function);
+            functions.push(of_stage);
         }
+        let max_steps = max_steps(stages);
         let max_operands = max_operands(stages);
         let operands = stages.iter().flat_map(|stage| &stage.steps).flat_map(|step| &step.operands);
         let mut formats: Vec<_> = operands
@@ -77,28 +76,20 @@ impl Source {
         formats.dedup();
 
         let mut text = format!(
-            "constexpr unsigned MAX_OPERANDS = {max_operands}, MAX_WAITS = {MAX_WAITS}, MAX_SPINS = {MAX_SPINS};\n\
+            "constexpr unsigned MAX_STEPS = {max_steps}, MAX_OPERANDS = {max_operands};\n\
+             constexpr unsigned MAX_WAITS = {MAX_WAITS}, MAX_SPINS = {MAX_SPINS};\n\
              constexpr unsigned MAX_TENTATIVE = {MAX_TENTATIVE}, PAGE_TOKENS = {PAGE_TOKENS};\n\
-             constexpr unsigned PIECE = {PIECE}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
+             constexpr unsigned WORKSPACE_BYTES = {WORKSPACE_BYTES}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
             FILES.join("\n")
         );
-        for format in &formats {
-            _ = writeln!(text, "{}KERNEL expand_{format}(Rows job) {{ expand<{format}>(job); }}\n", define(*format));
-        }
+        text.extend(formats.into_iter().map(define));
         let mut cases = String::new();
-        for (n, body) in bodies.iter().enumerate() {
-            _ = writeln!(
-                text,
-                "struct Steps{n} {{\n    static INLINE void run(const Tile& t, const Operand* of) {{\n{body}    }}\n}};"
-            );
-            _ = writeln!(text, "KERNEL stage_{n}(Args args) {{ run_stage<Steps{n}>(args); }}\n");
-            _ = writeln!(cases, "        if (function == {n}) run_tiles<Steps{n}>(args, nullptr, site, nth, step);");
+        for (n, call) in calls.iter().enumerate() {
+            _ = writeln!(text, "OUTLINE void step_{n}(u32 first) {{ {call}; }}");
+            _ = writeln!(cases, "    case {n}: return step_{n}(step.first_operand);");
         }
-        _ = writeln!(
-            text,
-            "KERNEL whole_pass(Args args) {{\n    run_pass(args, [&](u32 function, u32 site, u32 nth, u32 step) {{\n{cases}    }});\n}}"
-        );
-        Ok(Self { text, functions, formats })
+        _ = writeln!(text, "INLINE void run_step(Step step) {{\n    switch (step.function) {{\n{cases}    }}\n}}");
+        Ok(Self { text, functions })
     }
 }
 
@@ -132,8 +123,9 @@ fn check_limit(what: &str, found: usize, limit: usize) -> Result<(), GpuError> {
     Ok(())
 }
 
-/// The call of a step's kernel, whose first arguments are `args`. This is the back end's one match on the kind of op.
-fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String, GpuError> {
+/// The call of a step's kernel. This is the back end's one match on the kind of op.
+fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<String, GpuError> {
+    let args = "tile, stage.operands + first";
     let of = &step.operands;
     let window_or_all = |window: Option<usize>| window.unwrap_or(usize::MAX).min(1 << 30);
     let kind = match &step.task {
@@ -141,13 +133,15 @@ fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String
         Task::Quantise => return Ok(format!("quantise({args})")),
         Task::Merge => {
             let reduction = of[0].format.reduction().expect("a certified merge reads partial results");
-            return Ok(format!("merge({args}, {}, {})", reduction.head, window_or_all(reduction.window)));
+            return Ok(format!("merge<{}>({args}, {})", reduction.head, window_or_all(reduction.window)));
         }
     };
     let width = step.out().shape.cols;
     let cols = |operand: usize| of[operand].shape.cols;
     let product = |matrix: usize| {
-        format!("{}, {}, {}", of[matrix].weight_format, cols(matrix), of[0].format == OperandFormat::Blocks)
+        let takes_blocks = of[0].format == OperandFormat::Blocks;
+        let on_tensor_cores = method.takes_tensor_cores(&of[0], &of[matrix]);
+        format!("{}, {}, {takes_blocks}, {on_tensor_cores}", of[matrix].weight_format, cols(matrix))
     };
     let map = |value: &str| format!("map({args}, [](float x) {{ return {value}; }})");
     let zip = |sign| format!("zip({args}, {}, [](float a, float b) {{ return a {sign} b; }})", step.result.is_none());
@@ -165,11 +159,11 @@ fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String
         }
         // The runner launches the kernels of `exchange.cu` in place of these.
         _ if kind.is_collective() => String::new(),
-        (OpKind::Matmul { groups }, _) => format!("matmul<{}>({args}, {})", product(1), width / groups),
-        (OpKind::Experts {}, _) => format!("experts<{}, {}>({args}, {width})", product(2), of.len() == 4),
-        (OpKind::Norm { eps }, _) => format!("rms_norm<{}>({args}, {})", cols(1), float(*eps)),
+        (OpKind::Matmul { groups }, _) => format!("matmul<{}>({args}, {groups})", product(1)),
+        (OpKind::Experts {}, _) => format!("experts<{}, {}>({args})", product(2), of.len() == 4),
+        (OpKind::Norm { eps }, _) => format!("norm<{}, false, false>({args}, {})", cols(1), float(*eps)),
         (OpKind::LayerNorm { eps }, _) => {
-            format!("layer_norm<{}, {}>({args}, {})", cols(1), of.len() == 3, float(*eps))
+            format!("norm<{}, true, {}>({args}, {})", cols(1), of.len() == 3, float(*eps))
         }
         (OpKind::Rope { head, dims, pairing, .. }, _) => {
             format!("rope<{head}, {dims}, {}>({args})", *pairing == Pairing::Halves)
@@ -185,7 +179,11 @@ fn call(step: &BoundStep, args: &str, numerics: EngineNumerics) -> Result<String
             check_limit("the width of a value", value, MAX_VALUE_WIDTH)?;
             let sinks = of.len() == 4;
             let group = heads / kv_heads;
-            format!("attention<{cache}, {key}, {value}, {sinks}>({args}, {group}, {}, {window})", float(scale))
+            let rest = format!("{key}, {value}, {sinks}>({args}, {group}, {}, {window})", float(scale));
+            match method {
+                Method::FlashAttention { .. } => format!("flash_attention<{rest}"),
+                _ => format!("attention<{cache}, {rest}"),
+            }
         }
         (OpKind::Conv {}, _) => format!("conv<{}>({args})", cols(1)),
         (OpKind::Delta { key_heads, order }, _) => {

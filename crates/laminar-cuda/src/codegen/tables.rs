@@ -1,15 +1,17 @@
 //! The tables that kernels read. `tile.cu` declares the same structs, and says what their fields mean.
 
-use bytemuck::{Pod, Zeroable, bytes_of};
-use laminar_ir::{BoundStage, BoundStep, Cut, Operand, OperandFormat, RowSet, Task};
-use laminar_runtime::Pass;
+use std::ops::Range;
 
-use super::products::Products;
+use bytemuck::{Pod, Zeroable, bytes_of};
+use laminar_ir::{BoundStage, BoundStep, Operand, OperandFormat, RowSet, Task};
+use laminar_runtime::{Pass, SequenceRows};
+
+use super::method::{Method, multiplied_operand};
 use crate::gpu::GpuError;
 use crate::memory::Memory;
 
 /// So many that a stage's header fills whole 16-byte words.
-pub(crate) const MAX_WAITS: usize = 17;
+pub(crate) const MAX_WAITS: usize = 20;
 /// Stands in for the likeliest token of a row whose logits are not all finite.
 pub(crate) const NOT_FINITE: u32 = u32::MAX;
 
@@ -21,6 +23,7 @@ enum RowsOf {
     Routed,
     All,
     Pages,
+    Matrix,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -37,16 +40,20 @@ struct OperandRecord {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
+struct StepRecord {
+    function: u16,
+    first_operand: u16,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 struct StageHeader {
     routing: u64,
     experts: u32,
     top: u32,
-    function: u32,
     column_tiles: u32,
-    tile_rows: u32,
-    is_head: u32,
-    segment: u32,
-    parts: u32,
+    step_count: u32,
+    is_by_runs: u32,
     wait_count: u32,
     waits: [u32; MAX_WAITS],
 }
@@ -59,15 +66,34 @@ pub(crate) struct RowRecord {
     token: u32,
     position: u32,
     wanted: u32,
+    run_start: u32,
     sequence_start: u32,
     sequence_end: u32,
     stored: u32,
     committed: u32,
-    unused: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Share {
+    pub first_block: u16,
+    pub blocks: u16,
+    pub rows: u16,
+    pub tile_rows: u16,
+    pub row_tiles: u16,
+    pub joined: u16,
+    pub parts: u16,
+    pub unused: u16,
+}
+
+impl Share {
+    pub fn block_range(&self) -> Range<usize> {
+        self.first_block.into()..(self.first_block + self.blocks).into()
+    }
 }
 
 /// How many records a step has: one for each operand, for its result, and for its rotary table.
-pub(super) fn operand_count(step: &BoundStep) -> usize {
+fn operand_count(step: &BoundStep) -> usize {
     step.operands.len() + usize::from(step.result.is_some()) + usize::from(has_rotary_table(step))
 }
 
@@ -80,9 +106,19 @@ pub(super) fn max_operands(stages: &[BoundStage]) -> usize {
     stages.iter().map(|stage| stage.steps.iter().map(operand_count).sum()).max().unwrap_or(1)
 }
 
+/// The most steps that any of `stages` has, rounded up so that their records fill whole 16-byte words.
+pub(super) fn max_steps(stages: &[BoundStage]) -> usize {
+    stages.iter().map(|stage| stage.steps.len()).max().unwrap_or(1).next_multiple_of(16 / size_of::<StepRecord>())
+}
+
+/// Where the steps start in the record of each of `stages`.
+fn steps_offset(stages: &[BoundStage]) -> usize {
+    size_of::<StageHeader>() + max_operands(stages) * size_of::<OperandRecord>()
+}
+
 /// Bytes of the record of each of `stages`.
 pub(crate) fn stage_bytes(stages: &[BoundStage]) -> usize {
-    size_of::<StageHeader>() + max_operands(stages) * size_of::<OperandRecord>()
+    steps_offset(stages) + max_steps(stages) * size_of::<StepRecord>()
 }
 
 /// The record of an operand of the stage number `stage`.
@@ -121,14 +157,15 @@ fn operand_record(operand: &Operand, stage: usize, memory: &Memory) -> Result<Op
     })
 }
 
-/// Every stage's record, one after another. `functions` has the number of each stage's kernel.
+/// Every stage's record, one after another. `functions` has the number of each step's function.
 pub(crate) fn stages(
     stages: &[BoundStage],
-    functions: &[usize],
-    products: &[Products],
+    functions: &[Vec<usize>],
+    methods: &[Method],
     memory: &Memory,
 ) -> Result<Vec<u8>, GpuError> {
     let record_bytes = stage_bytes(stages);
+    let steps_offset = steps_offset(stages);
     let mut table = Vec::new();
     for (index, stage) in stages.iter().enumerate() {
         if stage.waits.len() > MAX_WAITS {
@@ -140,38 +177,47 @@ pub(crate) fn stages(
             routing: stage.routing.map_or(0, |routing| memory.scratch(routing.address)),
             experts: stage.routing.map_or(0, |routing| routing.shape.cols as u32),
             top: stage.routing.map_or(0, |routing| routing.shape.rows as u32),
-            function: functions[index] as u32,
+            step_count: stage.steps.len() as u32,
             column_tiles: stage.column_tiles as u32,
-            tile_rows: stage.tile_rows as u32,
-            is_head: (stage.cut == Cut::Head).into(),
-            segment: stage.reduction.map_or(1, |reduction| reduction.segment as u32),
-            parts: stage.reduction.map_or(1, |reduction| reduction.parts as u32),
+            is_by_runs: matches!(methods[index], Method::FlashAttention { .. }).into(),
             wait_count: stage.waits.len() as u32,
             waits: std::array::from_fn(|i| stage.waits.get(i).map_or(0, |wait| *wait as u32)),
         }));
-        for (i, step) in stage.steps.iter().enumerate() {
+        for step in &stage.steps {
             let operands = step.operands.iter().chain(&step.result);
             let mut records =
                 operands.map(|operand| operand_record(operand, index, memory)).collect::<Result<Vec<_>, _>>()?;
-            if let Some(column) = products[index].column_of(i) {
-                let matrix = &mut records[1];
-                matrix.head = column as u64;
-                matrix.slots = products[index].width as u32;
+            if let Some(matrix) = multiplied_operand(step) {
+                records[matrix].rows_of = RowsOf::Matrix as u32;
             }
             if has_rotary_table(step) {
                 records.push(OperandRecord { address: memory.scratch(step.table), ..Default::default() });
             }
             table.extend(bytemuck::cast_slice(&records));
         }
+        table.resize(index * record_bytes + steps_offset, 0);
+        let mut first_operand = 0;
+        for (step, function) in stage.steps.iter().zip(&functions[index]) {
+            table.extend(bytes_of(&StepRecord { function: *function as u16, first_operand }));
+            first_operand += operand_count(step) as u16;
+        }
         table.resize((index + 1) * record_bytes, 0);
     }
     Ok(table)
 }
 
+/// The first row of each run: of the rows that one sequence has in one row tile of `tile_rows`.
+pub(crate) fn run_starts(pass: &Pass, tile_rows: usize) -> impl Iterator<Item = usize> {
+    pass.sequences().iter().flat_map(move |SequenceRows { rows, .. }| {
+        rows.clone().filter(move |row| *row == rows.start || row.is_multiple_of(tile_rows))
+    })
+}
+
 /// Appends the records of a pass's rows to `words`, and then its page tables. `words` will be uploaded to `address`.
-pub(crate) fn append_rows(pass: &Pass, memory: &Memory, address: u64, words: &mut Vec<u32>) {
+pub(crate) fn append_rows(pass: &Pass, run_rows: usize, memory: &Memory, address: u64, words: &mut Vec<u32>) {
     let mut table_address = address + (size_of_val(&words[..]) + pass.rows().len() * size_of::<RowRecord>()) as u64;
     let mut head_rows = (0..).zip(pass.rows()).filter(|(_, row)| row.logits).map(|(i, _)| i);
+    let mut run_starts = run_starts(pass, run_rows);
     for sequence in pass.sequences() {
         for row in &pass.rows()[sequence.rows.clone()] {
             let record = RowRecord {
@@ -180,11 +226,11 @@ pub(crate) fn append_rows(pass: &Pass, memory: &Memory, address: u64, words: &mu
                 token: row.token,
                 position: row.position as u32,
                 wanted: head_rows.next().unwrap_or(0),
+                run_start: run_starts.next().unwrap_or(0) as u32,
                 sequence_start: sequence.rows.start as u32,
                 sequence_end: sequence.rows.end as u32,
                 stored: sequence.stored as u32,
                 committed: sequence.committed as u32,
-                unused: 0,
             };
             words.extend(bytemuck::cast::<_, [u32; 12]>(record));
         }

@@ -16,7 +16,8 @@ use super::nccl::Nccl;
 use super::nvrtc::{self, Nvrtc};
 use crate::gpu::{DeviceMemory, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
 
-const THREADS: u32 = 512;
+/// So few that a thread may have all 255 registers.
+const THREADS: u32 = 256;
 
 /// Calls the driver, and gives the function's name and the driver's own words in the error.
 macro_rules! call {
@@ -37,7 +38,8 @@ pub struct Cuda {
     stream: sys::CUstream,
     allocations: HashMap<u64, Place>,
     modules: Vec<sys::CUmodule>,
-    kernels: Vec<sys::CUfunction>,
+    /// Each with the bytes of its dynamic shared memory.
+    kernels: Vec<(sys::CUfunction, u32)>,
     graphs: HashMap<usize, sys::CUgraphExec>,
     graphs_made: usize,
     cublas: Option<Cublas>,
@@ -155,10 +157,11 @@ impl Cuda {
         unsafe { call!(cuCtxSetCurrent(self.context)) }
     }
 
-    /// A launch's function and its count of blocks.
-    fn resolve(&self, launch: &Launch) -> Result<(sys::CUfunction, u32), GpuError> {
+    /// A launch's function, its count of blocks, and the bytes of their dynamic shared memory.
+    fn resolve(&self, launch: &Launch) -> Result<(sys::CUfunction, u32, u32), GpuError> {
         let blocks = u32::try_from(launch.blocks).map_err(|_| unknown("size of grid"))?;
-        Ok((*self.kernels.get(launch.kernel.0).ok_or_else(|| unknown("kernel"))?, blocks))
+        let (function, shared) = *self.kernels.get(launch.kernel.0).ok_or_else(|| unknown("kernel"))?;
+        Ok((function, blocks, shared))
     }
 
     /// Fills `graph`, which must be live and empty, and makes it ready to run.
@@ -174,7 +177,7 @@ impl Cuda {
             // The driver refuses a dependency that is given twice.
             earlier.sort_unstable();
             earlier.dedup();
-            let (func, blocks) = self.resolve(launch)?;
+            let (func, blocks, shared) = self.resolve(launch)?;
             let mut arguments = [launch.args.as_ptr() as *mut c_void];
             let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
                 func,
@@ -184,7 +187,7 @@ impl Cuda {
                 blockDimX: THREADS,
                 blockDimY: 1,
                 blockDimZ: 1,
-                sharedMemBytes: 0,
+                sharedMemBytes: shared,
                 kernelParams: arguments.as_mut_ptr(),
                 extra: null_mut(),
                 // These two are read only when there is no `func`.
@@ -286,8 +289,19 @@ impl Gpu for Cuda {
         let mut function = null_mut();
         // SAFETY: the module is loaded.
         unsafe { call!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-        self.kernels.push(function);
+        self.kernels.push((function, 0));
         Ok(Kernel(self.kernels.len() - 1))
+    }
+
+    fn set_shared_bytes(&mut self, kernel: Kernel, bytes: usize) -> Result<(), GpuError> {
+        self.enter()?;
+        let (function, shared) = self.kernels.get_mut(kernel.0).ok_or_else(|| unknown("kernel"))?;
+        // A launch may have only 48 KiB, until this is raised.
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function's module is loaded.
+        unsafe { call!(cuFuncSetAttribute(*function, limit, bytes as i32)) }?;
+        *shared = bytes as u32;
+        Ok(())
     }
 
     fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError> {
@@ -339,16 +353,16 @@ impl Gpu for Cuda {
 
     unsafe fn launch(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError> {
         self.enter()?;
-        let (function, blocks) = self.resolve(&launch)?;
+        let (function, blocks, shared) = self.resolve(&launch)?;
         let mut arguments = [launch.args.as_ptr() as *mut c_void];
         let stream = self.stream;
         let arguments = arguments.as_mut_ptr();
         // SAFETY: the caller's promise. The driver copies the kernel's one argument during the call.
         unsafe {
             if cooperative {
-                call!(cuLaunchCooperativeKernel(function, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments))
+                call!(cuLaunchCooperativeKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments))
             } else {
-                call!(cuLaunchKernel(function, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments, null_mut()))
+                call!(cuLaunchKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments, null_mut()))
             }
         }
     }

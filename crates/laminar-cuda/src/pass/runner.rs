@@ -7,34 +7,22 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::{ActivationFormat, BoundStage, Exchange, OperandFormat, PassSize, ScratchMap, bind};
+use laminar_ir::{BoundStage, Exchange, OperandFormat, ScratchMap, Target, bind};
 use laminar_runtime::{Link, Pass, PassLimits};
 
 use super::exchange::Exchanger;
-use super::schedule;
-use super::tensor_cores::TensorCores;
-use crate::codegen::products::Products;
-use crate::codegen::source::Source;
-use crate::codegen::tables::{self, NOT_FINITE, RowRecord};
+use super::schedule::{self, Load};
+use crate::codegen::method::Method;
+use crate::codegen::source::{Source, WORKSPACE_BYTES};
+use crate::codegen::tables::{self, NOT_FINITE, RowRecord, Share};
 use crate::gpu::{Gpu, GpuError, Graph, Kernel, Launch, Place};
 use crate::memory::{Memory, Placement};
 use crate::settings::GpuSettings;
 
 /// Shapes of pass whose graphs are kept.
 const MAX_GRAPHS: usize = 64;
-/// The words at the start of a pass's upload: the status, and one past the pass's highest position.
-const STATUS_WORDS: usize = 2;
-
-/// All that a pass's launches depend on.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct PassShape {
-    rows: usize,
-    head_rows: usize,
-    /// The most parts of any stage's reduction axis.
-    parts: usize,
-    /// Whether any row is content with the likeliest token.
-    is_greedy: bool,
-}
+/// The words at the start of a pass's upload: the status, and padding that aligns what follows.
+const STATUS_WORDS: usize = 4;
 
 /// A part of a pass: stages that are replayed, or a stage at which the ranks meet.
 #[derive(Clone, Copy)]
@@ -51,16 +39,15 @@ pub(crate) struct Runner {
     pub gpu: Box<dyn Gpu>,
     pub memory: Memory,
     pub stages: Vec<BoundStage>,
+    methods: Vec<Method>,
     scratch: ScratchMap,
-    site_count: usize,
+    blocks: usize,
+    max_rows: usize,
+    /// The most rows in a run of flash attention.
+    run_rows: usize,
     logits_width: usize,
 
-    tensor_cores: Option<TensorCores>,
-    /// The fewest rows that the tensor cores are used for.
-    tensor_rows: usize,
-    products: Vec<Products>,
-    stage_kernels: Vec<Kernel>,
-    whole_pass: Kernel,
+    run_stages: Kernel,
     argmax: Kernel,
 
     /// Where the stages' records start.
@@ -70,17 +57,17 @@ pub(crate) struct Runner {
     best_address: u64,
     /// Where the pass's upload goes. Its first word is the status, which a kernel that fails sets.
     upload_address: u64,
-    /// What a pass uploads: the status, each stage's sites, each stage's counter, the rows and the page tables.
+    /// What a pass uploads: the status, each stage's share, each stage's counter, the rows and the page tables.
     upload: Vec<u32>,
     /// The likeliest token of each row of the head, or `NOT_FINITE`, if the last pass was greedy.
     best: Vec<u32>,
 
-    size: PassSize,
-    shape: PassShape,
-    /// The sites of each stage that the pass runs.
-    assigned_sites: Vec<Range<usize>>,
-    /// From the least recently used.
-    graphs: Vec<(PassShape, Vec<Piece>)>,
+    /// The share of each stage that the pass runs.
+    shares: Vec<Share>,
+    /// The rows of the head whose likeliest tokens are to be picked: all of them, or none.
+    greedy_rows: usize,
+    /// By the blocks of each stage, which are all that a pass's launches depend on. From the least recently used.
+    graphs: Vec<(Vec<Range<usize>>, Vec<Piece>)>,
 }
 
 impl Runner {
@@ -97,21 +84,18 @@ impl Runner {
         let program = certified.program();
         let layout = certified.layout();
         let stages = bind(program, layout);
-        let source = Source::of(&stages, layout.numerics)?;
+        let methods = Method::of_stages(&stages, layout.numerics);
+        let source = Source::of(&stages, &methods, layout.numerics)?;
         let module = gpu.load(&source.text)?;
-        let stage_kernels =
-            source.functions.iter().map(|n| gpu.kernel(module, &format!("stage_{n}"))).collect::<Result<_, _>>()?;
+        // Before free memory is read, since the driver may load a kernel only when it is first asked for.
+        let run_stages = gpu.kernel(module, "run_stages")?;
+        let argmax = gpu.kernel(module, "argmax")?;
+        gpu.set_shared_bytes(run_stages, WORKSPACE_BYTES)?;
+        gpu.set_shared_bytes(argmax, WORKSPACE_BYTES)?;
 
-        let products = Products::of_stages(&stages);
-        let is_fast = layout.numerics.activations != ActivationFormat::F32;
-        let tensor_cores = if is_fast && gpu.facts().has_gemm && settings.tensor_rows <= program.max_rows {
-            Some(TensorCores::new(&mut *gpu, module, &source.formats, &stages, &products, program.max_rows)?)
-        } else {
-            None
-        };
         let record_bytes = tables::stage_bytes(&stages) as u64;
         let records_address = gpu.allocate(record_bytes * stages.len() as u64, Place::Device)?;
-        let best_bytes = 4 * program.max_rows.next_multiple_of(2);
+        let best_bytes = 4 * program.max_rows.next_multiple_of(4);
         let table_bytes = PassLimits::of(certified).table_entries() * size_of::<u64>();
         let upload_bytes = 4 * first_row_word(stages.len()) + program.max_rows * size_of::<RowRecord>() + table_bytes;
         let best_address = gpu.allocate((best_bytes + upload_bytes) as u64, Place::Device)?;
@@ -119,29 +103,28 @@ impl Runner {
         let capacity = settings.capacity(gpu.free_bytes()?);
         let memory = Memory::new(&mut *gpu, &stages, layout, Placement::of(&stages, layout, capacity)?, weights)?;
         // SAFETY: there is a record's room for each stage.
-        unsafe { gpu.upload(records_address, &tables::stages(&stages, &source.functions, &products, &memory)?) }?;
+        unsafe { gpu.upload(records_address, &tables::stages(&stages, &source.functions, &methods, &memory)?) }?;
         let scratch = layout.scratch(program);
+        let attentions = stages.iter().filter(|stage| stage.reduction.is_some());
         Ok(Self {
             exchanger: link.map(|link| Exchanger::new(&mut *gpu, module, link, scratch.exchange)).transpose()?,
             exchanges: stages.iter().map(BoundStage::exchange).collect(),
             scratch,
-            site_count: program.target.sites(),
+            blocks: gpu.facts().multiprocessors,
+            max_rows: program.max_rows,
+            run_rows: attentions.map(|stage| stage.tile_rows).min().unwrap_or(program.max_rows),
             logits_width: program.logits,
-            tensor_cores,
-            tensor_rows: settings.tensor_rows,
-            products,
-            stage_kernels,
-            whole_pass: gpu.kernel(module, "whole_pass")?,
-            argmax: gpu.kernel(module, "argmax")?,
+            methods,
+            run_stages,
+            argmax,
             records_address,
             record_bytes,
             best_address,
             upload_address: best_address + best_bytes as u64,
             upload: Vec::with_capacity(upload_bytes / 4),
             best: Vec::new(),
-            size: PassSize::default(),
-            shape: PassShape::default(),
-            assigned_sites: Vec::with_capacity(stages.len()),
+            shares: Vec::with_capacity(stages.len()),
+            greedy_rows: 0,
             graphs: Vec::new(),
             gpu,
             memory,
@@ -151,88 +134,79 @@ impl Runner {
 
     /// Uploads the tables of a pass, which must have been admitted for this program.
     pub fn begin(&mut self, pass: &Pass) -> Result<(), GpuError> {
-        self.size = pass.size();
-        let PassSize { rows, head_rows, positions } = self.size;
-        let parts = self.stages.iter().map(|stage| stage.parts(self.size)).max().unwrap_or(1);
+        let size = pass.size();
         let is_greedy = self.logits_width > 0 && pass.rows().iter().any(|row| row.logits && row.greedy);
-        self.shape = PassShape { rows, head_rows, parts, is_greedy };
-        self.assigned_sites.clear();
-        // Only the head's stages, which come last, can have no tile.
-        let assigned = schedule::assign_sites(&self.stages, self.site_count, self.size);
-        self.assigned_sites.extend(assigned.take_while(|sites| !sites.is_empty()));
+        self.greedy_rows = if is_greedy { size.head_rows } else { 0 };
+        let runs = tables::run_starts(pass, self.run_rows).count();
+        let load = Load { size, runs, max_rows: self.max_rows, blocks: self.blocks };
+        self.shares.clear();
+        self.shares.extend(schedule::shares(&self.stages, &self.methods, load));
 
         self.upload.clear();
-        self.upload.extend([0, positions as u32]);
-        self.upload.extend(self.assigned_sites.iter().flat_map(|sites| [sites.start as u32, sites.len() as u32]));
-        self.upload.extend(self.assigned_sites.iter().map(|sites| sites.len() as u32));
+        self.upload.extend([0; STATUS_WORDS]);
+        self.upload.extend(self.shares.iter().flat_map(|share| bytemuck::cast::<_, [u32; 4]>(*share)));
+        self.upload.resize(first_counter_word(self.stages.len()), 0);
+        self.upload.extend(self.shares.iter().map(|share| u32::from(share.blocks)));
         self.upload.resize(first_row_word(self.stages.len()), 0);
-        tables::append_rows(pass, &self.memory, self.upload_address, &mut self.upload);
+        tables::append_rows(pass, self.run_rows, &self.memory, self.upload_address, &mut self.upload);
         // SAFETY: `new` made room for the most rows and the longest tables.
         unsafe { self.gpu.upload(self.upload_address, bytemuck::cast_slice(&self.upload)) }
     }
 
     /// How many stages the pass runs.
     pub fn stage_count(&self) -> usize {
-        self.assigned_sites.len()
+        self.shares.len()
     }
 
-    /// Whether any pass can use the tensor cores.
-    pub fn has_tensor_cores(&self) -> bool {
-        self.tensor_cores.is_some()
+    /// The address of a word of the pass's upload.
+    fn uploaded(&self, word: usize) -> u64 {
+        self.upload_address + 4 * word as u64
     }
 
-    /// Whether this pass does.
-    pub fn uses_tensor_cores(&self) -> bool {
-        self.has_tensor_cores() && self.shape.rows >= self.tensor_rows
+    /// A launch of `blocks` that runs `stages`, with the address of their counters or 0. `launch.cu` has its `Args`.
+    fn launch(&self, stages: Range<usize>, blocks: usize, counters: u64) -> Launch {
+        let args = [
+            self.records_address + stages.start as u64 * self.record_bytes,
+            self.uploaded(STATUS_WORDS) + (stages.start * size_of::<Share>()) as u64,
+            self.uploaded(first_row_word(self.stages.len())),
+            self.memory.scratch(self.scratch.sites as usize),
+            self.scratch.site * Target::SITES_OF_MULTIPROCESSOR as u64,
+            stages.len() as u64,
+            counters,
+            self.upload_address,
+        ];
+        Launch { kernel: self.run_stages, blocks, args }
     }
 
-    /// The kernels' `Args`, from the stage `first_stage` on. `tile.cu` says what `count` and `more` are.
-    fn args(&self, first_stage: usize, count: usize, more: u64) -> [u64; 8] {
-        let record = self.records_address + first_stage as u64 * self.record_bytes;
-        let rows = self.upload_address + 4 * first_row_word(self.stages.len()) as u64;
-        let sites = self.memory.scratch(self.scratch.sites as usize);
-        let row_counts = (self.shape.head_rows as u64) << 32 | self.shape.rows as u64;
-        [record, rows, sites, self.scratch.site, row_counts, count as u64, more, self.upload_address]
-    }
-
-    /// `products` is the address of the stage's products from cuBLAS, or 0.
-    fn launch_of(&self, stage: usize, products: u64) -> Launch {
-        let sites = &self.assigned_sites[stage];
-        Launch { kernel: self.stage_kernels[stage], blocks: sites.len(), args: self.args(stage, sites.start, products) }
+    fn launch_of(&self, stage: usize) -> Launch {
+        self.launch(stage..stage + 1, self.shares[stage].blocks.into(), 0)
     }
 
     pub fn run_stage(&mut self, index: usize) -> Result<(), GpuError> {
-        let stage = &self.stages[index];
-        let rows = stage.rows(self.size);
         if let (Some(exchanger), Some(exchange)) = (&self.exchanger, &self.exchanges[index]) {
-            return exchanger.run(&mut *self.gpu, &self.memory, exchange, rows);
+            return exchanger.run(&mut *self.gpu, &self.memory, exchange, self.shares[index].rows.into());
         }
-        let products = match &self.tensor_cores {
-            Some(cores) if rows >= self.tensor_rows => {
-                cores.multiply(&mut *self.gpu, &self.memory, index, stage, &self.products[index], rows)?
-            }
-            _ => 0,
-        };
         // SAFETY: see the top of this file.
-        unsafe { self.gpu.launch(self.launch_of(index, products), false) }
+        unsafe { self.gpu.launch(self.launch_of(index), false) }
     }
 
     pub fn run_graph(&mut self) -> Result<(), GpuError> {
-        let pieces = match self.graphs.iter().position(|(shape, _)| *shape == self.shape) {
+        let assigned = Vec::from_iter(self.shares.iter().map(Share::block_range));
+        let pieces = match self.graphs.iter().position(|(known, _)| *known == assigned) {
             Some(known) => self.graphs.remove(known).1,
-            None => self.record_graphs()?,
+            None => self.record_graphs(&assigned)?,
         };
         let outcome = pieces.iter().try_for_each(|piece| match *piece {
             // SAFETY: see the top of this file.
             Piece::Graph(graph) => unsafe { self.gpu.replay(graph) },
             Piece::Exchange(stage) => self.run_stage(stage),
         });
-        self.graphs.push((self.shape, pieces));
+        self.graphs.push((assigned, pieces));
         outcome
     }
 
-    /// Records the pieces of a pass of the present shape: a graph of all the stages between two exchanges.
-    fn record_graphs(&mut self) -> Result<Vec<Piece>, GpuError> {
+    /// Records the pieces of a pass whose stages have the `assigned` blocks: a graph of all the stages between two exchanges.
+    fn record_graphs(&mut self, assigned: &[Range<usize>]) -> Result<Vec<Piece>, GpuError> {
         if self.graphs.len() == MAX_GRAPHS {
             for piece in self.graphs.remove(0).1 {
                 if let Piece::Graph(graph) = piece {
@@ -240,7 +214,7 @@ impl Runner {
                 }
             }
         }
-        let predecessors = schedule::predecessors(&self.stages, &self.assigned_sites, self.site_count);
+        let predecessors = schedule::predecessors(&self.stages, assigned, self.blocks);
         let mut pieces = Vec::new();
         let mut first = 0;
         for neighbours in self.exchanges[..self.stage_count()].chunk_by(|a, b| a.is_none() && b.is_none()) {
@@ -249,7 +223,7 @@ impl Runner {
             } else {
                 // Earlier pieces are done before this one starts.
                 let in_piece = |stage: usize| predecessors[stage].iter().filter_map(|other| other.checked_sub(first));
-                let launch = |stage: usize| (self.launch_of(stage, 0), in_piece(stage).collect());
+                let launch = |stage: usize| (self.launch_of(stage), in_piece(stage).collect());
                 let launches = Vec::from_iter((first..first + neighbours.len()).map(launch));
                 pieces.push(Piece::Graph(self.gpu.graph(&launches)?));
             }
@@ -259,26 +233,26 @@ impl Runner {
     }
 
     pub fn run_as_one_kernel(&mut self) -> Result<(), GpuError> {
-        let args = self.args(0, self.stage_count(), self.upload_address + 4 * STATUS_WORDS as u64);
+        let counters = self.uploaded(first_counter_word(self.stages.len()));
         // SAFETY: see the top of this file.
-        unsafe { self.gpu.launch(Launch { kernel: self.whole_pass, blocks: self.site_count, args }, true) }
+        unsafe { self.gpu.launch(self.launch(0..self.stage_count(), self.blocks, counters), true) }
     }
 
     /// Picks the likeliest token of each row of the head if any row is greedy, and waits for the pass.
     pub fn finish(&mut self) -> Result<(), GpuError> {
-        if self.shape.is_greedy {
+        if self.greedy_rows > 0 {
             let logits = self.memory.scratch(self.scratch.logits as usize);
             let stride = OperandFormat::Floats.stride(self.logits_width) as u64;
             let args = [logits, self.best_address, stride, self.logits_width as u64, 0, 0, 0, 0];
             // SAFETY: the logits and the likeliest tokens both have room for the most rows.
-            unsafe { self.gpu.launch(Launch { kernel: self.argmax, blocks: self.shape.head_rows, args }, false) }?;
+            unsafe { self.gpu.launch(Launch { kernel: self.argmax, blocks: self.greedy_rows, args }, false) }?;
         }
         // One download brings the likeliest tokens and the status.
         self.best.resize((self.upload_address - self.best_address) as usize / 4 + 1, 0);
         // SAFETY: the status follows the likeliest tokens, in the same allocation.
         unsafe { self.gpu.download(self.best_address, bytemuck::cast_slice_mut(&mut self.best)) }?;
         let status = self.best.pop();
-        self.best.truncate(if self.shape.is_greedy { self.shape.head_rows } else { 0 });
+        self.best.truncate(self.greedy_rows);
         if status == Some(0) {
             return Ok(());
         }
@@ -291,7 +265,12 @@ impl Runner {
     }
 }
 
-/// The word of a pass's upload at which its rows start.
+/// The word of a pass's upload at which the counters of its `stages` start.
+fn first_counter_word(stages: usize) -> usize {
+    STATUS_WORDS + stages * size_of::<Share>() / 4
+}
+
+/// The word at which its rows start.
 fn first_row_word(stages: usize) -> usize {
-    (STATUS_WORDS + 3 * stages).next_multiple_of(2)
+    (first_counter_word(stages) + stages).next_multiple_of(2)
 }

@@ -1,30 +1,117 @@
-//! Which sites run each stage of a pass.
+//! How a pass shares each stage among the GPU's blocks, of which there is one for each multiprocessor.
+//!
+//! A block may run some of the rows of a certified tile, or several tiles of one stage side by side. The first is safe where
+//! the checker has proved the stage for tiles shorter than a pass. The second is a schedule like any other, since a block
+//! has the scratch of [`Target::SITES_OF_MULTIPROCESSOR`] sites.
 
 use std::ops::Range;
 
-use laminar_ir::{BoundStage, PassSize};
+use laminar_ir::{BoundStage, PANEL, PassSize, Target};
 
-/// Each stage's sites, in a pass of this `size`. A stage takes the sites after those
-/// of the stage before, so that stages with no wait between them, such as the projections of q, k and v, run side by side
-/// where they fit.
-pub(super) fn assign_sites(stages: &[BoundStage], sites: usize, size: PassSize) -> impl Iterator<Item = Range<usize>> {
-    stages.iter().enumerate().scan(0, move |next, (index, stage)| {
-        let count = stage.tiles(size).min(sites);
+use crate::codegen::method::Method;
+use crate::codegen::tables::Share;
+
+/// The most rows whose product a block splits by depth. With more, it wants four panels, which then share each row.
+const FEW_ROWS: usize = 32;
+
+/// All that a pass's schedule depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Load {
+    pub size: PassSize,
+    /// How many runs of rows flash attention has.
+    pub runs: usize,
+    /// The most rows that a pass may hold.
+    pub max_rows: usize,
+    pub blocks: usize,
+}
+
+/// Each stage's share of the blocks. It ends at the head if no row needs logits.
+///
+/// A stage takes the blocks after those of the stage before, so that stages with no wait between them, such as the
+/// projections of q, k and v, run side by side where they fit. A stage with no matrix takes the last blocks, which leaves
+/// the first ones free to fetch the weights of the next stage.
+pub(super) fn shares(stages: &[BoundStage], methods: &[Method], load: Load) -> impl Iterator<Item = Share> {
+    stages.iter().zip(methods).enumerate().scan(0, move |next, (index, (stage, method))| {
+        let rows = Some(stage.rows(load.size)).filter(|rows| *rows > 0)?;
+        let portion = Portion::fitted(stage, *method, load);
+        let blocks = portion.tiles(stage, *method, load).min(load.blocks);
         let waits_for_previous = stage.waits.iter().any(|wait| wait + 1 == index);
-        let first = if waits_for_previous || *next + count > sites { 0 } else { *next };
-        *next = first + count;
-        Some(first..*next)
+        let first = match method {
+            Method::TensorCoreProducts | Method::F32Products if waits_for_previous || *next + blocks > load.blocks => 0,
+            Method::TensorCoreProducts | Method::F32Products => *next,
+            Method::FlashAttention { .. } | Method::Merge | Method::Plain => load.blocks - blocks,
+        };
+        *next = first + blocks;
+        Some(Share {
+            first_block: first as u16,
+            blocks: blocks as u16,
+            rows: rows as u16,
+            tile_rows: portion.rows as u16,
+            row_tiles: portion.row_tiles(stage, *method, load) as u16,
+            joined: portion.joined as u16,
+            parts: stage.parts(load.size) as u16,
+            unused: 0,
+        })
     })
 }
 
-/// For a graph with a kernel for each stage, the stages that each must follow: its certified waits, and the stages that
-/// last used the scratch of its `assigned` sites.
-pub(super) fn predecessors(stages: &[BoundStage], assigned: &[Range<usize>], sites: usize) -> Vec<Vec<usize>> {
-    let mut last_users = vec![None; sites];
+/// What a block takes at a time: so many rows of so many column tiles.
+#[derive(Clone, Copy)]
+struct Portion {
+    rows: usize,
+    joined: usize,
+}
+
+impl Portion {
+    /// The smallest portion that gives no block a second turn, or else the largest.
+    fn fitted(stage: &BoundStage, method: Method, load: Load) -> Self {
+        let is_one_turn = |portion: Self| portion.tiles(stage, method, load) <= load.blocks;
+        let whole = Self { rows: stage.tile_rows, joined: 1 };
+        let (fewest_rows, fewest_joined, most_joined) = match method {
+            // It uses no site's scratch, so any number of its tiles can be joined.
+            Method::FlashAttention { group } => return Self { joined: group, ..whole },
+            Method::TensorCoreProducts => {
+                let panels = stage.steps[0].out().cols.len.div_ceil(PANEL);
+                let most = (Target::SITES_OF_MULTIPROCESSOR / panels).max(1);
+                let has_many_rows = stage.routing.is_none() && stage.rows(load.size) > FEW_ROWS;
+                (FEW_ROWS, if has_many_rows { most } else { 1 }, most)
+            }
+            Method::Merge => (1, Target::SITES_OF_MULTIPROCESSOR, Target::SITES_OF_MULTIPROCESSOR),
+            Method::F32Products | Method::Plain => (1, 1, 1),
+        };
+        let joined = (fewest_joined..most_joined).find(|&joined| is_one_turn(Self { joined, ..whole }));
+        let mut portion = Self { joined: joined.unwrap_or(most_joined), ..whole };
+        if stage.tile_rows < load.max_rows {
+            while portion.rows.is_multiple_of(2 * fewest_rows)
+                && is_one_turn(Self { rows: portion.rows / 2, ..portion })
+            {
+                portion.rows /= 2;
+            }
+        }
+        portion
+    }
+
+    fn row_tiles(self, stage: &BoundStage, method: Method, load: Load) -> usize {
+        match method {
+            Method::FlashAttention { .. } => load.runs,
+            _ if stage.routing.is_some() => stage.row_tiles(load.size),
+            _ => stage.rows(load.size).div_ceil(self.rows),
+        }
+    }
+
+    fn tiles(self, stage: &BoundStage, method: Method, load: Load) -> usize {
+        self.row_tiles(stage, method, load) * stage.parts(load.size) * stage.column_tiles.div_ceil(self.joined)
+    }
+}
+
+/// For a graph with a launch for each stage, the stages that each must follow: its certified waits, and the stages that
+/// last used the scratch of its `assigned` blocks.
+pub(super) fn predecessors(stages: &[BoundStage], assigned: &[Range<usize>], blocks: usize) -> Vec<Vec<usize>> {
+    let mut last_users = vec![None; blocks];
     let mut all = Vec::new();
-    for (index, (stage, sites)) in stages.iter().zip(assigned).enumerate() {
+    for (index, (stage, blocks)) in stages.iter().zip(assigned).enumerate() {
         let mut earlier = stage.waits.clone();
-        for user in &mut last_users[sites.clone()] {
+        for user in &mut last_users[blocks.clone()] {
             earlier.extend(user.replace(index));
         }
         earlier.sort_unstable();

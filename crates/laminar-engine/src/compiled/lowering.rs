@@ -41,7 +41,7 @@ impl Compiled {
             let (program, layout) = if target == self.program.target {
                 (self.program.clone(), self.layout.clone())
             } else {
-                self.lower_whole(target, numerics, self.program.max_rows, sequences, ctx)?
+                self.lower_whole(target, numerics, self.max_rows_on(target), sequences, ctx)?
             };
             let layout = size(&program, &layout).apply(&program, &layout)?;
             return Ok(certify(&self.graphs, program, layout)?);
@@ -52,6 +52,12 @@ impl Compiled {
             rank.layout = size.apply(&rank.program, &rank.layout)?;
         }
         Ok(certify_chips(&self.graphs, &ranks)?.swap_remove(rank))
+    }
+
+    /// The rows of a pass: those that were asked for, or else as many as suit `target`.
+    fn max_rows_on(&self, target: Target) -> usize {
+        let rows = self.program.max_rows;
+        if self.options.has_default_rows() { target.pass_rows(rows) } else { rows }
     }
 
     /// A program of the whole model that reads the same packed weights.
@@ -97,7 +103,8 @@ impl Compiled {
 
     fn lower_ranks(&self, target: Target) -> Result<Vec<Chip>, Error> {
         let Layout { numerics, sequences, ctx, .. } = self.layout;
-        let Program { packing, max_rows, snapshots, .. } = self.program;
+        let Program { packing, snapshots, .. } = self.program;
+        let max_rows = self.max_rows_on(target);
         let format = self.layout.formats();
         let division = match &self.bundle {
             Some(bundle) => Division::Stored(&bundle.tensors),

@@ -20,9 +20,8 @@ pub(crate) trait Accelerator {
     /// What a program must be lowered for, to run there.
     fn target(&self) -> Target;
 
-    /// Opens the same GPU again for a tiny model, whose passes of `trial_rows` rows are to take every path that a real
-    /// model's passes of up to `max_rows` rows can take.
-    fn open_for_trial(&self, trial_rows: usize, max_rows: usize) -> Result<Box<dyn Accelerator>, EngineError>;
+    /// Opens the same GPU again for a tiny model, which it is to launch as it will the real one.
+    fn open_for_trial(&self) -> Result<Box<dyn Accelerator>, EngineError>;
 
     /// Loads a program that was lowered for [`target`](Self::target). `threads` of the CPU run what does not fit.
     fn load(

@@ -51,7 +51,7 @@ impl Accelerator for CudaAccelerator {
 
     fn capacity(&mut self) -> Result<u64, EngineError> {
         let free_bytes = self.gpu.free_bytes()?;
-        // The device will first take its kernels, its tables and the buffers of cuBLAS from what is free.
+        // The device will first take its kernels and its tables from what is free.
         Ok(self.settings.capacity(free_bytes - free_bytes / 16))
     }
 
@@ -59,10 +59,9 @@ impl Accelerator for CudaAccelerator {
         Target::Cuda(self.gpu.facts().multiprocessors)
     }
 
-    fn open_for_trial(&self, trial_rows: usize, max_rows: usize) -> Result<Box<dyn Accelerator>, EngineError> {
+    fn open_for_trial(&self) -> Result<Box<dyn Accelerator>, EngineError> {
         let mut settings = GpuSettings::default();
         settings.launch = self.settings.launch;
-        settings.tensor_rows = if self.settings.tensor_rows <= max_rows { trial_rows } else { usize::MAX };
         open(&self.gpus, self.ordinal, &settings)
     }
 

@@ -11,8 +11,8 @@ use super::cuda::OpenGpu;
 use crate::scoring::Prediction;
 use crate::{Compiled, Error, Options};
 
-/// Rows of the check's prompt.
-const PROMPT_ROWS: usize = 8;
+/// Rows of the check's prompt: so many that products and attention take the ways of prefill.
+const PROMPT_ROWS: usize = 40;
 
 /// The GPU number `ordinal`, once it has given the CPU's answers on two tiny models. `None` if `options` ask for the CPU.
 pub(crate) fn open_trusted(
@@ -23,13 +23,14 @@ pub(crate) fn open_trusted(
     // Opened first, so that the driver stays loaded between the trials.
     let Some(gpu) = options.device.open_accelerator(gpus, ordinal, &options.gpu)? else { return Ok(None) };
     let tiny = Options::default().threads(1).ctx(PROMPT_ROWS + 1).max_rows(PROMPT_ROWS);
+    // No block format fits rows of 272, so the last matrix stays in bf16.
     let dense = json!({ "model_type": "llama", "num_hidden_layers": 1, "hidden_size": 256, "vocab_size": 64,
-        "num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 256 });
+        "num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 272 });
     let hybrid = json!({ "model_type": "qwen3_5_moe", "num_hidden_layers": 4, "hidden_size": 64, "vocab_size": 64,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "linear_num_key_heads": 1,
         "linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32, "num_experts": 4,
         "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32 });
-    let reopen = || gpu.open_for_trial(PROMPT_ROWS, options.max_rows);
+    let reopen = || gpu.open_for_trial();
     // Each limit is a few times the rounding error of its numerics. Unrelated logits score 1.4.
     run_trial(reopen()?, dense, &tiny.clone().quant(Quant::Q4_K_M), 0.1)?;
     run_trial(reopen()?, hybrid, &tiny.numerics(EngineNumerics::EXACT), 1e-3)?;
@@ -66,7 +67,7 @@ fn answers(backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>, Error> {
     let mut answers = Vec::new();
     for positions in [0..PROMPT_ROWS, PROMPT_ROWS..PROMPT_ROWS + 1] {
         let last = positions.end - 1;
-        let row = |position: usize| Row::new(0, position, 7 * position as u32).logits(position == last);
+        let row = |position: usize| Row::new(0, position, 7 * position as u32 % 64).logits(position == last);
         backend.pass(&Vec::from_iter(positions.map(row)))?;
         answers.push(backend.logits(0).unwrap_or_default().to_vec());
     }

@@ -12,7 +12,7 @@ use super::cuda::OpenGpu;
 use super::known_answers::open_trusted;
 use super::watched::WeightWatcher;
 use crate::memory::{Capacity, memory_bytes};
-use crate::{Compiled, Error, GpuRefusal, Options};
+use crate::{Compiled, Error, GpuRefusal};
 
 /// What one rank may use.
 #[derive(Clone, Copy)]
@@ -127,11 +127,4 @@ pub(crate) fn no_gpu(error: &Error) -> Error {
         _ => None,
     };
     Error::NoGpu(GpuRefusal { cause: cause(error), problem })
-}
-
-/// The options under which calibration runs models on a GPU. It times Laminar's own kernels, so none is left to cuBLAS.
-pub(crate) fn gpu_calibration_options(threads: usize) -> Options {
-    let mut options = Options::default().device(Device::Cuda).threads(threads);
-    options.gpu.tensor_rows = usize::MAX;
-    options
 }

@@ -18,4 +18,4 @@ pub use choice::Device;
 pub use cuda::{GpuSettings, LaunchMode, OpenGpu};
 pub(crate) use cuda::{settings_shared_by_ranks, system_gpus};
 pub(crate) use known_answers::open_trusted;
-pub(crate) use load::{Resources, gpu_calibration_options, no_gpu};
+pub(crate) use load::{Resources, no_gpu};

@@ -9,7 +9,7 @@ use laminar_runtime::Costs;
 use serde_json::{Value, json};
 
 use super::probe::{MAX_ROWS, Probe};
-use crate::device::{Measurements, OpenGpu, cpu, gpu_calibration_options, no_gpu, open_trusted, system_gpus};
+use crate::device::{Measurements, OpenGpu, cpu, no_gpu, open_trusted, system_gpus};
 use crate::memory::{available_bytes, memory_bytes};
 use crate::{Device, Error, Options};
 
@@ -97,7 +97,7 @@ pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, E
 
 /// The same with another GPU than the driver's, for tests.
 pub fn calibrate_on(gpus: &OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
-    let options = gpu_calibration_options(threads);
+    let options = Options::default().device(Device::Cuda).threads(threads);
     let opened = open_trusted(gpus, 0, &options).map_err(|error| no_gpu(&error))?;
     let mut gpu = opened.expect("the options ask for a GPU");
     let name = gpu.name().to_owned();

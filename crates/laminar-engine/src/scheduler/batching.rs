@@ -15,7 +15,7 @@ use super::sequence::{RowOutput, Sequence};
 use super::{Ticket, Update};
 use crate::{Error, Intake, Job, Model};
 
-/// Runs many answers in the same passes. On a CPU, each is exactly what it would be alone.
+/// Runs many answers in the same passes. Where the model [is invariant](Model::is_invariant), each is exactly what it would be alone.
 ///
 /// A job waits until one of the layout's sequences is free, and the pool has pages for its prompt. It then starts from the
 /// longest prefix that the cache holds for its scope. If the pool runs out, a job is preempted and resumed later, which

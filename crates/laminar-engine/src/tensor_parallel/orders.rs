@@ -222,7 +222,7 @@ pub(super) fn is_fatal(error: &EngineError) -> bool {
     )
 }
 
-/// Whether every rank's back end is invariant. One GPU may have less room than the others, or lack cuBLAS. All the ranks
+/// Whether every rank's back end is invariant. One GPU may have less room than the others. All the ranks
 /// call this, before the first order.
 pub(super) fn all_invariant(backend: &dyn Backend, link: &Link) -> Result<bool, EngineError> {
     Ok(gather(link, [backend.is_invariant().into()])?.iter().all(|answer| *answer == [1]))

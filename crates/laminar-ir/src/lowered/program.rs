@@ -35,11 +35,14 @@ pub struct LayerKind {
 pub enum Target {
     /// A CPU, whose sites are this many threads.
     Cpu(usize),
-    /// An NVIDIA GPU, whose sites are this many multiprocessors.
+    /// An NVIDIA GPU, with this many multiprocessors.
     Cuda(usize),
 }
 
 impl Target {
+    /// How many tiles a GPU's multiprocessor may run side by side, each as a site with scratch of its own.
+    pub const SITES_OF_MULTIPROCESSOR: usize = 4;
+
     /// Each rank's share of it: a CPU's threads are shared out, and each rank has a GPU of its own.
     #[must_use]
     pub fn share(self, ranks: usize) -> Self {
@@ -48,8 +51,18 @@ impl Target {
 
     /// How many sites run tiles at once.
     pub fn sites(self) -> usize {
-        let (Self::Cpu(sites) | Self::Cuda(sites)) = self;
-        sites
+        match self {
+            Self::Cpu(threads) => threads,
+            Self::Cuda(multiprocessors) => multiprocessors.saturating_mul(Self::SITES_OF_MULTIPROCESSOR),
+        }
+    }
+
+    /// The rows of a pass, where a CPU's would have `cpu_rows`. A GPU needs twice the chunk of prefill to fill it.
+    pub fn pass_rows(self, cpu_rows: usize) -> usize {
+        match self {
+            Self::Cpu(_) => cpu_rows,
+            Self::Cuda(_) => (cpu_rows + PREFILL_CHUNK).min(Program::MAX_ROWS),
+        }
     }
 }
 

@@ -23,10 +23,31 @@ fn named() -> Option<String> {
 
 /// The real GPU if it is named, and otherwise an emulated one with so many multiprocessors.
 pub fn gpu(multiprocessors: usize) -> Box<dyn Gpu> {
+    gpu_with_threads(multiprocessors, 64)
+}
+
+/// The same, with blocks as large as a real GPU's. Those are slower to emulate.
+pub fn full_size_gpu(multiprocessors: usize) -> Box<dyn Gpu> {
+    gpu_with_threads(multiprocessors, 256)
+}
+
+fn gpu_with_threads(multiprocessors: usize, threads: usize) -> Box<dyn Gpu> {
     match named().as_deref() {
         Some("cuda") => Box::new(Cuda::open(0).unwrap()),
-        _ => Box::new(Emulator::new(multiprocessors, 64, 1 << 30)),
+        _ => Box::new(Emulator::new(multiprocessors, threads, 1 << 30)),
     }
+}
+
+/// Calls `check` on each of `models`. For a real GPU the calls run side by side, since each spends its time compiling kernels.
+pub fn for_each_model<T: Send>(models: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
+    if named().as_deref() != Some("cuda") {
+        return models.into_iter().for_each(check);
+    }
+    std::thread::scope(|scope| {
+        for model in models {
+            scope.spawn(|| check(model));
+        }
+    });
 }
 
 pub fn on_gpu(gpu: Box<dyn Gpu>, model: &str, options: &Options, settings: &GpuSettings) -> Runtime {
@@ -69,10 +90,8 @@ impl Device {
                 Box::new(Runtime::new(CpuDevice::new(change(&compiled, for_cpu), weights, isa, None).unwrap()))
             }
             Self::Gpu(launch) => {
-                // cuBLAS is not invariant, and has tests of its own.
                 let mut settings = GpuSettings::default();
                 settings.launch = launch;
-                settings.tensor_rows = usize::MAX;
                 let gpu = gpu(options.threads);
                 let certified =
                     change(&compiled, compiled.certify_for(Target::Cuda(gpu.facts().multiprocessors), 0).unwrap());

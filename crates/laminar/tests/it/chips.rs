@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar::{Card, Compiled, Device, Model, Options, Quant, Row, Serving, Weights};
+use laminar::{Card, Compiled, Device, Model, Options, Quant, Row, Serving, Target, Weights};
 use laminar_cuda::Gpu;
 use laminar_emulator::Emulator;
 use serde_json::{Value, json};
@@ -67,13 +67,15 @@ fn with_too_few_gpus_all_chips_use_the_cpu() {
 
 #[test]
 fn chips_are_invariant_only_if_all_are() {
-    let start = |with_cublas: usize| {
+    let options = exact().chips(2).ctx(64).device(Device::Cuda);
+    let layout = compile(&path("llama"), &options).certify_for(Target::Cuda(2), 1).unwrap().layout().clone();
+    // A GPU that leaves some weights on the host is not invariant. An eighth of its memory is kept spare.
+    let too_little = (layout.bytes - layout.weight_bytes() / 3) * 8 / 7;
+    let start = |small_gpu: usize| {
         let open = move |gpu: usize| {
-            let emulator = Emulator::new(2, 64, 1 << 30);
-            Ok(Box::new(if gpu == with_cublas { emulator } else { emulator.without_gemm() }) as Box<dyn Gpu>)
+            Ok(Box::new(Emulator::new(2, 64, if gpu == small_gpu { too_little } else { 1 << 30 })) as Box<dyn Gpu>)
         };
-        let compiled = compile(&path("llama"), &Options::default().chips(2).device(Device::Cuda));
-        Model::with_gpus(compiled, &(Arc::new(open) as _)).unwrap().is_invariant()
+        Model::with_gpus(compile(&path("llama"), &options), &(Arc::new(open) as _)).unwrap().is_invariant()
     };
     assert_eq!([1, 2].map(start), [false, true]);
 }

@@ -6,7 +6,7 @@ use half::f16;
 use laminar::{Format, Options, Quant};
 use tempfile::NamedTempFile;
 
-use crate::backends::Device;
+use crate::backends::{Device, for_each_model};
 use crate::command::laminar;
 use crate::fixtures::{assert_close, compile, exact, same_bits, tokens};
 use crate::rounding::{F16, INT8, assert_explained, assert_follows_the_reference};
@@ -136,10 +136,10 @@ fn check(file: &NamedTempFile, what: &str) {
 
 #[test]
 fn every_block_format_follows_the_reference_and_is_invariant() {
-    for (format, ..) in BLOCKS {
+    for_each_model(BLOCKS, |(format, ..)| {
         // More than one block of 256, and for small blocks not a whole number of those.
         check(&model(1, WIDTH + format.block_len(), |_| format), &format.to_string());
-    }
+    });
 }
 
 #[test]

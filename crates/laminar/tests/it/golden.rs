@@ -1,6 +1,6 @@
 //! The reference and `exact` numerics give the logits that transformers does.
 
-use crate::backends::Device;
+use crate::backends::{Device, for_each_model};
 use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path, tokens};
 
 #[test]
@@ -15,7 +15,7 @@ fn the_reference_gives_the_golden_logits() {
 
 #[test]
 fn exact_numerics_give_the_golden_logits_on_every_back_end() {
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         let golden = golden(family);
         for model in checkpoints(family) {
             for device in Device::all() {
@@ -25,13 +25,13 @@ fn exact_numerics_give_the_golden_logits_on_every_back_end() {
                 }
             }
         }
-    }
+    });
 }
 
 /// The golden sequences fit one block of the cache. This one fills several, and wraps a window's ring.
 #[test]
 fn exact_numerics_follow_the_reference_over_a_long_sequence() {
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         let model = path(family);
         let options = exact().max_rows(13);
         let compiled = compile(&model, &options);
@@ -40,5 +40,5 @@ fn exact_numerics_follow_the_reference_over_a_long_sequence() {
         for device in Device::all() {
             assert_close(&device.logits(&model, &options, &tokens), &expected, &format!("{family} on {device:?}"));
         }
-    }
+    });
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 use laminar::Layout;
 use laminar::plan::Fact;
 use laminar::{
-    Backend, CacheFormat, Card, Costs, Device, Error, GpuError, GpuSettings, Model, Options, Prompt, Provenance, Quant,
-    Request, Row, Sampling, Serving, Weights,
+    Backend, CacheFormat, Card, Costs, Device, Error, GpuError, GpuSettings, Model, Options, Planner, Prompt,
+    Provenance, Quant, Request, Row, Sampling, Serving, Target, Weights,
 };
 use laminar_cuda::Gpu;
 use laminar_emulator::Emulator;
@@ -19,7 +19,7 @@ use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 use crate::backends::{LAUNCHES, check_ports, cuda_device, gpu, on_gpu, program_with_ports, share_prefix};
 use crate::command::{Outcome, command, laminar};
 use crate::fixtures::{FAMILIES, assert_close, compile, exact, golden, path, same_bits};
-use crate::rounding::{F16, INT8, assert_explained, gain};
+use crate::rounding::{INT8, assert_explained, gain};
 
 /// A window, experts with sinks, a DeltaNet and latent attention: between them, every kernel.
 const COVERING_FAMILIES: [&str; 4] = ["gemma3", "gpt_oss", "qwen3_5_moe", "deepseek_v3"];
@@ -74,7 +74,7 @@ fn a_pass_is_one_replay_or_one_kernel() {
 fn blocks_as_large_as_a_real_gpus_give_the_golden_logits() {
     for (family, launch) in COVERING_FAMILIES.into_iter().zip(LAUNCHES.into_iter().cycle()) {
         let golden = golden(family);
-        let gpu = Box::new(Emulator::new(9, 512, 1 << 30));
+        let gpu = Box::new(Emulator::new(9, 256, 1 << 30));
         let mut backend = on_gpu(gpu, &path(family), &exact(), &settings(|it| it.launch = launch));
         assert_close(&logits(&mut backend, &golden.tokens, 16).unwrap(), &golden.logits, family);
     }
@@ -93,24 +93,10 @@ fn nvrtc_compiles_every_family() {
     }
     std::thread::scope(|scope| {
         for capability in [(8, 0), (9, 0)] {
-            let cubins = sources.iter().map(move |source| laminar_cuda::compile(source, capability, 512));
+            let cubins = sources.iter().map(move |source| laminar_cuda::compile(source, capability, 256));
             scope.spawn(|| cubins.for_each(|cubin| assert!(cubin.unwrap().starts_with(b"\x7fELF"))));
         }
     });
-}
-
-#[test]
-fn many_rows_go_through_the_tensor_cores() {
-    const BF16: f64 = 8.0 * F16;
-    for (family, quant) in [("gemma3", None), ("gemma3", Some(Quant::Q8_0)), ("qwen3_5_moe", None)] {
-        let golden = golden(family);
-        let options = Options::default().quant(quant);
-        let mut backend = on_gpu(gpu(3), &path(family), &options, &settings(|it| it.tensor_rows = 8));
-        let [many, few] = [16, 7].map(|rows| logits(&mut backend, &golden.tokens, rows).unwrap());
-        assert!(!backend.is_invariant() && !same_bits(&many.concat(), &few.concat()), "{family}");
-        let noises: &[f64] = if quant.is_some() { &[F16, BF16, BF16, INT8, INT8] } else { &[F16, BF16] };
-        assert_explained(&compile(&path(family), &options), gain(family), noises, &many, &golden.logits, family);
-    }
 }
 
 #[test]
@@ -211,9 +197,10 @@ fn experts_leave_the_gpu_first_and_come_back_only_for_many_rows() {
 fn sequences_past_the_gpu_are_in_host_memory_as_planned() {
     let model = path("gemma3");
     let golden = golden("gemma3");
-    let options = exact().sequences(5).ctx(512).threads(3);
+    let options = exact().sequences(5).ctx(512).max_rows(16);
     let compiled = compile(&model, &options);
-    let Layout { pool, region, .. } = compiled.layout;
+    let certified = compiled.certify_for(Target::Cuda(3), 0).unwrap();
+    let Layout { pool, region, .. } = *certified.layout();
     // A sequence has 8 pages. There is room for two sequences, and for 3 pages more.
     let memory = pool.address + 2 * region + 19 * pool.page;
     let gpu = emulator();
@@ -226,7 +213,8 @@ fn sequences_past_the_gpu_are_in_host_memory_as_planned() {
     card.host_memory_gib = Some(Fact::new(1.0, Provenance::Assumed, "plenty"));
     let mut deployment = Serving::new(5, 512);
     deployment.weights = Weights::Loaded;
-    let planned = compiled.planner().cost(&card, &deployment).unwrap().host_sequences;
+    let planner = Planner::new(&compiled.graphs, certified.program(), certified.layout(), None, 512);
+    let planned = planner.cost(&card, &deployment).unwrap().host_sequences;
     assert_eq!((device.placement().host_sequences, planned), (3, 3));
     assert_eq!(counts.bytes_on_host.load(Relaxed), 3 * region + 21 * pool.page);
 
@@ -260,8 +248,8 @@ fn a_gpu_that_gives_known_answers_is_used_and_writes_what_the_cpu_does() {
 
 #[test]
 fn a_lone_answer_is_never_put_in_host_memory() {
-    let mut options = exact().sequences(3).ctx(512).cache_tokens(3 * 512).threads(3).device(Device::Cuda);
-    let layout = compile(&path("gemma3"), &options).layout;
+    let mut options = exact().sequences(3).ctx(512).max_rows(16).cache_tokens(3 * 512).device(Device::Cuda);
+    let layout = compile(&path("gemma3"), &options).certify_for(Target::Cuda(3), 0).unwrap().layout().clone();
     options.gpu.memory = Some(layout.pool.address + layout.region + 9 * layout.pool.page);
     let mut model = start(options, || Box::new(emulator())).unwrap();
     assert_eq!(model.device(), "emulator, 2 sequences in host memory, 15 pages in host memory");

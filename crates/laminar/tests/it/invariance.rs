@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 
-use crate::backends::Device;
+use crate::backends::{Device, for_each_model};
 use crate::fixtures::{FAMILIES, compile, exact, path, same_bits, tokens};
 
 /// Long enough to fill several blocks of the cache, and for a window to wrap its ring.
@@ -66,7 +66,7 @@ impl Schedule {
 }
 
 fn check(options: Options) {
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         let model = path(family);
         let vocab = compile(&model, &options).program.vocab;
         let sequences = LENGTHS.map(|len| tokens(len as u64, len, vocab));
@@ -93,7 +93,7 @@ fn check(options: Options) {
             });
             outcome.unwrap_or_else(|failure| panic!("{family} on {device:?}: {failure}"));
         }
-    }
+    });
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn quantised_caches_are_invariant() {
 
 #[test]
 fn a_region_forgets_the_sequence_that_it_held() {
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         for device in Device::all() {
             let mut backend = device.load(&path(family), &Options::default().max_rows(16));
             let vocab = backend.program().vocab;
@@ -139,5 +139,5 @@ fn a_region_forgets_the_sequence_that_it_held() {
             let reused = run(1, 70);
             assert!(same_bits(&fresh.concat(), &reused.concat()), "{family} on {device:?}");
         }
-    }
+    });
 }

@@ -54,5 +54,6 @@ mod smollm2;
 mod smollm3_3b;
 mod split_kv;
 mod stress;
+mod tensor_cores;
 mod tentative;
 mod threads;

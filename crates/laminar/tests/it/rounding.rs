@@ -11,12 +11,13 @@ use std::collections::BTreeMap;
 use laminar::{CacheFormat, Compiled, Cut, Format, FormatError, Options, Quant, Storage, TensorInfo, WeightSource};
 use laminar_formats::View;
 
-use crate::backends::Device;
+use crate::backends::{Device, for_each_model};
 use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path, tokens};
 
 const SQRT_12: f64 = 3.464;
 // The noise that one rounding adds, as a share of the signal.
 pub const F16: f64 = 1.0 / 1024.0 / SQRT_12;
+pub const BF16: f64 = 8.0 * F16;
 pub const INT8: f64 = 2.3 / 127.0 / SQRT_12;
 const INT6: f64 = 2.3 / 32.0 / SQRT_12;
 const INT4: f64 = 2.3 / 8.0 / SQRT_12;
@@ -94,7 +95,7 @@ fn rounded_runs_stay_near_the_golden_logits() {
         (with_cache(CacheFormat::Int8Hadamard), &[INT8]),
         (Options::default().quant(Quant::Q8_0), &[F16, INT8, INT8]),
     ];
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         let golden = golden(family);
         let gain = gain(family);
         for model in checkpoints(family) {
@@ -103,11 +104,14 @@ fn rounded_runs_stay_near_the_golden_logits() {
                 for device in Device::all() {
                     let found = device.logits(&model, options, &golden.tokens);
                     let what = format!("{model} on {device:?}, {options:?}");
-                    assert_explained(&compiled, gain, noises, &found, &golden.logits, &what);
+                    // Where weights stay floats, a GPU's tensor cores take activations in bf16.
+                    let rounds_to_bf16 = matches!(device, Device::Gpu(_)) && options.quant.is_none();
+                    let noises = [*noises, if rounds_to_bf16 { &[BF16][..] } else { &[] }].concat();
+                    assert_explained(&compiled, gain, &noises, &found, &golden.logits, &what);
                 }
             }
         }
-    }
+    });
 }
 
 /// A kernel that misses one input of each block of 32 computes what the reference does with zeros for those weights.
@@ -192,7 +196,7 @@ impl WeightSource for Quantised {
 /// Four-bit noise could hide a fault in a kernel. Giving the reference the same rounded weights takes that noise away.
 #[test]
 fn quantised_kernels_follow_the_reference_on_the_same_weights() {
-    for family in FAMILIES {
+    for_each_model(FAMILIES, |family| {
         let golden = golden(family);
         let gain = gain(family);
         let folder = path(family);
@@ -206,7 +210,7 @@ fn quantised_kernels_follow_the_reference_on_the_same_weights() {
         for twin in checkpoints(family).iter().filter(|model| **model != folder) {
             assert_follows_the_reference(twin, Quant::Q4_0, gain, &texts);
         }
-    }
+    });
 }
 
 /// Holds the rounded weights to the checkpoint's, and both numerics to the reference on those weights.

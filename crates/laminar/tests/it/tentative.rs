@@ -3,7 +3,7 @@
 use laminar::{CacheFormat, Options, Row, StateFormat};
 use laminar_ir::MAX_TENTATIVE;
 
-use crate::backends::Device;
+use crate::backends::{Device, for_each_model};
 use crate::fixtures::{FAMILIES, compile, exact, path, same_bits, tokens};
 
 /// Long enough to wrap every ring and to cross a block of the cache.
@@ -28,7 +28,7 @@ const PASSES: [[usize; 3]; 12] = [
 
 fn check(families: &[&str], options: Options) {
     let options = options.threads(2).sequences(2).max_rows(2 * (MAX_TENTATIVE + 2));
-    for family in families {
+    for_each_model(families, |family| {
         let model = path(family);
         let vocab = compile(&model, &options).program.vocab;
         let texts = [1, 2].map(|seed| tokens(seed, LENGTH + 2 * MAX_TENTATIVE, vocab));
@@ -59,7 +59,7 @@ fn check(families: &[&str], options: Options) {
                 }
             }
         }
-    }
+    });
 }
 
 #[test]

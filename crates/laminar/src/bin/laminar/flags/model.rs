@@ -38,8 +38,8 @@ pub struct ModelFlags {
     /// The most of the layout to put on a GPU; the rest stays in host memory [default: all that fits]
     #[arg(long, value_name = "MIB")]
     gpu_memory: Option<u32>,
-    /// Keep answers independent of each other on a GPU too, by doing without cuBLAS; prefill is then slower
-    #[arg(long)]
+    /// What this asks for is always so: no pass uses cuBLAS
+    #[arg(long, hide = true)]
     no_cublas: bool,
 }
 
@@ -53,9 +53,6 @@ impl ModelFlags {
         let mut options = self.program.options(defaults)?.quant(self.quant).device(self.device);
         options.gpu.launch = self.launch;
         options.gpu.memory = self.gpu_memory.map(|mib| u64::from(mib) << 20);
-        if self.no_cublas {
-            options.gpu.tensor_rows = usize::MAX;
-        }
         options.chips = self.tp.map_or(options.chips, usize::from);
         options.ctx = self.ctx.map(usize::from).or(options.ctx);
         let sequences = self.sequences.map_or(options.sequences, usize::from);

@@ -96,9 +96,7 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     if model.is_invariant() {
         say("an answer does not depend on who else is being served");
     } else {
-        say(
-            "note: an answer may depend on who else is being served, unless the model fits the GPU and has --no-cublas",
-        );
+        say("note: an answer may depend on who else is being served, since the model does not fit the GPU");
     }
     if model.text()?.template().is_err() {
         say("note: the model has no chat template, so only /v1/completions works; --chat-template gives it one");
