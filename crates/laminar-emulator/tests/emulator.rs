@@ -53,7 +53,7 @@ fn faults_end_the_launch_and_name_the_line() {
     for (kernel, cause) in [
         ("split_block", "thread 32 is at a BlockBarrier on line 16"),
         ("split_warp", "is at a Shuffle on line 20"),
-        ("shuffle_from_the_dead", "line 61 shuffles from thread 31, which has returned"),
+        ("shuffle_from_the_dead", "line 64 shuffles from thread 31, which has returned"),
         ("misaligned", "misaligned address at line 24"),
     ] {
         let error = rig.run(kernel, 2, 0).unwrap_err().to_string();
