@@ -11,11 +11,6 @@ use crate::exchange::Exchanges;
 use crate::simd::Isa;
 use crate::{Executor, Image};
 
-/// How many threads this process can run at once: the lower of its affinity mask and its container's quota.
-pub fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// Runs a certified program on this CPU.
 pub struct CpuDevice {
     certified: Certified,

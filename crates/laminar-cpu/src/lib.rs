@@ -10,6 +10,7 @@
 //! | `simd` | Vectors of 16 lanes on every instruction set |
 
 mod backend;
+mod cores;
 mod exchange;
 mod executor;
 mod kernels;
@@ -19,7 +20,8 @@ mod simd;
 mod views;
 mod weights;
 
-pub use backend::{CpuDevice, default_threads};
+pub use backend::CpuDevice;
+pub use cores::default_threads;
 pub use executor::Executor;
 pub use kernels::{Activation, PackedMatrix, SliceKernels, Sliding};
 pub use simd::Isa;

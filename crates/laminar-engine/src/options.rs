@@ -34,7 +34,7 @@ pub struct Options {
     /// Lets loading settle for fewer sequences, if their sliding windows and recurrent state would crowd out a long context.
     /// Off by default.
     pub may_drop_sequences: bool,
-    /// Threads that run a pass. By default, as many as the affinity mask and the container's quota allow.
+    /// Threads that run a pass. By default, one for each physical core that the process may use.
     pub threads: usize,
     /// Where the model runs. By default on a GPU, if there is one that works.
     pub device: Device,

@@ -43,7 +43,9 @@ fn the_default_follows_the_affinity_mask_and_two_engines_with_more_threads_than_
 fn the_default_follows_a_containers_quota_rounded_down() {
     let script = r#"mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && echo 0::/ > own &&
         mount --bind own /proc/$$/cgroup && touch cgroup.controllers && echo "$0 100000" > cpu.max && exec "$@""#;
-    for (quota, words) in [("50000", "; 1 thread"), ("150000", "; 1 thread"), ("200000", "; 2 threads")] {
+    // The two cores may be siblings.
+    let two = if laminar_cpu::default_threads() > 1 { "; 2 threads" } else { "; 1 thread" };
+    for (quota, words) in [("50000", "; 1 thread"), ("150000", "; 1 thread"), ("200000", two)] {
         let said = answer(&["unshare", "--map-root-user", "--mount", "sh", "-ec", script, quota], &[]).stderr;
         assert!(said.contains(words), "a quota of {quota} µs in 100000: {said}");
     }

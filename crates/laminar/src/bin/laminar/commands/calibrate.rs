@@ -11,7 +11,7 @@ use crate::terminal::{count, say};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Threads [default: as many as the affinity mask and the container's quota allow]
+    /// Threads [default: one for each physical core that the process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// About how long to measure for

@@ -32,7 +32,7 @@ pub struct ProgramFlags {
     /// Extend the model's context this many times by YaRN, as in 4 for Qwen; short texts lose a little quality
     #[arg(long, value_name = "FACTOR")]
     yarn: Option<f64>,
-    /// Threads [default: as many as the affinity mask and the container's quota allow]
+    /// Threads [default: one for each physical core that the process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
     /// Copies of windows and recurrent state for each sequence, to reuse prefixes from [default: 3 for chat and serve, else 0]
