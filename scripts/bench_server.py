@@ -119,13 +119,15 @@ def main() -> None:
         return float(json.loads(out)["generate_tokens_per_s"])
 
     serve = (args.laminar, "serve", args.model)
-    with started(*serve) as (_, plain), started(*serve, "--draft", "ngram") as (_, drafted):
+    with started(*serve, "--draft", "none") as (_, plain), started(*serve) as (_, drafted):
         print("| Work | Tokens/s | Ratio |\n|---|---|---|")
         report(f"{CLIENTS} streaming clients / `bench --batch {CLIENTS}`", args.pairs, partial(crowd, plain), bench)
+        name = f"{CLIENTS} streaming clients: drafts / none"
+        report(name, args.pairs, partial(crowd, drafted), partial(crowd, plain))
         for name, prompt in TASKS.items():
             texts: set[str] = set()
             report(
-                f"{name}: `--draft ngram` / no drafts",
+                f"{name}: drafts / none",
                 args.pairs,
                 partial(answer, drafted, prompt, texts),
                 partial(answer, plain, prompt, texts),

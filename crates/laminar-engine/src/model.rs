@@ -11,7 +11,7 @@ use laminar_text::TextError;
 use crate::device::{OpenGpu, system_gpus};
 use crate::prefix_cache::{Disk, PrefixCache};
 use crate::scoring::check_has_logits;
-use crate::speculative::{DraftModel, Drafter};
+use crate::speculative::{DraftModel, Drafter, Source};
 use crate::{CacheUsage, Compiled, ContextLimit, Error, Intake, Options, Rank, Text};
 
 /// Where speculative decoding gets its draft tokens, of which one pass verifies several. It never changes an answer.
@@ -96,17 +96,26 @@ impl Model {
 
     /// Turns on speculative decoding, with draft tokens from `draft`.
     pub fn with_draft(mut self, draft: Draft) -> Result<Self, Error> {
-        self.drafter = Some(match draft {
-            Draft::Ngram => Drafter::Ngram,
+        let source = match draft {
+            Draft::Ngram => Source::Ngram,
             Draft::Model(draft) => {
                 self.check_draft_model(&draft)?;
                 // Decode is bound by memory, so the bytes of a pass stand for its time.
                 let pass_bytes = |model: &Self| model.layout().decode_bytes(model.program(), 1, 0);
                 let relative_time = pass_bytes(&draft) / pass_bytes(&self);
-                Drafter::Model(DraftModel::new(draft.cache, relative_time).into())
+                Source::Model(DraftModel::new(draft.cache, relative_time).into())
             }
-        });
+        };
+        self.drafter = Some(Drafter::new(source, self.program()));
         Ok(self)
+    }
+
+    /// The same, but a draft's length does not follow the times of passes, so that a test drafts alike in every run.
+    #[doc(hidden)]
+    pub fn with_untimed_draft(self, draft: Draft) -> Result<Self, Error> {
+        let mut model = self.with_draft(draft)?;
+        model.drafter.iter_mut().for_each(|drafter| drafter.is_timed = false);
+        Ok(model)
     }
 
     fn check_draft_model(&self, draft: &Self) -> Result<(), Error> {

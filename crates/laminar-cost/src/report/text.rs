@@ -17,7 +17,7 @@ impl Plan {
         let Serving { chips, batch, ctx, weights, accept, .. } = &self.serving;
         let cards = if *chips > 1 { format!("{chips} x ") } else { String::new() };
         let drafts = match accept.len() {
-            0 => String::new(),
+            0 => ", no drafts".into(),
             drafts => format!(
                 ", speculative decoding with a draft of {drafts} for {:.2} tokens a pass",
                 self.cost.emitted_per_sequence

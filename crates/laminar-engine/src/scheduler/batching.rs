@@ -129,9 +129,14 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
     fn run_pass(&mut self) -> Result<Vec<Update>, EngineError> {
         let began = Instant::now();
         self.schedule_rows()?;
-        let cache = &mut self.model.borrow_mut().cache;
+        let Model { cache, drafter, .. } = self.model.borrow_mut();
+        let pass_began = Instant::now();
         cache.backend.pass(&self.rows)?;
         let time = began.elapsed();
+        if let Some(drafter) = drafter.as_mut().filter(|_| !self.queue.running.iter().any(Sequence::is_in_prefill)) {
+            let decoding = self.queue.running.len();
+            drafter.record_pass(decoding, self.rows.len() - decoding, pass_began.elapsed());
+        }
 
         let mut updates = Vec::new();
         let mut first_output = 0;

@@ -1,17 +1,39 @@
 //! The sources of draft tokens.
 
+use std::time::Duration;
+
 use laminar_ir::{EngineError, Program, RowTiling};
-use laminar_runtime::policy::{Batch, DraftBudget};
+use laminar_runtime::policy::{Batch, DraftBudget, RowCost};
 
 use super::{DraftModel, DraftRequest};
 use crate::prefix_cache::PrefixCache;
 
-pub(crate) enum Drafter {
+/// Where draft tokens come from.
+pub(crate) enum Source {
     Ngram,
     Model(Box<DraftModel>),
 }
 
+pub(crate) struct Drafter {
+    source: Source,
+    /// What the target model's passes have shown of the cost of a draft token's row.
+    row_cost: RowCost,
+    /// Whether it learns from their times.
+    pub is_timed: bool,
+}
+
 impl Drafter {
+    pub fn new(source: Source, target: &Program) -> Self {
+        Self { source, row_cost: RowCost::new(is_moe(target)), is_timed: true }
+    }
+
+    /// Records the `time` of a pass of the target model in which all the sequences decode, with `drafts` in all.
+    pub fn record_pass(&mut self, sequences: usize, drafts: usize, time: Duration) {
+        if self.is_timed {
+            self.row_cost.record(sequences, drafts, time.as_secs_f64());
+        }
+    }
+
     /// Gives draft tokens to the `decoding` sequences of `batch`, which is the next pass of `target`.
     pub fn propose<'a>(
         &mut self,
@@ -19,10 +41,10 @@ impl Drafter {
         batch: &Batch,
         target: &Program,
     ) -> Result<(), EngineError> {
-        let budget = DraftBudget::new(batch, is_moe(target));
-        match self {
-            Self::Model(model) => model.propose(decoding, budget, target.vocab),
-            Self::Ngram => {
+        let budget = DraftBudget::new(batch, &self.row_cost);
+        match &mut self.source {
+            Source::Model(model) => model.propose(decoding, budget, target.vocab),
+            Source::Ngram => {
                 for DraftRequest { tokens, room, speculation, .. } in decoding {
                     speculation.lookup.catch_up(tokens);
                     let count = budget.lookup_tokens(speculation.lookup.acceptance_rates(), room);
@@ -35,7 +57,7 @@ impl Drafter {
 
     /// The draft model's KV cache, if there is such a model.
     pub fn cache(&mut self) -> Option<&mut PrefixCache> {
-        if let Self::Model(model) = self { Some(&mut model.cache) } else { None }
+        if let Source::Model(model) = &mut self.source { Some(&mut model.cache) } else { None }
     }
 }
 

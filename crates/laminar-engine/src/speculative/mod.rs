@@ -9,5 +9,5 @@ mod ngram;
 mod state;
 
 pub(crate) use draft_model::DraftModel;
-pub(crate) use drafter::Drafter;
+pub(crate) use drafter::{Drafter, Source};
 pub(crate) use state::{DraftRequest, Speculation};

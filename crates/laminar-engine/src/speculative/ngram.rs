@@ -4,6 +4,8 @@ use laminar_runtime::policy::update_rate;
 
 /// Matches are told apart up to this length.
 const MAX_MATCH_LEN: usize = 16;
+/// The tokens that a search passes over at once.
+const STRETCH: usize = 32;
 
 /// The best match for the end of one sequence, kept up to date as the sequence grows.
 #[derive(Debug)]
@@ -50,7 +52,10 @@ impl NgramLookup {
 
     /// Finds the longest earlier match for the end of `tokens`, and the latest of equals.
     fn search(&mut self, tokens: &[u32]) {
-        for end in (1..tokens.len()).rev() {
+        let Some((last, earlier)) = tokens.split_last() else { return };
+        // This runs for most tokens of every answer, so stretches without the last token are passed over with vectors.
+        let stretches = earlier.chunks(STRETCH).enumerate().rev().filter(|(_, stretch)| stretch.contains(last));
+        for end in stretches.flat_map(|(n, stretch)| (n * STRETCH + 1..=n * STRETCH + stretch.len()).rev()) {
             let pairs = tokens[..end].iter().rev().zip(tokens.iter().rev());
             let len = pairs.take(MAX_MATCH_LEN).take_while(|(a, b)| a == b).count();
             if len > self.match_len {
@@ -71,5 +76,22 @@ impl NgramLookup {
     /// The tokens that followed the match. They repeat once they reach the end of the text.
     pub fn continuation<'a>(&self, tokens: &'a [u32]) -> impl Iterator<Item = u32> + use<'a> {
         tokens[self.match_end..].iter().copied().cycle()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_match_is_found_wherever_it_lies() {
+        for start in 0..3 * STRETCH {
+            let mut tokens = Vec::from_iter(100..100 + 4 * STRETCH as u32);
+            tokens[start..start + 3].copy_from_slice(&[1, 2, 3]);
+            tokens.extend([2, 9, 1, 2]);
+            let mut lookup = NgramLookup::default();
+            lookup.catch_up(&tokens);
+            assert_eq!((lookup.match_len, lookup.continuation(&tokens).next()), (2, Some(3)), "at {start}");
+        }
     }
 }

@@ -1,15 +1,11 @@
 //! Speculative decoding: how many draft tokens are likely to pay for their rows.
 //!
-//! Times here are multiples of the time that a pass takes to read the weights.
+//! Times here are multiples of the time of a pass with no draft tokens.
 
 use laminar_ir::MAX_TENTATIVE;
 
-use super::Batch;
+use super::{Batch, RowCost};
 
-/// The number of rows that add as much time to a pass as reading the weights takes.
-const ROWS_PER_WEIGHT_READ: f64 = 8.0;
-/// The same for an MoE model, where each further row reads more experts.
-const MOE_ROWS_PER_WEIGHT_READ: f64 = 3.0;
 /// How far an estimated acceptance rate moves towards each new outcome.
 const SMOOTHING: f64 = 0.125;
 /// A draft model's acceptance rate is taken to be this until outcomes are known.
@@ -56,12 +52,11 @@ pub struct DraftBudget {
 }
 
 impl DraftBudget {
-    /// The budget that `batch` leaves, in a model that is dense or MoE.
-    pub fn new(batch: &Batch, is_moe: bool) -> Self {
-        let rows_per_weight_read = if is_moe { MOE_ROWS_PER_WEIGHT_READ } else { ROWS_PER_WEIGHT_READ };
+    /// The budget that `batch` leaves.
+    pub fn new(batch: &Batch, cost: &RowCost) -> Self {
         Self {
             rows_each: batch.spare_rows.checked_div(batch.decoding).unwrap_or(0),
-            row_time: batch.decoding as f64 / rows_per_weight_read,
+            row_time: cost.share(batch.decoding),
         }
     }
 
@@ -76,7 +71,7 @@ impl DraftBudget {
     ///
     /// `relative_time` is the time of the draft model's pass, as a fraction of the target model's.
     pub fn model_tokens(&self, acceptance: Acceptance, relative_time: f64, generated: usize, room: usize) -> usize {
-        let token_time = self.row_time + relative_time * self.plain_pass_time();
+        let token_time = self.row_time + relative_time;
         let paying = self.paying_tokens(std::iter::repeat(acceptance.rate), token_time);
         let is_probe_due = paying == 0 && generated >= acceptance.next_probe;
         let wanted = if is_probe_due { PROBE_TOKENS } else { paying };
@@ -88,17 +83,12 @@ impl DraftBudget {
         self.rows_each.min(room.saturating_sub(1))
     }
 
-    /// The time of a pass with no draft tokens.
-    fn plain_pass_time(&self) -> f64 {
-        1.0 + self.row_time
-    }
-
     /// Adds draft tokens, of `token_time` each, for as long as they raise the expected tokens per unit of time.
     fn paying_tokens(&self, rates: impl Iterator<Item = f64>, token_time: f64) -> usize {
         let mut count = 0;
         let mut all_accepted = 1.0;
         let mut expected_tokens = 1.0;
-        let mut time = self.plain_pass_time();
+        let mut time = 1.0;
         for rate in rates.take(MAX_TENTATIVE) {
             all_accepted *= rate;
             let pays = all_accepted / token_time > expected_tokens / time;
@@ -121,7 +111,7 @@ mod tests {
     use crate::policy::Phase;
 
     fn budget(decoding: usize, max_rows: usize, is_moe: bool) -> DraftBudget {
-        DraftBudget::new(&Batch::plan(&vec![Phase::Decode; decoding], max_rows), is_moe)
+        DraftBudget::new(&Batch::plan(&vec![Phase::Decode; decoding], max_rows), &RowCost::new(is_moe))
     }
 
     #[test]
@@ -136,6 +126,15 @@ mod tests {
     }
 
     #[test]
+    fn rows_that_were_timed_as_dear_stop_the_drafts() {
+        let mut cost = RowCost::new(false);
+        cost.record(1, 0, 1.0);
+        (0..20).for_each(|_| cost.record(1, 4, 1.0 + 4.0 * 0.8));
+        let budget = DraftBudget::new(&Batch::plan(&[Phase::Decode], 256), &cost);
+        assert_eq!([0.5, 1.0].map(|rate| budget.lookup_tokens(repeat(rate), 100)), [0, 16]);
+    }
+
+    #[test]
     fn certain_draft_tokens_stop_at_each_limit() {
         assert_eq!(budget(1, 256, false).lookup_tokens(repeat(1.0), 100), 16);
         assert_eq!(budget(1, 256, false).lookup_tokens(repeat(1.0), 4), 3);
@@ -146,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_draft_model_s_passes_count_as_time() {
-        // A token costs 1/8 + 0.1 * 9/8 = 0.2375. At a rate of 0.7, 2, 3 and 4 of them yield 2.19, 2.533 and 2.773
+        // In reads of the weights, a token costs 1/8 + 0.1 * 9/8 = 0.2375. At a rate of 0.7, 2, 3 and 4 of them yield 2.19, 2.533 and 2.773
         // tokens in 1.6, 1.8375 and 2.075 units: 1.369, 1.379, 1.336.
         assert_eq!(budget(1, 256, false).model_tokens(Acceptance::default(), 0.1, 1, 100), 3);
     }

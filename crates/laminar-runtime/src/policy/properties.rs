@@ -6,7 +6,7 @@ use laminar_ir::MAX_TENTATIVE;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{Acceptance, Admission, Batch, Decision, DraftBudget, Phase, Waiting};
+use super::{Acceptance, Admission, Batch, Decision, DraftBudget, Phase, RowCost, Waiting};
 
 fn phase() -> impl Strategy<Value = Phase> {
     let prefill = (1..600_usize, 1..600_usize)
@@ -44,7 +44,7 @@ proptest! {
         let batch = Batch::plan(&running, max_rows);
         prop_assert_eq!(batch.rows.iter().sum::<usize>() + batch.spare_rows, max_rows);
 
-        let budget = DraftBudget::new(&batch, is_moe);
+        let budget = DraftBudget::new(&batch, &RowCost::new(is_moe));
         let by_lookup = budget.lookup_tokens(std::iter::repeat(rate), room);
         let by_model = budget.model_tokens(Acceptance::default(), rate, 1, room);
         for drafts in [by_lookup, by_model] {

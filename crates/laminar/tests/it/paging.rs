@@ -76,7 +76,7 @@ fn stress(family: &str, ranks: usize, seed: u64) {
         let is_drafted = draft.is_some();
         let mut model = load(&model, &options.clone().chips(ranks).cache_tokens(64 * pages));
         if let Some(draft) = draft {
-            model = model.with_draft(draft).unwrap();
+            model = model.with_untimed_draft(draft).unwrap();
         }
         let mut scheduler = model.scheduler().unwrap();
         let mut answers = BTreeMap::new();

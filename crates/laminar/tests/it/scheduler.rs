@@ -60,7 +60,7 @@ fn check(family: &str) {
         let is_drafted = draft.is_some();
         let mut model = load(&model, &options);
         if let Some(draft) = draft {
-            model = model.with_draft(draft).unwrap();
+            model = model.with_untimed_draft(draft).unwrap();
         }
         let intake = model.intake().unwrap().clone();
         let mut scheduler = model.scheduler().unwrap();
@@ -171,7 +171,7 @@ fn drafts_that_do_not_pay_are_seldom_made() {
     for draft in drafts() {
         let mut sampling = Sampling::greedy();
         sampling.temperature = 2.0;
-        let mut model = load(&path("gemma3"), &Options::default()).with_draft(draft).unwrap();
+        let mut model = load(&path("gemma3"), &Options::default()).with_untimed_draft(draft).unwrap();
         let mut generation = model.generate(&endless(tokens(1, 50, 300)).sampling(sampling).limit(400)).unwrap();
         generation.by_ref().for_each(drop);
         assert!(generation.statistics().drafted_tokens < 60, "{:?}", generation.statistics());
@@ -181,7 +181,7 @@ fn drafts_that_do_not_pay_are_seldom_made() {
 #[test]
 fn a_draft_model_must_have_room_for_the_sequences() {
     let draft = Draft::Model(load(&path("llama"), &Options::default()).into());
-    let error = load(&path("llama"), &Options::default().sequences(2)).with_draft(draft).unwrap_err();
+    let error = load(&path("llama"), &Options::default().sequences(2)).with_untimed_draft(draft).unwrap_err();
     assert!(error.to_string().contains("2 sequences"), "{error}");
 }
 
@@ -214,7 +214,7 @@ fn a_failed_pass_ends_the_running_answers_and_the_scheduler_goes_on() {
         let options = Options::default().ctx(32).sequences(2);
         let mut model = load(&path("llama"), &options);
         if is_drafted {
-            model = model.with_draft(Draft::Model(load(&path("llama"), &options).into())).unwrap();
+            model = model.with_untimed_draft(Draft::Model(load(&path("llama"), &options).into())).unwrap();
         }
         let mut good = endless(vec![5, 6, 7]).limit(12);
         good.logprobs = Some(0);

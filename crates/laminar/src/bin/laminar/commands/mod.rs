@@ -31,7 +31,7 @@ pub enum Command {
     #[command(after_help = examples(&["laminar chat MODEL --quant q8_0 --system 'Answer in one sentence.'"]))]
     Chat(chat::Args),
     /// Serve a model over OpenAI's and Anthropic's HTTP APIs
-    #[command(after_help = examples(&["laminar serve MODEL --quant q8_0 --port 8080 --draft ngram"]))]
+    #[command(after_help = examples(&["laminar serve MODEL --quant q8_0 --port 8080"]))]
     Serve(serve::Args),
     /// Print the token ids that `run` would feed
     #[command(after_help = examples(&["laminar tokenize MODEL -p 'Hello, world' --raw"]))]

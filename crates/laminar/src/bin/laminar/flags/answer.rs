@@ -21,7 +21,8 @@ pub struct AnswerFlags {
     #[command(flatten)]
     model: ModelFlags,
     /// Speculative decoding: draft tokens by lookup in the text so far, or with a smaller model. The answers are the same
-    #[arg(long, value_name = "ngram|MODEL")]
+    /// [default: ngram]
+    #[arg(long, value_name = "ngram|none|MODEL")]
     draft: Option<String>,
     /// Use this Jinja template in place of the checkpoint's
     #[arg(long, value_name = "FILE")]
@@ -43,7 +44,8 @@ impl AnswerFlags {
             let options = draft.options().clone().sequences(layout.sequences);
             let options = options.ctx(layout.ctx.min(draft.own_ctx())).cache_tokens(layout.pool.tokens());
             model = model.with_draft(Draft::Model(Model::load(name, &options)?.into()))?;
-        } else if self.draft.is_some() {
+        } else if self.draft.as_deref().map_or(model.is_invariant(), |draft| draft == "ngram") {
+            // Where logits depend on the rows of a pass, drafts could change an answer, so they must be asked for.
             model = model.with_draft(Draft::Ngram)?;
         }
         let context = Context::of(&model, trained);
@@ -68,7 +70,7 @@ impl AnswerFlags {
 
     /// The name of the draft model, if `--draft` gives one.
     fn draft_model(&self) -> Option<&str> {
-        self.draft.as_deref().filter(|draft| *draft != "ngram")
+        self.draft.as_deref().filter(|draft| !["ngram", "none"].contains(draft))
     }
 
     /// Compiles the model and its draft model, and checks that they fit in memory together.
