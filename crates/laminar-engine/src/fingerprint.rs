@@ -3,7 +3,6 @@
 use laminar_ir::{Layout, Program};
 use laminar_runtime::{Backend, CacheEdit, Row};
 
-use crate::device::cpu::instruction_set;
 use crate::{Compiled, Error};
 
 /// The rows of the pass that samples the kernels.
@@ -20,7 +19,8 @@ impl Compiled {
         let kinds = backend.program().all_kinds();
         let reductions =
             Vec::from_iter(kinds.flat_map(|kind| kind.program.reductions()).map(|(_, reduction)| reduction));
-        let kernels = if matches!(target, laminar_ir::Target::Cpu(_)) { instruction_set() } else { device.into() };
+        let kernels =
+            if matches!(target, laminar_ir::Target::Cpu(_)) { self.options.isa.to_string() } else { device.into() };
         let settings = (packing, numerics, blocks, reductions, backend.certified().place(), backend.is_invariant());
 
         let mut hasher = blake3::Hasher::new();

@@ -34,6 +34,7 @@ mod start;
 mod tensor_parallel;
 
 pub use compiled::Compiled;
+pub use device::cpu::Isa;
 pub use device::{Device, GpuSettings, LaunchMode, OpenGpu};
 pub use error::{Error, GpuRefusal};
 pub use laminar_text::Grammar;

@@ -6,7 +6,7 @@ use laminar_compile::bundle::Bundle;
 use laminar_ir::{EngineNumerics, Program};
 use laminar_model::Quant;
 
-use crate::device::cpu::default_threads;
+use crate::device::cpu::{Isa, default_threads};
 use crate::{Device, Error, GpuSettings, Rank};
 
 /// How to compile a model and lay out its memory.
@@ -36,6 +36,9 @@ pub struct Options {
     pub may_drop_sequences: bool,
     /// Threads that run a pass. By default, one for each physical core that the process may use.
     pub threads: usize,
+    /// The kernels that a CPU runs. By default the fastest that it can.
+    #[doc(hidden)]
+    pub isa: Isa,
     /// Where the model runs. By default on a GPU, if there is one that works.
     pub device: Device,
     /// How a GPU is used.
@@ -70,6 +73,7 @@ impl Default for Options {
             sequences: 1,
             may_drop_sequences: false,
             threads: default_threads(),
+            isa: Isa::best(),
             device: Device::Auto,
             gpu: GpuSettings::default(),
             chips: 1,

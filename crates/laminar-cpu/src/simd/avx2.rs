@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C. A vector is two registers.
+//! AVX2 with FMA and F16C, and with or without the byte products of AVX-VNNI. A vector is two registers.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -7,12 +7,12 @@ use std::mem::transmute;
 use super::vector::{Simd, proven};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         use std::arch::is_x86_feature_detected as has;
-        (has!("avx2") && has!("fma") && has!("f16c")).then_some(Self(()))
+        (has!("avx2") && has!("fma") && has!("f16c") && (!VNNI || has!("avxvnni"))).then_some(Self(()))
     }
 }
 
@@ -36,13 +36,13 @@ macro_rules! halves {
 }
 
 #[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
     const MANY_REGISTERS: bool = false;
 
     fn name(self) -> &'static str {
-        "avx2"
+        if VNNI { "avx-vnni" } else { "avx2" }
     }
 
     #[inline(always)]
@@ -51,8 +51,12 @@ impl Simd for Avx2 {
         fn enabled<R>(f: impl FnOnce() -> R) -> R {
             f()
         }
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn enabled_with_vnni<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
         // SAFETY: `detect` found these features.
-        unsafe { enabled(f) }
+        unsafe { if VNNI { enabled_with_vnni(f) } else { enabled(f) } }
     }
 
     proven! {
@@ -116,11 +120,13 @@ impl Simd for Avx2 {
         fn as_int(x: F) -> I { transmute(x) }
 
         // Products are summed in 16 bits for as long as they cannot overflow: a whole block at 4 bits, eight at 6.
-        fn dot_start(_bits: u32, _offset: I) -> I { [_mm256_setzero_si256(); 2] }
+        fn dot_start(_bits: u32, offset: I) -> I { if VNNI { offset } else { [_mm256_setzero_si256(); 2] } }
         fn dot_add(bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
             let x = halves!(i => _mm256_set1_epi32(x[i]));
             let ones = _mm256_set1_epi16(1);
-            halves!(h => if bits == 8 {
+            halves!(h => if VNNI {
+                _mm256_dpbusd_avx_epi32(_mm256_dpbusd_avx_epi32(dot[h], w[0][h], x[0]), w[1][h], x[1])
+            } else if bits == 8 {
                 // Two unsigned products could saturate, so the weight's sign moves to the activation.
                 let [a, b] = halves!(i => {
                     let signed = _mm256_xor_si256(w[i][h], _mm256_set1_epi8(-128));
@@ -134,6 +140,7 @@ impl Simd for Avx2 {
         }
         fn dot_end(bits: u32, dot: I, offset: I) -> I {
             halves!(h => match bits {
+                _ if VNNI => dot[h],
                 8 => dot[h],
                 5.. => _mm256_add_epi32(dot[h], offset[h]),
                 _ => _mm256_add_epi32(_mm256_madd_epi16(dot[h], _mm256_set1_epi16(1)), offset[h]),

@@ -1,6 +1,7 @@
 //! The instruction sets that kernels are compiled for, and which of them this CPU has.
 
 use std::fmt;
+use std::mem::discriminant;
 
 #[cfg(target_arch = "aarch64")]
 use super::neon;
@@ -18,7 +19,9 @@ pub(crate) enum Token {
     #[cfg(target_arch = "x86_64")]
     Avx512(avx512::Avx512),
     #[cfg(target_arch = "x86_64")]
-    Avx2(avx2::Avx2),
+    AvxVnni(avx2::Avx2<true>),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(avx2::Avx2<false>),
     #[cfg(target_arch = "aarch64")]
     Neon(neon::Neon),
     Portable(portable::Portable),
@@ -30,6 +33,8 @@ macro_rules! with_simd {
         match $isa.0 {
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx512($s) => $body,
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::AvxVnni($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2($s) => $body,
             #[cfg(target_arch = "aarch64")]
@@ -47,6 +52,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             avx512::Avx512::detect().map(Token::Avx512),
             #[cfg(target_arch = "x86_64")]
+            avx2::Avx2::detect().map(Token::AvxVnni),
+            #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Token::Avx2),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Token::Neon),
@@ -60,10 +67,25 @@ impl Isa {
         Self::available()[0]
     }
 
+    /// Its name on the command line, which leaves out the extensions that it always has.
+    pub fn short_name(self) -> &'static str {
+        match with_simd!(self, s => s.name()) {
+            "avx512-vnni" => "avx512",
+            "neon-dotprod" => "neon",
+            name => name,
+        }
+    }
+
     /// Asks for `bytes` to be brought into the second-level cache.
     #[inline]
     pub(crate) fn prefetch(self, bytes: &[u8]) {
         with_simd!(self, s => bytes.chunks(VECTOR).for_each(|line| s.prefetch(line.as_ptr())));
+    }
+}
+
+impl PartialEq for Isa {
+    fn eq(&self, other: &Self) -> bool {
+        discriminant(&self.0) == discriminant(&other.0)
     }
 }
 

@@ -48,7 +48,7 @@ fn run_trial(gpu: Box<dyn Accelerator>, config: Value, options: &Options, limit:
     let weights = compiled.image(&for_cpu)?;
     let mut backend = gpu.load(for_gpu, weights.clone(), 1, None)?.backend;
     let found = answers(&mut backend)?;
-    let expected = answers(&mut cpu::load(for_cpu, weights, None)?)?;
+    let expected = answers(&mut cpu::load(for_cpu, weights, options.isa, None)?)?;
     for (found, expected) in found.iter().zip(&expected) {
         let squares: f32 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
         let error = (squares / expected.iter().map(|x| x * x).sum::<f32>()).sqrt();

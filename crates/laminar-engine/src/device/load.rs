@@ -58,7 +58,7 @@ impl Compiled {
                 Err(error) => return Err(no_gpu(&error)),
             }
         }
-        let backend = agree(link, cpu::load(certified, weights, link).map_err(Error::from))?;
+        let backend = agree(link, cpu::load(certified, weights, self.options.isa, link).map_err(Error::from))?;
         Ok((self.finish(backend, true, link)?, description))
     }
 

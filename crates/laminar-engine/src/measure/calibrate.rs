@@ -9,7 +9,7 @@ use laminar_runtime::Costs;
 use serde_json::{Value, json};
 
 use super::probe::{MAX_ROWS, Probe};
-use crate::device::{Measurements, OpenGpu, cpu, no_gpu, open_trusted, system_gpus};
+use crate::device::{Measurements, OpenGpu, no_gpu, open_trusted, system_gpus};
 use crate::memory::{available_bytes, memory_bytes};
 use crate::{Device, Error, Options};
 
@@ -55,7 +55,7 @@ pub fn calibrate(threads: usize, time: Duration) -> Result<Card, Error> {
     let scales = (products(Some(Quant::Q6_K))? / 16.0).max(int8 / 32.0);
     let bandwidth = reads.peak.max(rewrites.peak);
 
-    let fact = |value, how: &str| measured(value, format!("{how}; {threads} threads, {}", cpu::instruction_set()));
+    let fact = |value, how: &str| measured(value, format!("{how}; {threads} threads, {}", options.isa));
     let mut card = Card::new(
         Card::LOCAL,
         Fact::new(

@@ -163,7 +163,7 @@ impl Compiled {
     fn trial_backend(&self, numerics: EngineNumerics, image: &Image) -> Result<Runtime, Error> {
         let rows = self.program.max_rows.max(POSITIONS);
         let certified = self.lower_again(self.program.target, numerics, rows, 1, self.trial_positions())?;
-        Ok(cpu::load(certified, image.clone(), None)?)
+        Ok(cpu::load(certified, image.clone(), self.options.isa, None)?)
     }
 }
 

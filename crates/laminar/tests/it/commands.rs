@@ -97,6 +97,17 @@ fn bench_reports_the_phases_that_it_ran() {
 }
 
 #[test]
+fn bench_times_the_kernels_that_are_named() {
+    let model = path("llama");
+    let bench = |isa| laminar(&["bench", &model, "--json", "--prompt", "4", "--generate", "1", "--isa", isa]);
+    for isa in laminar_cpu::Isa::available() {
+        assert_eq!(bench(isa.short_name()).json()["isa"], isa.short_name());
+    }
+    let foreign = bench(if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" });
+    assert!(foreign.code == Some(2) && foreign.stderr.contains("portable"), "{}", foreign.stderr);
+}
+
+#[test]
 fn inspect_counts_each_stored_parameter_and_each_layer_once() {
     for family in FAMILIES {
         let text = tensors(family).into_iter().filter(|tensor| !tensor.name.contains("visual."));

@@ -7,7 +7,8 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use laminar::{Compiled, EngineError, Error, Model, Options};
+use laminar::{Compiled, Device, EngineError, Error, Model, Options};
+use laminar_engine::Isa;
 use laminar_formats::Output;
 use laminar_ir::PAGE_TOKENS;
 use serde_json::json;
@@ -15,7 +16,7 @@ use serde_json::json;
 use self::profile::{Profile, write_trace};
 use self::timing::Bench;
 use crate::failure::Failure;
-use crate::flags::{ModelFlags, note_long_context};
+use crate::flags::{ModelFlags, note_long_context, one_of};
 use crate::mpi::{is_follower, with_launcher_rank};
 use crate::terminal::download_bar;
 
@@ -45,6 +46,9 @@ pub struct Args {
     /// Time weights that look random, so that a config.json will do
     #[arg(long)]
     random_weights: bool,
+    /// Time the CPU on these kernels, and not on the fastest that it can run
+    #[arg(long, value_parser = one_of(Isa::available().into_iter().map(|isa| (isa.short_name(), isa))))]
+    isa: Option<Isa>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -63,6 +67,10 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         _ => None,
     };
     let mut options = args.model.options(with_launcher_rank(Options::default().ctx(needed).sequences(batch)))?;
+    if let Some(isa) = args.isa {
+        options.isa = isa;
+        options.device = if options.device == Device::Auto { Device::Cpu } else { options.device };
+    }
     // Every sequence is filled, so a pool that was fitted to the memory would not do.
     let whole_pages = options.ctx.unwrap_or(needed).saturating_add(PAGE_TOKENS - 1) / PAGE_TOKENS * PAGE_TOKENS;
     options.cache_tokens.get_or_insert(whole_pages.saturating_mul(options.sequences));
@@ -107,7 +115,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
             "generate_tokens_per_s": decode_speed,
             "generate_bytes_per_s": decode_bytes_per_s,
             "prompt": prompt, "generate": generate, "depth": depth, "batch": batch, "repeat": repeat, "threads": threads,
-            "device": device,
+            "device": device, "isa": options.isa.short_name(),
             "profile": if args.profile { Some(stages) } else { None },
         });
         return Ok(writeln!(out, "{report}")?);
