@@ -121,7 +121,8 @@ def main() -> None:
     serve = (args.laminar, "serve", args.model)
     with started(*serve, "--draft", "none") as (_, plain), started(*serve) as (_, drafted):
         print("| Work | Tokens/s | Ratio |\n|---|---|---|")
-        report(f"{CLIENTS} streaming clients / `bench --batch {CLIENTS}`", args.pairs, partial(crowd, plain), bench)
+        name = f"{CLIENTS} streaming clients with no drafts / `bench --batch {CLIENTS}`"
+        report(name, args.pairs, partial(crowd, plain), bench)
         name = f"{CLIENTS} streaming clients: drafts / none"
         report(name, args.pairs, partial(crowd, drafted), partial(crowd, plain))
         for name, prompt in TASKS.items():

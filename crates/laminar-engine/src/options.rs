@@ -48,8 +48,8 @@ pub struct Options {
     /// Makes the `chips` the ranks of an MPI job, each with all its `threads`. Rank 0 then loads the model, and the
     /// others call [`Model::follow`](crate::Model::follow). None by default.
     pub rank: Option<Rank>,
-    /// The most rows that a pass may hold. A longer prompt is prefilled in chunks. By default 256, and one more for each
-    /// sequence after the first.
+    /// The most rows that a pass may hold. A longer prompt is prefilled in chunks. By default 256, or 512 on a GPU, and
+    /// one more for each sequence after the first.
     pub max_rows: usize,
     /// Copies of sliding windows and recurrent state, for later requests to go back to. There are this many for each
     /// sequence, and all sequences share them. None by default.

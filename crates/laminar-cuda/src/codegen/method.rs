@@ -2,8 +2,7 @@
 
 use laminar_formats::Format;
 use laminar_ir::{
-    ActivationFormat, BoundStage, BoundStep, CacheFormat, Cut, EngineNumerics, OpKind, Operand, OperandFormat, Task,
-    Usage,
+    ActivationFormat, BoundStage, BoundStep, CacheFormat, EngineNumerics, OpKind, Operand, OperandFormat, Task, Usage,
 };
 
 /// The widest key or value for which a warp's registers hold flash attention.
@@ -26,24 +25,26 @@ pub(crate) enum Method {
 
 impl Method {
     pub fn of_stages(stages: &[BoundStage], numerics: EngineNumerics) -> Vec<Self> {
-        let mut router_logits: Vec<(Cut, &Operand)> = Vec::new();
-        for stage in stages {
-            let routers = stage.steps.iter().filter(|step| step.out().format == OperandFormat::Routing);
-            router_logits.extend(routers.map(|step| (stage.cut, &step.operands[0])));
+        let mut methods = Vec::from_iter(stages.iter().map(|stage| Self::of(stage, numerics)));
+        for (index, stage) in stages.iter().enumerate() {
+            for route in stage.steps.iter().filter(|step| step.out().format == OperandFormat::Routing) {
+                // Scratch is reused, so the router is the last stage that wrote where the logits are.
+                let is_logits = |out: &Operand| !out.in_site && out.address == route.operands[0].address;
+                let writes_logits = |stage: &BoundStage| stage.steps.iter().map(BoundStep::out).any(is_logits);
+                if let Some(router) = stages[..index].iter().rposition(writes_logits)
+                    && methods[router] == Self::TensorCoreProducts
+                {
+                    methods[router] = Self::F32Products;
+                }
+            }
         }
-        let method = |stage: &BoundStage| {
-            let result = stage.steps.last().expect("a stage has a step").out();
-            let is_result = |logits: &Operand| logits.address == result.address && logits.shape == result.shape;
-            let feeds_a_router = router_logits.iter().any(|(cut, logits)| *cut == stage.cut && is_result(logits));
-            Self::of(stage, numerics, feeds_a_router)
-        };
-        stages.iter().map(method).collect()
+        methods
     }
 
-    fn of(stage: &BoundStage, numerics: EngineNumerics, feeds_a_router: bool) -> Self {
+    fn of(stage: &BoundStage, numerics: EngineNumerics) -> Self {
         let first = &stage.steps[0];
         if multiplied_operand(first).is_some() {
-            let keeps_f32 = numerics.activations == ActivationFormat::F32 || feeds_a_router;
+            let keeps_f32 = numerics.activations == ActivationFormat::F32;
             return if keeps_f32 { Self::F32Products } else { Self::TensorCoreProducts };
         }
         match first.task {

@@ -100,6 +100,18 @@ fn nvrtc_compiles_every_family() {
 }
 
 #[test]
+fn of_the_products_of_floats_only_a_router_s_stays_off_the_tensor_cores() {
+    let gpu = emulator();
+    let sources = gpu.sources();
+    on_gpu(Box::new(gpu), &path("qwen3_moe"), &Options::default(), &GpuSettings::default());
+    let source = sources.lock().unwrap().concat();
+    // A product's last two arguments say whether it takes blocks, and whether it takes the tensor cores.
+    let count = |call: &str| source.matches(call).count();
+    assert_eq!([count("{ matmul<BF16, 64, false, false>"), count("{ matmul<BF16, 64, false, true>")], [1, 1]);
+    assert!(count("{ experts<BF16, 64, false, true,") == 1 && count("{ flash_attention<") == 1);
+}
+
+#[test]
 fn the_device_picks_the_likeliest_token() {
     let golden = golden("gemma3");
     let mut backend = on_gpu(gpu(3), &path("gemma3"), &exact(), &GpuSettings::default());
