@@ -122,7 +122,6 @@ static constexpr emulator::Index blockDim = {THREADS};
 EMULATOR_INLINE void __syncthreads(EMULATOR_LINE) { emulator::stop(emulator::BLOCK_BARRIER, line); }
 EMULATOR_INLINE void __syncwarp(unsigned = ~0u, EMULATOR_LINE) { emulator::stop(emulator::WARP_BARRIER, line); }
 EMULATOR_INLINE void __nanosleep(unsigned, EMULATOR_LINE) { emulator::stop(emulator::ASLEEP, line); }
-EMULATOR_INLINE void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 // The last parameter has a type of its own, so that a shuffle with a width does not compile.
 namespace emulator { struct Line { unsigned number; explicit Line(unsigned n) : number(n) {} }; }

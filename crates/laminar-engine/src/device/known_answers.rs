@@ -30,10 +30,9 @@ pub(crate) fn open_trusted(
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "linear_num_key_heads": 1,
         "linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32, "num_experts": 4,
         "num_experts_per_tok": 2, "moe_intermediate_size": 32, "shared_expert_intermediate_size": 32 });
-    let reopen = || gpu.open_for_trial();
     // Each limit is a few times the rounding error of its numerics. Unrelated logits score 1.4.
-    run_trial(reopen()?, dense, &tiny.clone().quant(Quant::Q4_K_M), 0.1)?;
-    run_trial(reopen()?, hybrid, &tiny.numerics(EngineNumerics::EXACT), 1e-3)?;
+    run_trial(gpu.open_for_trial()?, dense, &tiny.clone().quant(Quant::Q4_K_M), 0.1)?;
+    run_trial(gpu.open_for_trial()?, hybrid, &tiny.numerics(EngineNumerics::EXACT), 1e-3)?;
     Ok(Some(gpu))
 }
 
@@ -64,10 +63,11 @@ fn run_trial(gpu: Box<dyn Accelerator>, config: Value, options: &Options, limit:
 
 /// The logits after the prefill of a prompt, and after one decode step.
 fn answers(backend: &mut dyn Backend) -> Result<Vec<Vec<f32>>, Error> {
+    let vocab = backend.program().vocab;
     let mut answers = Vec::new();
     for positions in [0..PROMPT_ROWS, PROMPT_ROWS..PROMPT_ROWS + 1] {
         let last = positions.end - 1;
-        let row = |position: usize| Row::new(0, position, 7 * position as u32 % 64).logits(position == last);
+        let row = |position: usize| Row::new(0, position, (7 * position % vocab) as u32).logits(position == last);
         backend.pass(&Vec::from_iter(positions.map(row)))?;
         answers.push(backend.logits(0).unwrap_or_default().to_vec());
     }
