@@ -6,6 +6,7 @@
 //! | `views` | Splits memory into the views that one step of one tile may touch |
 //! | `kernels` | One kernel for each op, over those views |
 //! | `weights` | Packs a checkpoint's constants into an image |
+//! | `numa` | Keeps threads, and the weights that they read, on one NUMA node |
 //! | `panels` | How a matrix is packed |
 //! | `simd` | Vectors of 16 lanes on every instruction set |
 
@@ -14,6 +15,7 @@ mod cores;
 mod exchange;
 mod executor;
 mod kernels;
+mod numa;
 mod panels;
 mod reserve;
 mod simd;
@@ -22,7 +24,8 @@ mod weights;
 
 pub use backend::CpuDevice;
 pub use cores::default_threads;
-pub use executor::Executor;
+pub use executor::{Executor, TimedStage, simulate};
 pub use kernels::{Activation, PackedMatrix, SliceKernels, Sliding};
+pub use numa::{Node, Pinned};
 pub use simd::Isa;
 pub use weights::{Image, UnpackedImage};

@@ -116,8 +116,8 @@ struct BlockFragments {
             const Block& block = ((const Block*)rows.summed[r])[unit];
             uint2 scale_and_sum = *(const uint2*)&block.scale;
             x.scales[r] = __uint_as_float(scale_and_sum.x);
-            x.sums[r][0] = SUB_BLOCKS == 1 ? __uint_as_float(scale_and_sum.y) : block.scale * float(block.front / -128);
-            if constexpr (SUB_BLOCKS == 2) x.sums[r][1] = block.scale * float((block.offset - block.front) / -128);
+            x.sums[r][0] = SUB_BLOCKS == 1 ? __uint_as_float(scale_and_sum.y) : block.scale * float((block.front - NO_SUM) / -128);
+            if constexpr (SUB_BLOCKS == 2) x.sums[r][1] = block.scale * float((block.whole - block.front) / -128);
         }
         return x;
     }

@@ -17,6 +17,12 @@ INLINE u32 take_best(float* priorities, u32 count) {
     return index;
 }
 
+// One of a row's choices; see `OperandFormat::Choices`.
+struct Choice {
+    u32 expert;
+    float weight;
+};
+
 // logits, correction if CORRECTED, result. A warp takes a row. Of GROUPS groups, KEEP stay: those whose BEST highest
 // priorities have the highest sum.
 template <u32 EXPERTS, u32 TOP, bool SIGMOID, bool CORRECTED, u32 GROUPS, u32 KEEP, u32 BEST>
@@ -26,7 +32,7 @@ INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale)
     static_assert(TEAMS > 0, "source.rs refuses more experts");
     constexpr float MAX_FLOAT = 3.4028234e38f;
     View logits = t.view(of[0]);
-    Routing routing(of[1 + CORRECTED].address, EXPERTS, t.count * TOP);
+    View out = t.view(of[1 + CORRECTED]);
     u32 warp = WARP;
 
     for (u32 row = warp; row < t.count && warp < TEAMS; row += TEAMS) {
@@ -67,27 +73,29 @@ INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale)
             }
             __syncwarp();
         }
+        Choice* choices = out.row<Choice>(row);
         float sum = 1e-20f;
-        for (u32 choice = row * TOP; choice < (row + 1) * TOP; choice++) {
+        for (u32 i = 0; i < TOP; i++) {
             u32 best = take_best(priorities, EXPERTS);
             sum += scores[best];
-            if (LANE == 0) {
-                routing.slots[choice] = best;
-                routing.weights[choice] = scores[best];
-            }
+            if (LANE == 0) choices[i] = {best, scores[best]};
         }
         __syncwarp();
-        for (u32 i = LANE; i < TOP; i += 32) routing.weights[row * TOP + i] *= normalize ? scale / sum : scale;
+        for (u32 i = LANE; i < TOP; i += 32) choices[i].weight *= normalize ? scale / sum : scale;
     }
+}
 
-    // A counting sort, which gives each (row, choice) one slot. Their order within an expert changes no result.
+// choices, routing. A counting sort, which gives each (row, choice) one slot. Their order within an expert changes no result.
+template <u32 EXPERTS, u32 TOP>
+INLINE void sort_choices(const Tile& t, const Operand* of) {
+    View choices = t.view(of[0]);
+    Routing routing(of[1].address, EXPERTS, t.count * TOP);
     u32* next = (u32*)workspace;
-    __syncthreads();
     EACH(e, EXPERTS) next[e] = 0;
     __syncthreads();
-    EACH(i, t.count * TOP) atomicAdd(&next[routing.slots[i]], 1u);
+    EACH(i, t.count * TOP) atomicAdd(&next[choices.row<Choice>(i / TOP)[i % TOP].expert], 1u);
     __syncthreads();
-    if (warp == 0) {
+    if (WARP == 0) {
         // Each lane has a stretch of the experts, and learns how many slots and chosen experts come before it.
         constexpr u32 STRETCH = (EXPERTS + 31) / 32;
         u32 from = min(LANE * STRETCH, EXPERTS);
@@ -123,7 +131,9 @@ INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale)
     }
     __syncthreads();
     EACH(i, t.count * TOP) {
-        u32 slot = atomicAdd(&next[routing.slots[i]], 1u);
+        Choice choice = choices.row<Choice>(i / TOP)[i % TOP];
+        u32 slot = atomicAdd(&next[choice.expert], 1u);
+        routing.weights[i] = choice.weight;
         routing.slots[i] = slot;
         routing.slot_rows[slot] = i / TOP;
     }

@@ -137,14 +137,14 @@ INLINE void quantise(const Tile& t, const Operand* of) {
         u32 highest = 0;
         UNROLL for (u32 k = 0; k < 32; k++) highest = max(highest, magnitude(value(k)));
         Encoder encoder(highest);
-        Block block = {{}, encoder.scale};
+        Block block = {{}, encoder.scale, 0, NO_SUM};
         UNROLL for (u32 k = 0; k < 32; k++) {
             int code = encoder.code(value(k));
             block.codes[k / 4] |= u32(code & 0xff) << k % 4 * 8;
-            block.offset -= 128 * code;
-            if (k == 15) block.front = block.offset;
+            block.whole -= 128 * code;
+            if (k == 15) block.front = block.whole;
         }
-        block.sum = encoder.scale * float(block.offset / -128);
+        block.sum = encoder.scale * float((block.whole - NO_SUM) / -128);
         out.row<Block>(i / blocks)[i % blocks] = block;
     }
 }

@@ -81,11 +81,14 @@ struct __align__(16) Share {
     u16 parts, unused;
 };
 
-// Activations as 32 signed bytes. `offset` is -128 times their sum, and `front` the same of the first 16.
+// Activations as 32 signed bytes; see `OperandFormat::Blocks`.
+constexpr int NO_SUM = 0x4b400000;
+
 struct __align__(16) Block {
     u32 codes[8];
     float scale, sum;
-    int offset, front;
+    // NO_SUM less 128 times the sum of the codes, and the same of the first 16.
+    int whole, front;
 };
 
 // The five tables of a routing; see `OperandFormat::Routing`.

@@ -28,6 +28,8 @@ pub enum Draft {
 pub struct Model {
     pub(crate) cache: PrefixCache,
     pub(crate) drafter: Option<Drafter>,
+    /// The threads that it may keep busy on the CPU.
+    pub(crate) threads: usize,
     device: String,
     context_limit: ContextLimit,
     /// A failure is kept until text is needed, because work on token ids can do without.
@@ -81,7 +83,7 @@ impl Model {
                 let fingerprint = compiled.fingerprint(&mut *cache.backend, &device)?;
                 cache.keep_on(Disk::new(store, fingerprint));
             }
-            Ok(Self { cache, drafter: None, device, context_limit, intake })
+            Ok(Self { cache, drafter: None, threads: compiled.options.threads, device, context_limit, intake })
         })
     }
 

@@ -57,7 +57,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
 
 /// Whether `tensor` may be held as `buffer` holds it, after so many buffers of `constants` and of `states`.
 fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, states: usize) -> bool {
-    use OperandFormat::{Blocks, Floats, Ids, Panels, Partials, Plain, Positions, Routing, State, Taps};
+    use OperandFormat::{Blocks, Choices, Floats, Ids, Panels, Partials, Plain, Positions, Routing, State, Taps};
     let Buffer { tensor: name, shape, format, space } = buffer;
     let in_scratch = matches!(space, MemorySpace::Scratch { .. } | MemorySpace::Site { .. });
     match (tensor.kind, *format) {
@@ -82,6 +82,7 @@ fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, 
             in_scratch && shape.cols.is_multiple_of(BLOCK)
         }
         (TensorKind::Activation, Partials(_)) => *space == MemorySpace::Partials,
+        (TensorKind::Routing, Choices(top)) => top == shape.rows && matches!(space, MemorySpace::Scratch { .. }),
         (TensorKind::Routing, Routing) => matches!(space, MemorySpace::Scratch { .. }),
         _ => false,
     }

@@ -138,6 +138,11 @@ impl Tiles<'_> {
                     reduction.head,
                 ));
             }
+            Task::Sort => {
+                require!(self.tile_rows == self.max_rows, NoRace, [name], "one tile must have all the rows");
+                let choices = OperandFormat::Choices(shape.rows);
+                return Ok(Contract::conversion(choices, OperandFormat::Routing, shape.cols));
+            }
         };
         let op = self.graph.ops.get(*index).filter(|op| op.kind == *kind);
         let op = op.ok_or_else(|| fault!(RightData, [name], "op {index} of the graph is not {kind:?}"))?;
@@ -155,6 +160,9 @@ impl Tiles<'_> {
             // Any segments and parts hold each position once, so the passes may choose those. The rest is the op's.
             let cut = written.reduction().ok_or_else(|| fault!(RightData, [name], "it must be written in parts"))?;
             contract.result = Some(OperandFormat::Partials(Reduction { head: footprint.grain, window, ..cut }));
+        }
+        if contract.result == Some(OperandFormat::Routing) {
+            contract.result = Some(OperandFormat::Choices(shape.rows));
         }
         Ok(contract)
     }
@@ -290,6 +298,7 @@ impl Tiles<'_> {
         let needed = match tensor.kind {
             _ if format.reduction().is_some() && usage.writes() => RowSet::Part,
             _ if format.reduction().is_some() => RowSet::AllParts,
+            _ if matches!(format, OperandFormat::Choices(_)) => RowSet::Tile,
             TensorKind::Constant if usage.is_by_expert() => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,
             TensorKind::State => RowSet::Positions,

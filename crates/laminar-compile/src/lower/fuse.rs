@@ -98,7 +98,7 @@ impl<'g> Group<'g> {
         } else {
             Bulk::CheapOps
         };
-        tile_rows(target, bulk, self.column_tiles()).map_or(max_rows, |rows| rows.min(max_rows))
+        tile_rows(target, bulk).map_or(max_rows, |rows| rows.min(max_rows))
     }
 
     /// The columns that each column tile touches of a value that `node` has this `dependence` on.

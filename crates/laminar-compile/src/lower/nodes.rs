@@ -1,12 +1,13 @@
 //! Turns a graph's ops into nodes over values in memory, and adds the nodes that change a value's format: they
-//! quantise the activations that quantised matrices read, and merge the partial results of split-KV attention.
+//! quantise the activations that quantised matrices read, merge the partial results of split-KV attention, and sort
+//! a router's choices by expert.
 
 use laminar_ir::{
     BLOCK, Dependence, Footprint, HEAD_PAD, OpKind, OperandFormat, PANEL, POSITIONS, Reduction, StateKind, StateUse,
     Target, Task, TensorGraph, TensorKind, Tiling, Usage,
 };
 
-use super::tile_sizes::{segment, tile_heads};
+use super::tile_sizes::{COMBINED_COLUMNS, segment, tile_heads};
 
 /// The parts of an attention that sees far. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
 const PARTS: usize = 32;
@@ -98,6 +99,9 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
         let op = &graph.ops[index];
         match op.kind.operator().state(&graph.shapes(op)) {
             StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window, target)),
+            _ if node.result.is_some_and(|result| result.format == OperandFormat::Routing) => {
+                nodes.extend(choose_then_sort(graph, node));
+            }
             StateUse::Stateless | StateUse::Owns(_) | StateUse::AppendsToCache => nodes.push(node),
         }
     }
@@ -120,6 +124,18 @@ fn split_over_positions<'g>(
     attention.result = Some(partials);
     let merge = Node { tile_width: attention.tile_width, ..conversion(graph, Task::Merge, partials, whole, head) };
     [attention, merge]
+}
+
+/// Has `route` write each row's choices, which any site can do for any row, and adds the node that sorts them all.
+fn choose_then_sort<'g>(graph: &TensorGraph, mut route: Node<'g>) -> [Node<'g>; 2] {
+    let routing = route.result.expect("a router has a result");
+    let shape = graph.tensors[routing.tensor].shape;
+    let choices = Held { format: OperandFormat::Choices(shape.rows), ..routing };
+    route.result = Some(choices);
+    let mut sort = conversion(graph, Task::Sort, choices, routing, shape.cols);
+    sort.footprint.tiling = Tiling::Alone;
+    sort.footprint.needs_all_rows = true;
+    [route, sort]
 }
 
 fn quantise_node<'g>(graph: &TensorGraph, floats: Held<'g>) -> Node<'g> {
@@ -151,14 +167,16 @@ fn op_node(graph: &TensorGraph, index: usize, target: Target) -> Node<'_> {
         footprint.grain = packed_grain(operand.format, usage, footprint.width).unwrap_or(footprint.grain);
         operands.push(operand);
     }
+    let by_expert = graph.tensors[op.written()].kind == TensorKind::ExpertActivation;
+    let combines_experts = !by_expert && operands.iter().any(|operand| operand.format == OperandFormat::Routing);
     Node {
         task: Task::Op(index, op.kind.clone()),
         operands,
         blocks: None,
         result: op.output.as_ref().map(|name| held(graph, name, Usage::Read, footprint.tiling)),
-        tile_width: tile_width(&footprint, target),
+        tile_width: if combines_experts { Some(COMBINED_COLUMNS) } else { tile_width(&footprint, target) },
         footprint,
-        by_expert: graph.tensors[op.written()].kind == TensorKind::ExpertActivation,
+        by_expert,
     }
 }
 

@@ -70,6 +70,7 @@ impl<'g> StageWriter<'g> {
         match tensor.kind {
             _ if held.format.reduction().is_some() && node.result == Some(held) => RowSet::Part,
             _ if held.format.reduction().is_some() => RowSet::AllParts,
+            _ if matches!(held.format, OperandFormat::Choices(_)) => RowSet::Tile,
             TensorKind::Constant if node.uses(Usage::is_by_expert) => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,
             TensorKind::State => RowSet::Positions,

@@ -1,14 +1,15 @@
 //! The sizes of tiles that suit each target.
 //!
-//! A thread of a CPU runs tiles as they are. A multiprocessor of a GPU fits them to each pass: it may take some of a tile's
-//! rows, and join neighbouring column tiles. So a GPU's tiles are as tall as is ever of use, and as narrow.
+//! Both devices fit tiles to each pass. A thread of a CPU may take some of a tile's rows, and a multiprocessor of a GPU may
+//! also join neighbouring column tiles. So tiles are as tall as is ever of use, and as narrow.
 
-use laminar_ir::Target;
+use laminar_ir::{QUERY_BATCH, Target};
 
-/// Rows in a tile of cheap ops, or of a CPU's attention, whose rows then share each page of the KV cache.
+/// Rows in a tile of cheap ops.
 const SMALL_ROW_TILE: usize = 8;
-/// Rows in a CPU's tile of a matrix that has too few panels to keep every site busy.
-const MEDIUM_ROW_TILE: usize = 64;
+
+/// Columns in a tile that sums what experts gave. It reads a row for each choice, which is too much for one site in decode.
+pub(super) const COMBINED_COLUMNS: usize = 256;
 
 /// What a stage spends its time on.
 #[derive(Clone, Copy)]
@@ -18,15 +19,17 @@ pub(super) enum Bulk {
     CheapOps,
 }
 
-/// The most rows in a tile of a stage that has `column_tiles`. `None` if a tile takes all the rows of a pass.
-pub(super) fn tile_rows(target: Target, bulk: Bulk, column_tiles: usize) -> Option<usize> {
+/// The most rows in a tile of a stage. `None` if a tile takes all the rows of a pass.
+pub(super) fn tile_rows(target: Target, bulk: Bulk) -> Option<usize> {
     match (target, bulk) {
         // A block's registers hold the sums of this many rows by four panels.
         (Target::Cuda(_), Bulk::Products) => Some(128),
         // With four heads to a KV head, that is 16 queries for each of a block's 8 warps.
         (Target::Cuda(_), Bulk::Attention) => Some(32),
-        (_, Bulk::Products) => (column_tiles < 8 * target.sites()).then_some(MEDIUM_ROW_TILE),
-        (_, Bulk::Attention | Bulk::CheapOps) => Some(SMALL_ROW_TILE),
+        (_, Bulk::Products) => None,
+        // Even with one head to a KV head, that fills a batch of queries, which share each page of the KV cache.
+        (_, Bulk::Attention) => Some(QUERY_BATCH),
+        (_, Bulk::CheapOps) => Some(SMALL_ROW_TILE),
     }
 }
 

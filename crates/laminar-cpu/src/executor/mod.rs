@@ -4,6 +4,8 @@
 mod backoff;
 mod pool;
 mod schedule;
+mod shares;
+mod simulation;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,8 @@ use laminar_runtime::{Activity, Pass};
 
 use self::pool::{Job, Pool};
 use self::schedule::{RunnableStage, Schedule};
+pub use self::simulation::{TimedStage, simulate};
+use crate::numa::{Node, move_weights};
 use crate::simd::Isa;
 use crate::views::{Arena, LoadedPass};
 use crate::weights::Image;
@@ -28,11 +32,19 @@ use crate::weights::Image;
 pub struct Executor {
     arena: Arc<Arena>,
     pool: Pool<PassJob>,
+    /// The NUMA node of site 0, which the caller's thread joins for each run, if there are several.
+    first_node: Option<Node>,
 }
 
 struct PassJob {
     pass: LoadedPass,
     schedule: Schedule,
+}
+
+impl PassJob {
+    fn start(&mut self, stages: Range<usize>) -> Result<(), EngineError> {
+        self.schedule.start(&self.pass, stages)
+    }
 }
 
 impl Job for PassJob {
@@ -59,9 +71,12 @@ impl Executor {
         let layout = certified.layout();
         let arena = Arc::new(Arena::new(layout)?);
         let sites = threads.clamp(1, certified.program().target.sites());
+        let nodes = Node::of_sites(sites);
+        move_weights(certified, &weights, &nodes);
         let pass = LoadedPass::new(certified, arena.clone(), weights);
         let job = PassJob { pass, schedule: Schedule::new(stages, isa, sites) };
-        Ok(Self { arena, pool: Pool::new(job, sites).map_err(EngineError::Thread)? })
+        let pool = Pool::new(job, sites, &nodes).map_err(EngineError::Thread)?;
+        Ok(Self { arena, pool, first_node: nodes.first().copied() })
     }
 
     /// Makes `pass` the one that stages run over. A pass that was admitted for a program of other sizes is an error.
@@ -79,7 +94,8 @@ impl Executor {
     /// Runs `stages`, counted through all the cuts, over the pass that was begun. What they read must be in
     /// [`memory`](Self::memory_mut). A collective among them is an error, as is a kernel's panic.
     pub fn run(&mut self, stages: Range<usize>) -> Result<(), EngineError> {
-        self.pool.edit().schedule.start(stages)?;
+        self.pool.edit().start(stages)?;
+        let _pinned = self.first_node.map(Node::enter);
         let outcome = self.pool.run().schedule.check_failure();
         if outcome.is_err() {
             // Other sites may still be inside tiles. Editing waits until all have left, and stopping keeps them out.

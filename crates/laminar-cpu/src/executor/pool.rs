@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, mps
 use std::thread::{self, JoinHandle};
 
 use super::backoff::Backoff;
+use crate::numa::Node;
 
 /// The round that tells threads to end.
 const STOP: u64 = u64::MAX;
@@ -53,8 +54,8 @@ impl<J: Job> Shared<J> {
 }
 
 impl<J: Job> Pool<J> {
-    /// A pool of `sites` sites, of which the caller is the first.
-    pub fn new(job: J, sites: usize) -> std::io::Result<Self> {
+    /// A pool of `sites` sites, of which the caller is the first. Each other stays on its entry of `nodes`, if it has one.
+    pub fn new(job: J, sites: usize, nodes: &[Node]) -> std::io::Result<Self> {
         let shared = Arc::new(Shared { job: RwLock::new(job), round: AtomicU64::new(0) });
         let mut pool = Self { shared, threads: Vec::new() };
         // Starting a thread allocates and takes a while, neither of which belongs in a pass. So wait for them all here.
@@ -62,7 +63,9 @@ impl<J: Job> Pool<J> {
         for site in 1..sites {
             let shared = pool.shared.clone();
             let starting = starting.clone();
+            let node = nodes.get(site).copied();
             let help = move || {
+                let _pinned = node.map(Node::enter);
                 drop(starting);
                 shared.help(site);
             };

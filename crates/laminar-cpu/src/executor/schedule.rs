@@ -1,8 +1,7 @@
-//! How sites share out the tiles of a pass by work stealing, and wait for each other.
+//! How sites go through the stages of a pass, and wait for each other.
 //!
-//! Every site goes through the stages in order. It has a *share* of neighbouring tiles, so that it streams neighbouring
-//! weights, and steals from the other sites' shares when its own is done. No site is ever needed: one that the system
-//! has put to sleep delays the rest only by the tile that it holds.
+//! Every site takes the stages in order, and runs whichever tiles [`Shares`] gives it. No site is ever needed: one that
+//! the system has put to sleep delays the rest only by the tile that it holds.
 //!
 //! A tile that panics never finishes. Its site records the panic, and every site leaves the pass at its next wait.
 
@@ -10,30 +9,24 @@ use std::any::Any;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice::Chunks;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use laminar_check::Certified;
-use laminar_ir::{BoundStage, Cut, EngineError, PANEL, Work};
+use laminar_ir::{Cut, EngineError, PANEL, Work};
 use laminar_runtime::Activity;
 
 use super::backoff::Backoff;
+use super::shares::{CachePadded, Shares};
 use super::tally::tally;
 use crate::kernels::{self, Kernel};
 use crate::simd::{Isa, with_simd};
-use crate::views::{LoadedPass, LoadedStage, Tile, Views};
+use crate::views::{LoadedPass, LoadedStage, Tile, Tiling, Views};
 
 /// Bytes of weights that a waiting site prefetches: a small part of its second-level cache.
 const PREFETCH_WHILE_WAITING: usize = 128 << 10;
 /// Bytes that it prefetches between two looks at the counter that it waits on.
 const PREFETCH_AT_ONCE: usize = 512;
-
-/// Keeps a counter off its neighbours' cache lines.
-#[derive(Default)]
-#[repr(align(128))]
-struct CachePadded<T>(T);
 
 /// A site has left the pass, because another site's kernel panicked.
 struct Abandoned;
@@ -60,20 +53,40 @@ impl RunnableStage {
         }
         Ok(stages)
     }
+
+    /// Runs its tile number `index`, and gives that unless it is empty.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Tile::claim`].
+    #[inline(always)]
+    pub unsafe fn run_tile<'a>(
+        &'a self,
+        pass: &'a LoadedPass,
+        tiling: &Tiling,
+        index: usize,
+        site: usize,
+    ) -> Option<Tile<'a>> {
+        // SAFETY: the caller's promise.
+        let mut tile = unsafe { Tile::claim(pass, &self.loaded, tiling, index, site) }?;
+        for (step, kernel) in self.kernels.iter().enumerate() {
+            kernel(Views::split(&mut tile, step));
+        }
+        Some(tile)
+    }
 }
 
 /// The stages of a pass, and how far the sites have come through them.
 pub(super) struct Schedule {
-    stages: Vec<RunnableStage>,
+    pub stages: Vec<RunnableStage>,
     /// The indices of the stages that are collectives.
     collectives: Vec<usize>,
     isa: Isa,
     /// The stages that the sites are to run.
     running: Range<usize>,
-    /// Tiles finished, for each stage.
-    done: Vec<CachePadded<AtomicUsize>>,
-    /// For each site's share: a stage in the high half, and how many tiles of the share are taken in the low half.
-    taken: Vec<CachePadded<AtomicU64>>,
+    /// How each of those is cut into tiles.
+    tilings: Vec<Tiling>,
+    shares: Shares,
     /// The message of the first panic. It is never cleared.
     failure: OnceLock<String>,
     pub recording: bool,
@@ -83,19 +96,16 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn new(stages: Vec<RunnableStage>, isa: Isa, sites: usize) -> Self {
-        fn defaults<T: Default>(count: usize) -> Vec<T> {
-            (0..count).map(|_| T::default()).collect()
-        }
         Self {
             collectives: (0..stages.len()).filter(|index| stages[*index].kernels.is_empty()).collect(),
-            done: defaults(stages.len()),
-            taken: defaults(sites),
+            tilings: vec![Tiling::default(); stages.len()],
+            shares: Shares::new(stages.len(), sites),
             stages,
             isa,
             running: 0..0,
             failure: OnceLock::new(),
             recording: false,
-            activity: defaults(sites),
+            activity: (0..sites).map(|_| CachePadded::default()).collect(),
         }
     }
 
@@ -116,19 +126,22 @@ impl Schedule {
         self.failure.get().map_or(Ok(()), |message| Err(EngineError::Kernel(message.clone())))
     }
 
-    /// Readies the sites to run `stages`.
-    pub fn start(&mut self, stages: Range<usize>) -> Result<(), EngineError> {
+    /// Readies the sites to run `stages` over `pass`.
+    pub fn start(&mut self, pass: &LoadedPass, stages: Range<usize>) -> Result<(), EngineError> {
         self.check_failure()?;
         let has_collective = self.collectives.iter().any(|index| stages.contains(index));
-        let Some(done) = self.done.get_mut(stages.clone()).filter(|_| !has_collective) else {
+        let Some(tilings) = self.tilings.get_mut(stages.clone()).filter(|_| !has_collective) else {
             return Err(EngineError::Setting {
                 name: "the range of stages to run",
                 found: format!("{stages:?}"),
                 expected: format!("within 0..{}, with no collective", self.stages.len()),
             });
         };
-        done.fill_with(CachePadded::default);
-        self.taken.fill_with(CachePadded::default);
+        for (index, tiling) in stages.clone().zip(tilings) {
+            *tiling = Tiling::of(pass, &self.stages[index].loaded, self.shares.sites);
+            self.shares.deal(index, tiling.tiles);
+        }
+        self.shares.rewind();
         self.running = stages;
         Ok(())
     }
@@ -150,24 +163,24 @@ impl Schedule {
         let now = || self.recording.then(Instant::now);
         for index in self.running.clone() {
             let arrived = now();
-            let RunnableStage { loaded, kernels } = &self.stages[index];
-            let mut next_weights = self.first_weights(pass, loaded, site).chunks(PREFETCH_AT_ONCE);
+            let loaded = &self.stages[index].loaded;
+            let mut next_weights = self.first_weights(pass, index, site).chunks(PREFETCH_AT_ONCE);
             // A site waits even where the stage has no tiles, since later stages count on this one's waits.
             for earlier in &loaded.bound().waits {
-                self.wait(pass, *earlier, &mut next_weights)?;
+                self.wait(*earlier, &mut next_weights)?;
             }
             let began = now();
             let mut tiles = 0;
             let mut work = Work::default();
-            self.run_tiles(pass, index, site, |tile| {
-                for (step, kernel) in kernels.iter().enumerate() {
-                    kernel(Views::split(tile, step));
-                }
-                if self.recording {
+            for tile in self.shares.tiles_for(index, site) {
+                // SAFETY: the executor makes the pass and the stages from one program, the waits are over, a tile is
+                // given out once, and each thread has its own site.
+                let tile = unsafe { self.stages[index].run_tile(pass, &self.tilings[index], tile, site) };
+                if let Some(tile) = tile.filter(|_| self.recording) {
                     tiles += 1;
-                    loaded.bound().steps.iter().for_each(|step| work += tally(tile, step));
+                    loaded.bound().steps.iter().for_each(|step| work += tally(&tile, step));
                 }
-            });
+            }
             if let Some((arrived, began)) = arrived.zip(began)
                 && let Ok(mut log) = self.activity[site].0.lock()
             {
@@ -176,24 +189,16 @@ impl Schedule {
         }
         if site == 0 {
             for stage in self.running.clone().rev() {
-                self.wait(pass, stage, &mut [].chunks(1))?;
+                self.wait(stage, &mut [].chunks(1))?;
             }
         }
         Ok(())
     }
 
-    fn bound(&self, stage: usize) -> &BoundStage {
-        self.stages[stage].loaded.bound()
-    }
-
-    fn is_done(&self, pass: &LoadedPass, stage: usize) -> bool {
-        self.done[stage].0.load(Acquire) == self.bound(stage).tiles(pass.size)
-    }
-
     /// Waits for `stage`, and meanwhile prefetches `next_weights`, so that memory does not idle too.
-    fn wait(&self, pass: &LoadedPass, stage: usize, next_weights: &mut Chunks<u8>) -> Result<(), Abandoned> {
+    fn wait(&self, stage: usize, next_weights: &mut Chunks<u8>) -> Result<(), Abandoned> {
         let mut backoff = Backoff::default();
-        while self.running.contains(&stage) && !self.is_done(pass, stage) {
+        while self.running.contains(&stage) && !self.shares.is_done(stage) {
             if self.failure.get().is_some() {
                 return Err(Abandoned);
             }
@@ -205,49 +210,13 @@ impl Schedule {
         Ok(())
     }
 
-    /// The share of a stage's `tiles` that belongs to the site `owner`.
-    fn share_of(&self, owner: usize, tiles: usize) -> Range<usize> {
-        let sites = self.taken.len();
-        (tiles * owner).div_ceil(sites)..(tiles * (owner + 1)).div_ceil(sites)
-    }
-
-    /// The weights that `site` will read first in `stage`, if that is known before the stage starts.
-    fn first_weights<'a>(&self, pass: &'a LoadedPass, stage: &LoadedStage, site: usize) -> &'a [u8] {
-        let Some(matrix) = stage.first_matrix() else { return &[] };
-        let column_tile = self.share_of(site, stage.bound().column_tiles).start;
-        let panel = matrix.cols.of(column_tile).start / PANEL;
+    /// The weights that `site` will read first in stage `index`, if that is known before the stage starts.
+    fn first_weights<'a>(&self, pass: &'a LoadedPass, index: usize, site: usize) -> &'a [u8] {
+        let Some(matrix) = self.stages[index].loaded.first_matrix() else { return &[] };
+        let Some(tile) = self.shares.first_tile(index, site) else { return &[] };
+        let panel = matrix.cols.of(tile / self.tilings[index].row_tiles).start / PANEL;
         let weights = pass.weights().get(matrix.address + panel * matrix.stride..).unwrap_or_default();
         &weights[..weights.len().min(PREFETCH_WHILE_WAITING)]
-    }
-
-    /// Runs the tiles of stage `index` that `site` can take: first its own share, then the others'.
-    fn run_tiles(&self, pass: &LoadedPass, index: usize, site: usize, mut run_tile: impl FnMut(&mut Tile)) {
-        let stage = &self.stages[index].loaded;
-        let row_tiles = stage.bound().row_tiles(pass.size);
-        let tiles = stage.bound().tiles(pass.size);
-        for owner in (site..self.taken.len()).chain(0..site) {
-            let share = self.share_of(owner, tiles);
-            let mut finished = 0;
-            while let Some(nth) = self.take(owner, index, share.len()) {
-                // SAFETY: the executor makes the pass and the stages from one program, the waits are over, `take` gives
-                // a tile out once, and each thread has its own site.
-                if let Some(mut tile) = unsafe { Tile::claim(pass, stage, row_tiles, share.start + nth, site) } {
-                    run_tile(&mut tile);
-                }
-                finished += 1;
-            }
-            if finished > 0 && self.done[index].0.fetch_add(finished, Release) + finished == tiles {
-                return;
-            }
-        }
-    }
-
-    /// The next of the `count` tiles in `owner`'s share of `stage`. A counter moves on to a later stage only once the
-    /// share is all taken.
-    fn take(&self, owner: usize, stage: usize, count: usize) -> Option<usize> {
-        let start = (stage as u64) << 32;
-        let next = |taken: u64| Some(taken.max(start) + 1).filter(|next| next - start <= count as u64);
-        self.taken[owner].0.fetch_update(Relaxed, Relaxed, next).ok().map(|taken| (taken.max(start) - start) as usize)
     }
 }
 

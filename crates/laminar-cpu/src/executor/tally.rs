@@ -1,6 +1,6 @@
 //! Counts what a tile has done, from its own rows, columns and expert. The planner's sums are checked against this.
 
-use laminar_ir::{BoundStep, Macs, Operand, OperandFormat, PANEL, RowSet, StateKind, Task, Usage, Work};
+use laminar_ir::{BoundStep, Macs, Operand, OperandFormat, PANEL, StateKind, Task, Usage, Work};
 
 use crate::views::Tile;
 
@@ -36,7 +36,7 @@ pub(super) fn tally(tile: &Tile, step: &BoundStep) -> Work {
             (OperandFormat::Panels(_), Usage::Table) => {
                 rows * operand.weight_format.bytes(operand.shape.cols as u64) as usize
             }
-            _ if tile.row_range().start > 0 && operand.rows != RowSet::Expert => 0,
+            _ if !tile.is_first_at_weights => 0,
             (OperandFormat::Panels(stack), _) => {
                 let outputs = operand.shape.rows / stack;
                 (tile_cols / outputs * outputs.div_ceil(PANEL) + (tile_cols % outputs).div_ceil(PANEL)) * operand.stride

@@ -1,8 +1,9 @@
-//! Kernels that panic or stray, put in place of the real ones of a small program.
+//! Kernels that panic, stray or only watch, put in place of the real ones of a small program.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -42,7 +43,9 @@ layer 0 {
     mixed[512] = conv(heads, taps, ring)
     gate[8] = matmul(x, gates)
     y[512] = delta(mixed, mixed, mixed, gate, gate, memory, key_heads=8, order=grouped)
-    add_to(x, y)
+    out[512] = matmul(y, w)
+    scaled[512] = scale(out, by=0.5)
+    add_to(x, scaled)
 }
 head {
     input x[512]
@@ -81,7 +84,11 @@ impl Rig {
 
     /// Runs a full pass that starts sequence 0.
     fn pass(&mut self) -> Result<(), EngineError> {
-        self.executor.begin(&self.tracker.admit(&rows(0, MAX_ROWS), Cut::Step)?)?;
+        self.run(&rows(0, MAX_ROWS))
+    }
+
+    fn run(&mut self, rows: &[Row]) -> Result<(), EngineError> {
+        self.executor.begin(&self.tracker.admit(rows, Cut::Step)?)?;
         let stages = self.executor.stages_of(Cut::Step);
         self.executor.run(stages)
     }
@@ -229,4 +236,52 @@ fn an_op_with_no_kernel_is_named() {
     let task = Task::Op(0, OpKind::AllReduce { chips: 2 });
     let error = with_simd!(Isa::best(), s => choose(s, &task, EngineNumerics::EXACT)).err().unwrap();
     assert_eq!(error.to_string(), "the op `all_reduce`: the CPU has no kernel for it");
+}
+
+/// The rows of the tiles that a pass of `rows` gives the first step of the op `name`, in order and each once.
+fn row_tiles(name: &str, rows: &[Row]) -> Vec<Range<usize>> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let log = seen.clone();
+    let watch = move |views: Views| log.lock().unwrap().push(views.inputs.row_range());
+    Rig::new(|stages| _ = replace(stages, name, watch)).run(rows).unwrap();
+    let mut seen = seen.lock().unwrap().clone();
+    seen.sort_by_key(|rows| rows.start);
+    seen.dedup();
+    seen
+}
+
+#[test]
+fn narrow_stages_are_cut_by_rows_and_recurrences_only_between_sequences() {
+    let two_sequences = [rows(0, 5), rows(1, 3)].concat();
+    assert_eq!(row_tiles("embed", &two_sequences), Vec::from_iter((0..8).map(|row| row..row + 1)));
+    assert_eq!(row_tiles("delta", &two_sequences), [0..5, 5..8]);
+    assert_eq!(row_tiles("delta", &rows(0, 8)), Vec::from_iter(std::iter::once(0..8)));
+}
+
+#[test]
+fn what_follows_the_last_state_runs_only_for_rows_that_want_logits() {
+    let wanting = |wanted: &[usize]| {
+        Vec::from_iter((0..MAX_ROWS).map(|position| Row::new(0, position, 1).logits(wanted.contains(&position))))
+    };
+    let covered = |name, wanted: &[usize]| Vec::from_iter(row_tiles(name, &wanting(wanted)).into_iter().flatten());
+    assert_eq!(covered("scale", &[]), [0; 0]);
+    assert_eq!(covered("scale", &[7]), [7]);
+    assert_eq!(covered("scale", &[2, 4]), [2, 3, 4]);
+    // The recurrence reads what this writes.
+    assert_eq!(covered("attention", &[]), Vec::from_iter(0..MAX_ROWS));
+}
+
+#[test]
+fn timing_the_tiles_runs_the_whole_pass() {
+    let certified = certified(MAX_ROWS, 2, CTX);
+    let start = certified.layout().scratch(certified.program()).logits as usize;
+    let logits = |rig: &Rig| rig.executor.memory(start..start + 4 * 32).to_vec();
+    let mut real = Rig::new(|_| {});
+    real.pass().unwrap();
+    let rows = rows(0, MAX_ROWS);
+    let mut timed = Rig::new(|_| {});
+    let stages = timed.executor.time_tiles(&timed.tracker.admit(&rows, Cut::Step).unwrap()).unwrap();
+    assert!(logits(&real) == logits(&timed) && logits(&real).iter().any(|byte| *byte != 0));
+    // The embedding has a tile for each row, and the first product one for each panel.
+    assert_eq!([stages[0].tiles.len(), stages[1].tiles.len()], [MAX_ROWS, 512 / 32]);
 }

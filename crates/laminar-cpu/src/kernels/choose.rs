@@ -14,6 +14,7 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
     let op = match task {
         Task::Op(_, op) => op,
         Task::Quantise => return Ok(Box::new(move |views| quantise::quantise(s, views))),
+        Task::Sort => return Ok(Box::new(moe::sort)),
         Task::Merge => return Ok(Box::new(move |views| attention::merge(s, views))),
     };
     Ok(match *op {

@@ -14,7 +14,6 @@ mod elementwise;
 mod embed;
 mod kv_cache;
 mod matmul;
-mod micro_kernel;
 mod moe;
 mod norm;
 mod quantise;

@@ -1,5 +1,6 @@
-//! MoE routing: choosing each row's top experts, and summing what they give.
+//! MoE routing: choosing each row's top experts, sorting the rows by expert, and summing what they give.
 
+use bytemuck::{Pod, Zeroable};
 use laminar_model::{Routing, Score, Within};
 
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
@@ -8,6 +9,14 @@ use crate::views::{RoutingTables, Views};
 /// An expert's priority is its score plus its correction, or this once it cannot be chosen. Every other priority is
 /// higher, so no expert is chosen twice.
 const EXCLUDED: f32 = f32::NEG_INFINITY;
+
+/// One of a row's choices, as `OperandFormat::Choices` holds it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Choice {
+    expert: u32,
+    weight: f32,
+}
 
 /// The index of the highest of `priorities`, the first on a tie, which is then excluded.
 #[inline(always)]
@@ -26,16 +35,12 @@ fn take_best<S: Simd>(s: S, priorities: &mut [f32]) -> usize {
 pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, routing: Routing) {
     let logits = inputs.activation(0);
     let correction = inputs.optional_constant(1);
-    let RoutingTables { starts, active, slot_rows, slots, weights } = output.routing();
+    let mut out = output.activation();
     let experts = logits.cols().len();
-    let weights = bytemuck::cast_slice_mut::<_, f32>(weights);
     let (scores, rest) = temp.split_at_mut(experts);
     let (priorities, groups) = rest.split_at_mut(experts);
-    starts.fill(0);
     vectorised!(s, {
-        // Until the sort below, `slots` holds the chosen experts.
-        let rows = slots.chunks_exact_mut(routing.top).zip(weights.chunks_exact_mut(routing.top));
-        for (row, (chosen, weights)) in rows.enumerate() {
+        for row in 0..out.rows() {
             score(s, logits.row(row), routing.score, scores);
             priorities.copy_from_slice(scores);
             for (priority, correction) in priorities.iter_mut().zip(correction.unwrap_or_default()) {
@@ -48,18 +53,29 @@ pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, ro
             if let Some(Within::Groups { of, keep, best }) = routing.within {
                 keep_groups(s, priorities, &mut groups[..of], keep, best);
             }
-            for (expert, weight) in chosen.iter_mut().zip(weights.iter_mut()) {
+            let choices = out.row::<Choice>(row);
+            for choice in choices.iter_mut() {
                 let best = take_best(s, priorities);
-                *expert = best as u32;
-                *weight = scores[best];
-                starts[best + 1] += 1;
+                *choice = Choice { expert: best as u32, weight: scores[best] };
             }
-            let total = if routing.normalize { weights.iter().sum::<f32>() + 1e-20 } else { 1.0 };
-            weights.iter_mut().for_each(|weight| *weight = *weight / total * routing.scale as f32);
+            let weights = choices.iter().map(|choice| choice.weight);
+            let total = if routing.normalize { weights.sum::<f32>() + 1e-20 } else { 1.0 };
+            choices.iter_mut().for_each(|choice| choice.weight = choice.weight / total * routing.scale as f32);
         }
     });
-    // A counting sort, which gives each (row, choice) exactly one slot. Entry `e + 1` of `starts` begins as
-    // expert `e`'s number of slots, becomes its first slot, and ends as the next expert's first.
+}
+
+/// A counting sort, which gives each choice of each row exactly one slot.
+pub(super) fn sort(Views { inputs, output, .. }: Views) {
+    let choices = inputs.activation(0);
+    let RoutingTables { starts, active, slot_rows, slots, weights } = output.routing();
+    let top = inputs.operand(0).shape.rows;
+    // Entry `e + 1` of `starts` begins as expert `e`'s number of slots, becomes its first slot, and ends as the next
+    // expert's first.
+    starts.fill(0);
+    for choice in (0..choices.rows()).flat_map(|row| choices.row::<Choice>(row)) {
+        starts[choice.expert as usize + 1] += 1;
+    }
     let mut count = 0;
     let mut next = 0;
     for (expert, start) in (0..).zip(&mut starts[1..]) {
@@ -71,11 +87,12 @@ pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, ro
         next += expert_slots;
     }
     active[0] = count as u32;
-    for (row, chosen) in (0..).zip(slots.chunks_exact_mut(routing.top)) {
-        for choice in chosen {
-            let slot = &mut starts[*choice as usize + 1];
-            slot_rows[*slot as usize] = row;
-            *choice = *slot;
+    for (i, row) in inputs.row_range().enumerate() {
+        for (entry, choice) in (row * top..).zip(choices.row::<Choice>(i)) {
+            let slot = &mut starts[choice.expert as usize + 1];
+            slot_rows[*slot as usize] = row as u32;
+            slots[entry] = *slot;
+            weights[entry] = choice.weight.to_bits();
             *slot += 1;
         }
     }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use laminar_ir::{BLOCK, BLOCK_BYTES};
 
-use crate::simd::{LANES, Math, Simd, vectorised};
+use crate::simd::{LANES, Math, ROUNDER, Simd, vectorised};
 use crate::views::Views;
 
 /// 32 activations, with the sums that take a weight format's zero and mins out of a product.
@@ -15,8 +15,9 @@ pub(super) struct Block {
     pub scale: f32,
     /// The scale times the sum of the codes.
     pub sum: f32,
-    /// -128 times the sum of the codes, and the same of the first 16.
-    pub offsets: [i32; 2],
+    /// What a dot product with centred weights starts from: the bits of [`ROUNDER`], less 128 times the sum of the codes.
+    /// Then the same for the first 16.
+    pub starts: [i32; 2],
 }
 
 const _: () = assert!(size_of::<Block>() == BLOCK_BYTES);
@@ -39,8 +40,8 @@ impl Block {
     #[inline(always)]
     pub fn of<S: Simd>(s: S, x: [S::F; 2]) -> Self {
         let (codes, scale, [first, second]) = encode(s, x);
-        let offsets = [-128 * (first + second) as i32, -128 * first as i32];
-        Self { codes: bytemuck::cast(codes), scale, sum: scale * (first + second), offsets }
+        let starts = [first + second, first].map(|sum| ROUNDER.to_bits() as i32 - 128 * sum as i32);
+        Self { codes: bytemuck::cast(codes), scale, sum: scale * (first + second), starts }
     }
 }
 

@@ -1,12 +1,14 @@
 //! Cutting rows into register tiles, whose sizes are constants so that their sums stay in registers.
 
 /// Evaluates `$body` for each register tile of `$count` rows, with `$first` its first row and the constant `$N` its
-/// number of rows. That is the constant `$max`, from 1 to 4, until fewer rows are left.
+/// number of rows. That is the constant `$max`, which is 1 to 4 or 6, until fewer rows are left.
 macro_rules! each_register_tile {
     ($count:expr, $max:expr, $first:ident, $N:ident => $body:expr) => {
         let mut $first = 0;
         while $first < $count {
-            $first += if const { 4 <= $max } && $count - $first >= 4 {
+            $first += if const { 6 <= $max } && $count - $first >= 6 {
+                each_register_tile!(6, $N, $body)
+            } else if const { 4 <= $max } && $count - $first >= 4 {
                 each_register_tile!(4, $N, $body)
             } else if const { 3 <= $max } && $count - $first >= 3 {
                 each_register_tile!(3, $N, $body)

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use laminar_formats::Format;
 use laminar_ir::PANEL;
 
-use super::micro_kernel::{F32, Floats, MicroKernel, Prefetcher};
+use super::matmul::{F32, Floats, Prefetcher, sweeps};
 use super::register_tile::each_register_tile;
 use crate::panels::pack;
 use crate::simd::{Isa, LANES, Math, Simd, each_vector, vectorised, with_simd};
@@ -226,7 +226,7 @@ fn pieces(
 #[inline(never)]
 fn multiply<S: Simd>(s: S, x: &[f32], depth: usize, panel: &[Line], out: &mut [&mut [f32]], at: usize) {
     let panel: &[u8] = cast_slice(panel);
-    let mut prefetcher = Prefetcher::for_rows::<S>(panel, depth, out.len());
+    let mut prefetcher = Prefetcher::new(panel, depth, sweeps::<S>(out.len(), S::REGISTER_ROWS));
     each_register_tile!(out.len(), S::REGISTER_ROWS, row, R => {
         let x = std::array::from_fn(|r| &x[(row + r) * depth..][..depth]);
         let out = &mut out[row..];

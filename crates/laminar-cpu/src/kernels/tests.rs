@@ -3,27 +3,24 @@
 use std::array::from_fn;
 
 use laminar_formats::Format;
-use laminar_ir::{BLOCK, PANEL};
+use laminar_ir::PANEL;
 
-use super::micro_kernel::{MicroKernel, Prefetcher};
-use super::quantise::Block;
 use crate::Isa;
-use crate::panels::{pack, with_packed};
-use crate::simd::{Math, Simd, vectorised, with_simd};
+use crate::panels::pack;
+use crate::simd::{Simd, vectorised, with_simd};
 
-const FORMATS: [Format; 13] = {
+pub(super) const FORMATS: [Format; 13] = {
     use Format::*;
     [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Mxfp4]
 };
-const DEPTH: usize = 512;
 
-fn bytes(seed: u64) -> impl Iterator<Item = u8> {
+pub(super) fn bytes(seed: u64) -> impl Iterator<Item = u8> {
     let next = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));
     std::iter::successors(Some(seed), next).skip(2).map(|state| (state >> 56) as u8)
 }
 
 /// A panel of random blocks, each of which has finite weights.
-fn panel<S: Simd>(s: S, format: Format) -> Vec<u8> {
+pub(super) fn panel<S: Simd>(s: S, format: Format, depth: usize) -> Vec<u8> {
     let mut random = bytes(1);
     let mut weights = vec![0.0; format.block_len()];
     let blocks =
@@ -31,13 +28,13 @@ fn panel<S: Simd>(s: S, format: Format) -> Vec<u8> {
             format.decode(block, &mut weights);
             weights.iter().all(|weight| weight.abs() < 1e4)
         });
-    let file: Vec<u8> = blocks.take(PANEL * DEPTH / format.block_len()).flatten().collect();
+    let file: Vec<u8> = blocks.take(PANEL * depth / format.block_len()).flatten().collect();
     let mut panel = vec![0; file.len()];
     pack(s, format, &file.chunks(file.len() / PANEL).collect::<Vec<_>>(), &mut panel);
     panel
 }
 
-fn portable() -> Isa {
+pub(super) fn portable() -> Isa {
     *Isa::available().last().unwrap()
 }
 
@@ -56,8 +53,7 @@ fn every_operation_gives_the_portable_bits() {
             let x = s.load_bytes(&raw);
             let y = s.as_int(a);
             let sixteen = raw.first_chunk().unwrap();
-            let zero = s.splat(0.0);
-            let sums = s.sum4([s.fold(a, b, zero), s.fold(b, c, s.fold(a, a, zero)), zero, s.fold(c, c, zero)]);
+            let quads = s.transpose_quads([a, b, c, s.add(a, b)]);
             let floats = [
                 s.add(a, b),
                 s.sub(a, b),
@@ -70,7 +66,8 @@ fn every_operation_gives_the_portable_bits() {
                 s.fma(a, b, c),
                 s.splat(s.sum(a)),
                 s.splat(s.max_lane(a)),
-                s.load_front(&sums),
+                s.splat_quad(&[1.0, -2.0, 3.5, 4.0]),
+                s.add_pairs(a, b),
                 s.to_float(x),
                 s.load_f16(&s.store_f16(s.div(a, b))),
             ];
@@ -85,7 +82,7 @@ fn every_operation_gives_the_portable_bits() {
                 s.shift_right(x, 5),
                 s.lookup(sixteen, s.and(x, s.splat_int(0x0f0f_0f0f))),
             ];
-            floats.into_iter().map(|x| s.as_int(x)).chain(whole).map(|x| s.store_bytes(x)).collect()
+            floats.into_iter().chain(quads).map(|x| s.as_int(x)).chain(whole).map(|x| s.store_bytes(x)).collect()
         })
     }
     for (isa, seed) in Isa::available().into_iter().flat_map(|isa| (0..20).map(move |seed| (isa, seed))) {
@@ -94,35 +91,11 @@ fn every_operation_gives_the_portable_bits() {
     }
 }
 
-#[test]
-fn every_product_follows_the_portable_one() {
-    fn product<S: Simd>(s: S, format: Format, x: &[[f32; 16]]) -> Vec<f32> {
-        let panel = panel(s, format);
-        let mut sums = [[s.splat(0.0); 2]];
-        let x: Vec<_> =
-            x.as_chunks::<2>().0.iter().map(|[low, high]| Block::of(s, [s.load(low), s.load(high)])).collect();
-        let ahead = &mut Prefetcher::for_rows::<S>(&panel, DEPTH, 1);
-        with_packed!(format, P => vectorised!(s, P::accumulate(s, &panel, ahead, 0, [&x], &mut sums)));
-        sums[0].into_iter().flat_map(|sums| s.store(sums)).collect()
-    }
-    // The largest codes of both signs come first: they are what could overflow a 16-bit sum.
-    let mut random = [127; BLOCK].into_iter().chain([129; BLOCK]).chain(bytes(2));
-    let x: [[f32; 16]; DEPTH / 16] = from_fn(|_| from_fn(|_| f32::from(random.next().unwrap() as i8)));
-    for (isa, format) in Isa::available().into_iter().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
-        let [found, expected] = [isa, portable()].map(|isa| with_simd!(isa, s => product(s, format, &x)));
-        let peak = expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
-        assert!(
-            peak > 0.0 && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 1e-5 * peak),
-            "{isa}, {format}"
-        );
-    }
-}
-
 /// Bundles hold packed weights, so a change of packing needs a new version of their format, and a migration.
 #[test]
 fn the_packing_is_that_of_version_1_bundles() {
     for isa in Isa::available() {
-        let packed = FORMATS.into_iter().flat_map(|format| with_simd!(isa, s => panel(s, format)));
+        let packed = FORMATS.into_iter().flat_map(|format| with_simd!(isa, s => panel(s, format, 512)));
         let fnv =
             packed.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
         assert_eq!(fnv, 0x939c_de7a_c00c_7842, "{isa}");

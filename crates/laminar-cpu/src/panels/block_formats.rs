@@ -3,10 +3,10 @@
 use laminar_formats::{Coding, Format, Levels};
 use laminar_ir::{BLOCK, PANEL};
 
-use crate::simd::VECTOR;
+use crate::simd::{Codes, VECTOR};
 
 /// Vectors of codes for 32 inputs and half a panel.
-pub(super) const STEPS: usize = BLOCK / 4;
+pub(crate) const STEPS: usize = BLOCK / 4;
 
 /// A block format, known at compile time.
 pub(crate) trait Packed {
@@ -25,7 +25,7 @@ pub(crate) trait Packed {
     const SUBS: usize = PANEL * (if Self::CODING.exponent_scale { 1 } else { 2 } + 2 * Self::HAS_MIN as usize);
     /// Sub-blocks in 32 inputs. Each has a scale of its own.
     const SUB_BLOCKS: usize = if let Some(sub) = Self::CODING.sub { BLOCK / sub.len } else { 1 };
-    /// Kernels see each level plus this, in `BITS` bits.
+    /// Kernels see each level plus this.
     const ZERO: u8 = match Self::CODING.levels {
         Levels::Offset(zero) => zero,
         Levels::Table(table) => {
@@ -38,8 +38,12 @@ pub(crate) trait Packed {
             if small { 16 } else { 128 }
         }
     };
-    const BITS: u32 =
-        if let Levels::Table(_) = Self::CODING.levels { Self::ZERO.ilog2() + 1 } else { Self::CODING.bits };
+    /// How dot products are to read that.
+    const LEVELS: Codes = {
+        let bits = if let Levels::Table(_) = Self::CODING.levels { Self::ZERO.ilog2() + 1 } else { Self::CODING.bits };
+        assert!(Self::ZERO == 1 << (bits - 1) || (Self::ZERO == 0 && bits < 7));
+        Codes { bits, is_centred: Self::ZERO != 0 }
+    };
     /// What each code stands for, plus `ZERO`, if the levels are not evenly spaced.
     const TABLE: Option<[u8; 16]> = if let Levels::Table(levels) = Self::CODING.levels {
         let mut i = 0;

@@ -19,6 +19,6 @@ mod pack;
 mod planes;
 mod unpack;
 
-pub(crate) use block_formats::{Packed, with_packed};
+pub(crate) use block_formats::{Packed, STEPS, with_packed};
 pub(crate) use pack::pack;
 pub(crate) use unpack::{Scales, codes, dequantise_in_pieces, unpack_outputs};

@@ -1,10 +1,11 @@
 //! AVX2 with FMA and F16C, and with or without the byte products of AVX-VNNI. A vector is two registers.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::vector::{Simd, proven};
+use super::vector::{Codes, ROUNDER, Simd, proven};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -35,11 +36,22 @@ macro_rules! halves {
     };
 }
 
+/// Gives `sum`, and makes the compiler finish it here. Integer additions may be reordered, and the order that the compiler
+/// prefers holds so many products at once that the registers spill.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: it is only a comment.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
+}
+
 #[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
     const MANY_REGISTERS: bool = false;
+    const HAS_BYTE_DOTS: bool = VNNI;
 
     fn name(self) -> &'static str {
         if VNNI { "avx-vnni" } else { "avx2" }
@@ -86,13 +98,24 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             let x = _mm_max_ps(x, _mm_movehl_ps(x, x));
             _mm_cvtss_f32(_mm_max_ss(x, _mm_movehdup_ps(x)))
         }
-        fn fold(a: F, b: F, dot: F) -> F { [_mm256_fmadd_ps(a[1], b[1], _mm256_fmadd_ps(a[0], b[0], dot[0])); 2] }
-        fn sum4(dots: [F; 4]) -> [f32; 4] {
-            let [[a, _], [b, _], [c, _], [d, _]] = dots;
-            let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-            let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-            let x = _mm256_add_ps(_mm256_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm256_shuffle_ps::<0b11_10_11_10>(ab, cd));
-            transmute(_mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x)))
+        fn splat_quad(from: &[f32; 4]) -> F {
+            let quad = _mm_loadu_ps(from.as_ptr());
+            [_mm256_set_m128(quad, quad); 2]
+        }
+        fn transpose_quads(x: [F; 4]) -> [F; 4] {
+            let [[a, b], [c, d]] = halves!(from => [
+                halves!(h => _mm256_permute2f128_ps::<0x20>(x[2 * h][from], x[2 * h + 1][from])),
+                halves!(h => _mm256_permute2f128_ps::<0x31>(x[2 * h][from], x[2 * h + 1][from])),
+            ]);
+            [a, b, c, d]
+        }
+        fn add_pairs(a: F, b: F) -> F {
+            halves!(h => {
+                let [low, high] = [a, b][h];
+                let even = _mm256_shuffle_ps::<0b10_00_10_00>(low, high);
+                let odd = _mm256_shuffle_ps::<0b11_01_11_01>(low, high);
+                _mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(_mm256_castps_pd(_mm256_add_ps(even, odd))))
+            })
         }
 
         fn splat_int(x: i32) -> I { [_mm256_set1_epi32(x); 2] }
@@ -119,32 +142,46 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn as_float(x: I) -> F { transmute(x) }
         fn as_int(x: F) -> I { transmute(x) }
 
-        // Products are summed in 16 bits for as long as they cannot overflow: a whole block at 4 bits, eight at 6.
-        fn dot_start(_bits: u32, offset: I) -> I { if VNNI { offset } else { [_mm256_setzero_si256(); 2] } }
-        fn dot_add(bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
-            let x = halves!(i => _mm256_set1_epi32(x[i]));
-            let ones = _mm256_set1_epi16(1);
+        // Without VNNI, products come in pairs of 16 bits. At 4 bits a whole block's can be summed so before they widen. At
+        // 8 bits even one pair of unsigned weights could overflow, so the weight's sign moves to the activation.
+        fn dot_weights(codes: Codes, w: I) -> [I; 2] {
+            let signed = halves!(h => _mm256_xor_si256(w[h], _mm256_set1_epi8(-128)));
+            match codes.bits {
+                _ if VNNI => [halves!(h => _mm256_sll_epi32(w[h], _mm_cvtsi32_si128(codes.stretch() as i32))); 2],
+                8 => [halves!(h => _mm256_abs_epi8(signed[h])), signed],
+                _ => [w; 2],
+            }
+        }
+        fn dot_start(codes: Codes, start: i32) -> I {
+            let start = match codes.bits {
+                _ if VNNI => start,
+                8 => ROUNDER.to_bits() as i32,
+                5.. => start,
+                _ => 0,
+            };
+            [_mm256_set1_epi32(start); 2]
+        }
+        fn dot_add(codes: Codes, dot: I, w: [I; 2], x: i32) -> I {
+            let [magnitudes, signs] = w;
+            let x = _mm256_set1_epi32(x);
+            let stretch = _mm256_set1_epi16(1 << codes.stretch());
             halves!(h => if VNNI {
-                _mm256_dpbusd_avx_epi32(_mm256_dpbusd_avx_epi32(dot[h], w[0][h], x[0]), w[1][h], x[1])
-            } else if bits == 8 {
-                // Two unsigned products could saturate, so the weight's sign moves to the activation.
-                let [a, b] = halves!(i => {
-                    let signed = _mm256_xor_si256(w[i][h], _mm256_set1_epi8(-128));
-                    _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_abs_epi8(signed), _mm256_sign_epi8(x[i], signed)), ones)
-                });
-                _mm256_add_epi32(_mm256_add_epi32(dot[h], a), b)
+                _mm256_dpbusd_avx_epi32(dot[h], magnitudes[h], x)
             } else {
-                let sum = _mm256_add_epi16(_mm256_maddubs_epi16(w[0][h], x[0]), _mm256_maddubs_epi16(w[1][h], x[1]));
-                if bits <= 4 { _mm256_add_epi16(dot[h], sum) } else { _mm256_add_epi32(dot[h], _mm256_madd_epi16(sum, ones)) }
+                let x = if codes.bits == 8 { _mm256_sign_epi8(x, signs[h]) } else { x };
+                let pairs = _mm256_maddubs_epi16(magnitudes[h], x);
+                in_order(match codes.bits {
+                    ..=4 => _mm256_add_epi16(dot[h], pairs),
+                    _ => _mm256_add_epi32(dot[h], _mm256_madd_epi16(pairs, stretch)),
+                })
             })
         }
-        fn dot_end(bits: u32, dot: I, offset: I) -> I {
-            halves!(h => match bits {
-                _ if VNNI => dot[h],
-                8 => dot[h],
-                5.. => _mm256_add_epi32(dot[h], offset[h]),
-                _ => _mm256_add_epi32(_mm256_madd_epi16(dot[h], _mm256_set1_epi16(1)), offset[h]),
-            })
+        fn dot_end(codes: Codes, dot: I, start: i32) -> F {
+            if VNNI || codes.bits > 4 {
+                return transmute(dot);
+            }
+            let stretch = _mm256_set1_epi16(1 << codes.stretch());
+            transmute(halves!(h => _mm256_add_epi32(_mm256_madd_epi16(dot[h], stretch), _mm256_set1_epi32(start))))
         }
     }
 }

@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::vector::{Simd, proven};
+use super::vector::{Codes, Simd, proven};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx512(());
@@ -61,15 +61,21 @@ impl Simd for Avx512 {
             _mm_cvtss_f32(_mm_add_ss(x, _mm_movehdup_ps(x)))
         }
         fn max_lane(x: F) -> f32 { _mm512_reduce_max_ps(x) }
-        fn fold(a: F, b: F, dot: F) -> F { _mm512_fmadd_ps(a, b, dot) }
-        fn sum4(dots: [F; 4]) -> [f32; 4] {
-            let [a, b, c, d] = dots;
-            let ab = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
-            let cd = _mm512_add_ps(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
-            let x = _mm512_add_ps(_mm512_shuffle_ps::<0b01_00_01_00>(ab, cd), _mm512_shuffle_ps::<0b11_10_11_10>(ab, cd));
-            let high = _mm256_castpd_ps(_mm512_extractf64x4_pd::<1>(_mm512_castps_pd(x)));
-            let x = _mm256_add_ps(_mm512_castps512_ps256(x), high);
-            transmute(_mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps::<1>(x)))
+        fn splat_quad(from: &[f32; 4]) -> F { _mm512_broadcast_f32x4(_mm_loadu_ps(from.as_ptr())) }
+        fn transpose_quads(x: [F; 4]) -> [F; 4] {
+            let low = [_mm512_shuffle_f32x4::<0b01_00_01_00>(x[0], x[1]), _mm512_shuffle_f32x4::<0b01_00_01_00>(x[2], x[3])];
+            let high = [_mm512_shuffle_f32x4::<0b11_10_11_10>(x[0], x[1]), _mm512_shuffle_f32x4::<0b11_10_11_10>(x[2], x[3])];
+            [
+                _mm512_shuffle_f32x4::<0b10_00_10_00>(low[0], low[1]),
+                _mm512_shuffle_f32x4::<0b11_01_11_01>(low[0], low[1]),
+                _mm512_shuffle_f32x4::<0b10_00_10_00>(high[0], high[1]),
+                _mm512_shuffle_f32x4::<0b11_01_11_01>(high[0], high[1]),
+            ]
+        }
+        fn add_pairs(a: F, b: F) -> F {
+            let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+            _mm512_add_ps(_mm512_permutex2var_ps(a, even, b), _mm512_permutex2var_ps(a, odd, b))
         }
 
         fn splat_int(x: i32) -> I { _mm512_set1_epi32(x) }
@@ -90,10 +96,9 @@ impl Simd for Avx512 {
         fn as_float(x: I) -> F { _mm512_castsi512_ps(x) }
         fn as_int(x: F) -> I { _mm512_castps_si512(x) }
 
-        fn dot_start(_bits: u32, offset: I) -> I { offset }
-        fn dot_add(_bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
-            _mm512_dpbusd_epi32(_mm512_dpbusd_epi32(dot, w[0], _mm512_set1_epi32(x[0])), w[1], _mm512_set1_epi32(x[1]))
-        }
-        fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+        fn dot_weights(codes: Codes, w: I) -> [I; 2] { [_mm512_sll_epi32(w, _mm_cvtsi32_si128(codes.stretch() as i32)); 2] }
+        fn dot_start(_codes: Codes, start: i32) -> I { _mm512_set1_epi32(start) }
+        fn dot_add(_codes: Codes, dot: I, w: [I; 2], x: i32) -> I { _mm512_dpbusd_epi32(dot, w[0], _mm512_set1_epi32(x)) }
+        fn dot_end(_codes: Codes, dot: I, _start: i32) -> F { _mm512_castsi512_ps(dot) }
     }
 }

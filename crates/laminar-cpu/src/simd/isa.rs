@@ -23,7 +23,9 @@ pub(crate) enum Token {
     #[cfg(target_arch = "x86_64")]
     Avx2(avx2::Avx2<false>),
     #[cfg(target_arch = "aarch64")]
-    Neon(neon::Neon),
+    I8mm(neon::Neon<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(neon::Neon<false>),
     Portable(portable::Portable),
 }
 
@@ -37,6 +39,8 @@ macro_rules! with_simd {
             $crate::simd::Token::AvxVnni($s) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::simd::Token::Avx2($s) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Token::I8mm($s) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::simd::Token::Neon($s) => $body,
             $crate::simd::Token::Portable($s) => $body,
@@ -55,6 +59,8 @@ impl Isa {
             avx2::Avx2::detect().map(Token::AvxVnni),
             #[cfg(target_arch = "x86_64")]
             avx2::Avx2::detect().map(Token::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            neon::Neon::detect().map(Token::I8mm),
             #[cfg(target_arch = "aarch64")]
             neon::Neon::detect().map(Token::Neon),
             Some(Token::Portable(portable::Portable)),

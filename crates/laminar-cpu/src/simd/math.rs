@@ -2,10 +2,7 @@
 
 use std::f32::consts::{FRAC_2_PI, LN_2, LOG2_E};
 
-use super::vector::{LANES, Simd};
-
-/// Adding this rounds a small float to the nearest integer, and leaves that integer in the low bits.
-const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+use super::vector::{LANES, ROUNDER, Simd};
 
 /// Sets each vector of the slice `$out` to `$body`. `$old` is what that vector held, and each `$name` is the matching
 /// vector of its slice `$from`.

@@ -16,4 +16,4 @@ mod vector;
 pub use isa::Isa;
 pub(crate) use isa::{Token, with_simd};
 pub(crate) use math::{Math, each_vector};
-pub(crate) use vector::{LANES, Simd, VECTOR, vectorised};
+pub(crate) use vector::{Codes, LANES, ROUNDER, Simd, VECTOR, vectorised};

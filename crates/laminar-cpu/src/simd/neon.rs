@@ -1,18 +1,20 @@
-//! NEON with the dot product extension: Apple silicon, Graviton 2 and later. A vector is four registers.
+//! NEON with the dot product extension: Apple silicon, Graviton 2 and later. With or without the byte matrices of i8mm,
+//! which came with the M2 and Graviton 3. A vector is four registers.
 #![allow(unsafe_code)]
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 use std::mem::transmute;
 
-use super::vector::{Simd, proven};
+use super::vector::{Codes, ROUNDER, Simd, proven};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Neon(());
+pub(crate) struct Neon<const I8MM: bool>(());
 
-impl Neon {
+impl<const I8MM: bool> Neon<I8MM> {
     pub fn detect() -> Option<Self> {
-        std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+        use std::arch::is_aarch64_feature_detected as has;
+        (has!("dotprod") && (!I8MM || has!("i8mm"))).then_some(Self(()))
     }
 }
 
@@ -44,14 +46,26 @@ fn sdot(mut sum: int32x4_t, w: int32x4_t, x: int32x4_t) -> int32x4_t {
     sum
 }
 
+/// `sum` plus, in lane `2 * i + j`, the products of the eight signed bytes of half `i` of `x` with those of half `j` of `w`.
+#[inline]
+#[target_feature(enable = "i8mm")]
+fn smmla(mut sum: int32x4_t, x: int32x4_t, w: int32x4_t) -> int32x4_t {
+    // SAFETY: it touches registers only, and the feature is enabled.
+    unsafe {
+        asm!("smmla {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sum, in(vreg) x, in(vreg) w, options(pure, nomem, nostack, preserves_flags));
+    }
+    sum
+}
+
 #[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
-impl Simd for Neon {
+impl<const I8MM: bool> Simd for Neon<I8MM> {
     type F = F;
     type I = I;
     const MANY_REGISTERS: bool = false;
+    const HAS_ROW_PAIRS: bool = I8MM;
 
     fn name(self) -> &'static str {
-        "neon-dotprod"
+        if I8MM { "i8mm" } else { "neon-dotprod" }
     }
 
     #[inline(always)]
@@ -60,8 +74,12 @@ impl Simd for Neon {
         fn enabled<R>(f: impl FnOnce() -> R) -> R {
             f()
         }
-        // SAFETY: `detect` found this feature.
-        unsafe { enabled(f) }
+        #[target_feature(enable = "dotprod,i8mm")]
+        fn enabled_with_i8mm<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        // SAFETY: `detect` found these features.
+        unsafe { if I8MM { enabled_with_i8mm(f) } else { enabled(f) } }
     }
 
     proven! {
@@ -94,11 +112,10 @@ impl Simd for Neon {
         fn fma(a: F, b: F, c: F) -> F { quarters!(q => vfmaq_f32(c[q], a[q], b[q])) }
         fn sum(x: F) -> f32 { vaddvq_f32(vaddq_f32(vaddq_f32(x[0], x[2]), vaddq_f32(x[1], x[3]))) }
         fn max_lane(x: F) -> f32 { vmaxnmvq_f32(vmaxnmq_f32(vmaxnmq_f32(x[0], x[2]), vmaxnmq_f32(x[1], x[3]))) }
-        fn fold(a: F, b: F, dot: F) -> F {
-            [vfmaq_f32(vfmaq_f32(vfmaq_f32(vfmaq_f32(dot[0], a[0], b[0]), a[1], b[1]), a[2], b[2]), a[3], b[3]); 4]
-        }
-        fn sum4(dots: [F; 4]) -> [f32; 4] {
-            transmute(vpaddq_f32(vpaddq_f32(dots[0][0], dots[1][0]), vpaddq_f32(dots[2][0], dots[3][0])))
+        fn splat_quad(from: &[f32; 4]) -> F { [vld1q_f32(from.as_ptr()); 4] }
+        fn transpose_quads(x: [F; 4]) -> [F; 4] { quarters!(quad => quarters!(q => x[q][quad])) }
+        fn add_pairs(a: F, b: F) -> F {
+            [vpaddq_f32(a[0], a[1]), vpaddq_f32(a[2], a[3]), vpaddq_f32(b[0], b[1]), vpaddq_f32(b[2], b[3])]
         }
 
         fn splat_int(x: i32) -> I { [vdupq_n_s32(x); 4] }
@@ -133,14 +150,30 @@ impl Simd for Neon {
         fn as_float(x: I) -> F { transmute(x) }
         fn as_int(x: F) -> I { transmute(x) }
 
-        // Both sides are signed, so 8-bit weights lose their zero first, and need no offset.
-        fn dot_start(bits: u32, offset: I) -> I { if bits == 8 { [vdupq_n_s32(0); 4] } else { offset } }
-        fn dot_add(bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
-            let zero = vreinterpretq_s32_u8(vdupq_n_u8(if bits == 8 { 128 } else { 0 }));
-            quarters!(q => {
-                sdot(sdot(dot[q], veorq_s32(w[0][q], zero), vdupq_n_s32(x[0])), veorq_s32(w[1][q], zero), vdupq_n_s32(x[1]))
-            })
+        // Both sides are signed, so centred weights lose their zero first, and the activations' sum is not needed.
+        fn dot_weights(codes: Codes, w: I) -> [I; 2] {
+            let zero = vreinterpretq_s32_u8(vdupq_n_u8(if codes.is_centred { 128 } else { 0 }));
+            [quarters!(q => veorq_s32(vshlq_s32(w[q], vdupq_n_s32(codes.stretch() as i32)), zero)); 2]
         }
-        fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+        fn dot_start(_codes: Codes, _start: i32) -> I { [vdupq_n_s32(ROUNDER.to_bits() as i32); 4] }
+        fn dot_add(_codes: Codes, dot: I, w: [I; 2], x: i32) -> I { quarters!(q => sdot(dot[q], w[0][q], vdupq_n_s32(x))) }
+        // A register of paired weights has eight inputs of two outputs: the first two of a quarter, then the other two. One
+        // of paired dots has those outputs for both rows.
+        fn pair_weights(w: [I; 2]) -> [I; 2] {
+            [quarters!(q => vzip1q_s32(w[0][q], w[1][q])), quarters!(q => vzip2q_s32(w[0][q], w[1][q]))]
+        }
+        fn pair_add(dots: [I; 2], w: [I; 2], x: [[i32; 2]; 2]) -> [I; 2] {
+            assert!(I8MM, "only i8mm has pairs of rows");
+            let x = vcombine_s32(vld1_s32(x[0].as_ptr()), vld1_s32(x[1].as_ptr()));
+            [quarters!(q => smmla(dots[0][q], x, w[0][q])), quarters!(q => smmla(dots[1][q], x, w[1][q]))]
+        }
+        fn pair_end(dots: [I; 2]) -> [I; 2] {
+            let [first, second] = dots;
+            [
+                quarters!(q => vcombine_s32(vget_low_s32(first[q]), vget_low_s32(second[q]))),
+                quarters!(q => vcombine_s32(vget_high_s32(first[q]), vget_high_s32(second[q]))),
+            ]
+        }
+        fn dot_end(_codes: Codes, dot: I, _start: i32) -> F { transmute(dot) }
     }
 }

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::vector::Simd;
+use super::vector::{Codes, ROUNDER, Simd};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Portable;
@@ -65,8 +65,12 @@ impl Simd for Portable {
         fn fma(a: F, b: F, c: F) -> F { from_fn(|i| a[i] * b[i] + c[i]) }
         fn sum(x: F) -> f32 { sum(x) }
         fn max_lane(x: F) -> f32 { x.into_iter().fold(f32::NEG_INFINITY, f32::max) }
-        fn fold(a: F, b: F, dot: F) -> F { from_fn(|i| a[i] * b[i] + dot[i]) }
-        fn sum4(dots: [F; 4]) -> [f32; 4] { dots.map(sum) }
+        fn splat_quad(from: &[f32; 4]) -> F { from_fn(|i| from[i % 4]) }
+        fn transpose_quads(x: [F; 4]) -> [F; 4] { from_fn(|quad| from_fn(|i| x[i / 4][4 * quad + i % 4])) }
+        fn add_pairs(a: F, b: F) -> F {
+            let both = [a, b];
+            from_fn(|i| both.as_flattened()[2 * i] + both.as_flattened()[2 * i + 1])
+        }
 
         fn splat_int(x: i32) -> I { [x; 16] }
         fn load_bytes(from: &[u8; 64]) -> I { bytemuck::cast(*from) }
@@ -86,17 +90,18 @@ impl Simd for Portable {
         fn as_float(x: I) -> F { bytemuck::cast(x) }
         fn as_int(x: F) -> I { bytemuck::cast(x) }
 
-        fn dot_start(_bits: u32, offset: I) -> I { offset }
-        fn dot_add(_bits: u32, dot: I, w: [I; 2], x: [i32; 2]) -> I {
+        fn dot_weights(codes: Codes, w: I) -> [I; 2] { [w.map(|w| w << codes.stretch()); 2] }
+        fn dot_start(_codes: Codes, start: i32) -> I { [start; 16] }
+        fn dot_add(_codes: Codes, dot: I, w: [I; 2], x: i32) -> I {
             let mut dot = dot;
-            for (w, x) in w.into_iter().zip(x) {
-                for (byte, x) in x.to_le_bytes().into_iter().enumerate() {
-                    dot = from_fn(|i| dot[i].wrapping_add((w[i] >> (8 * byte) & 0xff).wrapping_mul(i32::from(x as i8))));
-                }
+            for (byte, x) in x.to_le_bytes().into_iter().enumerate() {
+                dot = from_fn(|i| dot[i].wrapping_add((w[0][i] >> (8 * byte) & 0xff).wrapping_mul(i32::from(x as i8))));
             }
             dot
         }
-        fn dot_end(_bits: u32, dot: I, _offset: I) -> I { dot }
+        fn dot_end(_codes: Codes, dot: I, _start: i32) -> F { bytemuck::cast(dot) }
+        // With no fused multiply-add, the rounder has to go first.
+        fn scale_dot(dot: F, scale: F, _excess: F) -> F { from_fn(|i| (dot[i] - ROUNDER) * scale[i]) }
     }
 }
 

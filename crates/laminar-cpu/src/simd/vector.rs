@@ -5,6 +5,27 @@ pub(crate) const LANES: usize = 16;
 /// Bytes in a vector.
 pub(crate) const VECTOR: usize = 4 * LANES;
 
+/// Adding this rounds a float under 2^22 to the nearest integer, and leaves that integer in the low bits. The other way
+/// round, an integer that is added to its bits becomes a float with no conversion.
+pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+/// What the unsigned codes of a block format's weights stand for in a dot product.
+#[derive(Clone, Copy)]
+pub(crate) struct Codes {
+    pub bits: u32,
+    /// Whether the middle code stands for zero. If not, the lowest does.
+    pub is_centred: bool,
+}
+
+impl Codes {
+    /// Dot products take each level times 2 to this power. That puts every centred format's zero at 128, so that one
+    /// sum of the activations serves them all.
+    #[inline(always)]
+    pub const fn stretch(self) -> u32 {
+        if self.is_centred { 8 - self.bits } else { 0 }
+    }
+}
+
 /// Compiles `$body`, and all that it inlines, with the instructions of the token `$s`.
 macro_rules! vectorised {
     ($s:expr, $body:expr) => {
@@ -22,8 +43,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     type I: Copy;
     /// Whether registers hold 32 vectors, and not 8. Kernels size their register tiles by it.
     const MANY_REGISTERS: bool;
-    /// The most rows in a matrix product's register tile, from 1 to 4. BLIS calls it MR.
-    const REGISTER_ROWS: usize = 4;
+    /// The most rows in a matrix product's register tile. BLIS calls it MR.
+    const REGISTER_ROWS: usize = 6;
+    /// Whether one instruction adds products of bytes to 32-bit sums. If not, they pass through 16 bits.
+    const HAS_BYTE_DOTS: bool = true;
+    /// Whether one instruction multiplies bytes of two rows at once. Only then are there the `pair_` methods.
+    const HAS_ROW_PAIRS: bool = false;
 
     fn name(self) -> &'static str;
     /// Calls `f` in a function that is compiled with these instructions.
@@ -52,10 +77,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn sum(self, x: Self::F) -> f32;
     /// The greatest lane.
     fn max_lane(self, x: Self::F) -> f32;
-    /// Adds `a * b` to a dot product that only `sum4` may read, and that takes one register however narrow those are.
-    fn fold(self, a: Self::F, b: Self::F, dot: Self::F) -> Self::F;
-    /// Finishes four dot products, each in the same order of additions.
-    fn sum4(self, dots: [Self::F; 4]) -> [f32; 4];
+    /// Four floats, repeated in each quarter of the lanes.
+    fn splat_quad(self, from: &[f32; 4]) -> Self::F;
+    /// Transposes a matrix of 4 by 4 quarters: quarter `j` of result `i` is quarter `i` of `x[j]`.
+    fn transpose_quads(self, x: [Self::F; 4]) -> [Self::F; 4];
+    /// The sum of each two neighbouring lanes of `a`, and then of `b`.
+    fn add_pairs(self, a: Self::F, b: Self::F) -> Self::F;
 
     fn splat_int(self, x: i32) -> Self::I;
     fn load_bytes(self, from: &[u8; 4 * LANES]) -> Self::I;
@@ -78,13 +105,33 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn as_float(self, x: Self::I) -> Self::F;
     fn as_int(self, x: Self::F) -> Self::I;
 
-    /// Starts a sum of products of unsigned weights of `bits` bits with signed bytes above -128. The weights' zero is
-    /// taken out by `offset`, which is minus that zero times the bytes' sum. 8-bit weights have their zero at 128.
-    fn dot_start(self, bits: u32, offset: Self::I) -> Self::I;
-    /// Adds to each lane the products of its four bytes of `w[i]` with the four bytes of `x[i]`. At most four calls.
-    fn dot_add(self, bits: u32, dot: Self::I, w: [Self::I; 2], x: [i32; 2]) -> Self::I;
-    /// The exact sum.
-    fn dot_end(self, bits: u32, dot: Self::I, offset: Self::I) -> Self::I;
+    /// A vector of codes, as [`Self::dot_add`] takes it. Only a CPU without byte dots uses the second, for 8-bit codes.
+    fn dot_weights(self, codes: Codes, w: Self::I) -> [Self::I; 2];
+    /// Starts a sum of products of weights with up to 32 signed bytes above -128. `start` is the bits of [`ROUNDER`],
+    /// less 128 times the bytes' sum if the codes are centred.
+    fn dot_start(self, codes: Codes, start: i32) -> Self::I;
+    /// Adds to each lane the products of its four bytes of `w` with the four bytes of `x`.
+    fn dot_add(self, codes: Codes, dot: Self::I, w: [Self::I; 2], x: i32) -> Self::I;
+    /// Two steps of weights, each from [`Self::dot_weights`], as [`Self::pair_add`] takes them.
+    fn pair_weights(self, _w: [Self::I; 2]) -> [Self::I; 2] {
+        unreachable!("{} has no pairs of rows", self.name())
+    }
+    /// [`Self::dot_add`] for two steps of two rows, whose dots are mingled until [`Self::pair_end`]. All
+    /// rows' dots start from one value.
+    fn pair_add(self, _dots: [Self::I; 2], _w: [Self::I; 2], _x: [[i32; 2]; 2]) -> [Self::I; 2] {
+        unreachable!("{} has no pairs of rows", self.name())
+    }
+    /// Each row's own dots.
+    fn pair_end(self, _dots: [Self::I; 2]) -> [Self::I; 2] {
+        unreachable!("{} has no pairs of rows", self.name())
+    }
+    /// [`ROUNDER`] plus the exact sum, of levels that are [stretched](Codes::stretch).
+    fn dot_end(self, codes: Codes, dot: Self::I, start: i32) -> Self::F;
+    /// The sum in `dot` times `scale`, rounded once. `excess` is minus [`ROUNDER`] times `scale`, which must be exact.
+    #[inline(always)]
+    fn scale_dot(self, dot: Self::F, scale: Self::F, excess: Self::F) -> Self::F {
+        self.fma(dot, scale, excess)
+    }
 }
 
 /// Defines methods whose bodies call the instructions that `self` proves.

@@ -34,7 +34,8 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub(super) unsafe fn new(tile: &Tile<'a>, operand: &LoadedOperand) -> Self {
         let bound = &operand.bound;
-        let is_activation = matches!(bound.format, OperandFormat::Floats | OperandFormat::Blocks);
+        let is_activation =
+            matches!(bound.format, OperandFormat::Floats | OperandFormat::Blocks | OperandFormat::Choices(_));
         assert!(is_activation || bound.rows == RowSet::Part, "the operand is no activation");
         let cols = tile.cols(bound);
         let tile_rows = tile.row_range();

@@ -5,8 +5,10 @@ use std::ops::Range;
 use laminar_check::Certified;
 use laminar_ir::{
     Binding, BoundStage, BoundStep, Buffer, Cut, Layout, MemorySpace, Operand, OperandFormat, Program, RowTiling,
-    Stage, Step, Task, bind,
+    Stage, Step, Target, Task, bind,
 };
+
+use super::tiling::RowCut;
 
 /// A stage of a certified program, ready to be split into views.
 pub(crate) struct LoadedStage {
@@ -14,6 +16,9 @@ pub(crate) struct LoadedStage {
     pub(super) steps: Vec<LoadedStep>,
     /// The routing that gives the stage its row tiles, if it is a stage of experts.
     pub(super) routing: Option<LoadedOperand>,
+    pub(super) row_cut: RowCut,
+    /// Whether nothing but the logits depends on it, so that it need run only for the rows that ask for those.
+    pub(super) serves_only_logits: bool,
 }
 
 pub(super) struct LoadedStep {
@@ -42,7 +47,16 @@ impl LoadedStage {
             let loader = Loader { program, layout, binding };
             program.kind_of(binding).program.stages.iter().map(move |stage| (loader, stage))
         });
-        lowered.zip(bind(program, layout)).map(|((loader, stage), bound)| loader.stage(stage, bound)).collect()
+        let bound = lowered.zip(bind(program, layout));
+        let mut stages = Vec::from_iter(bound.map(|((loader, stage), bound)| loader.stage(stage, bound)));
+        // A stage that runs for every row needs the same of all that it waits for.
+        for index in (0..stages.len()).rev() {
+            let (earlier, [stage, ..]) = stages.split_at_mut(index) else { continue };
+            if !stage.serves_only_logits && stage.bound.cut != Cut::Head {
+                stage.bound.waits.iter().for_each(|wait| earlier[*wait].serves_only_logits = false);
+            }
+        }
+        stages
     }
 
     #[inline(always)]
@@ -78,7 +92,17 @@ impl Loader<'_> {
             (RowTiling::Experts(buffer), Some(routing)) => Some(self.operand(buffer, routing)),
             _ => None,
         };
-        LoadedStage { bound, steps, routing }
+        // A GPU runs its own stages for every row, and so expects every row of those that it leaves to the CPU.
+        let is_on_cpu = matches!(self.program.target, Target::Cpu(_));
+        let serves_only_logits = is_on_cpu && bound.cut != Cut::Head && !self.writes_what_lasts(stage);
+        LoadedStage { row_cut: RowCut::of(&bound), serves_only_logits, bound, steps, routing }
+    }
+
+    /// Whether `stage` writes state, or one of the program's outputs.
+    fn writes_what_lasts(&self, stage: &Stage) -> bool {
+        let buffers = &self.program.kind_of(self.binding).program.buffers;
+        let mut written = stage.steps.iter().flat_map(Step::accesses).filter(|(_, writes)| *writes);
+        written.any(|(access, _)| matches!(buffers[access.buffer].space, MemorySpace::State(_) | MemorySpace::Port(_)))
     }
 
     fn step(&self, step: &Step, bound: &BoundStep) -> LoadedStep {
@@ -90,7 +114,7 @@ impl Loader<'_> {
         let result = step.result.zip(bound.result).map(|(access, result)| self.operand(access.buffer, &result));
         let (updated, rope) = match &step.task {
             Task::Op(_, kind) => (kind.updates(), kind.rope()),
-            Task::Quantise | Task::Merge => (None, None),
+            Task::Quantise | Task::Merge | Task::Sort => (None, None),
         };
         let rope_bytes = rope.map_or(0, |rope| 4 * rope.dims * self.layout.ctx);
         LoadedStep {

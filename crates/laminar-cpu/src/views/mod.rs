@@ -24,6 +24,7 @@ mod routing;
 mod split;
 mod state;
 mod tile;
+mod tiling;
 
 pub(crate) use activations::{View, ViewMut};
 pub(crate) use arena::Arena;
@@ -34,3 +35,4 @@ pub(crate) use routing::RoutingTables;
 pub(crate) use split::{Inputs, Views};
 pub(crate) use state::{CacheBlock, CacheHead};
 pub(crate) use tile::Tile;
+pub(crate) use tiling::Tiling;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laminar_check::Certified;
-use laminar_ir::{EngineError, PassSize};
+use laminar_ir::{Cut, EngineError, PassSize};
 use laminar_runtime::{Pass, PassLimits, Row, SequenceRows};
 
 use super::arena::{Arena, Extent};
@@ -25,7 +25,9 @@ pub(crate) struct LoadedPass {
     sequences: Vec<SequenceRows>,
     /// The indices of the rows that need logits.
     pub(super) wanted: Vec<u32>,
-    pub size: PassSize,
+    pub(super) size: PassSize,
+    /// Whether it runs every cut, and not one whose whole result the caller reads.
+    pub(super) is_whole_step: bool,
     /// The page tables of the pass's sequences, one after another.
     pages: Vec<u32>,
     /// For each row, where its sequence's table is in `pages`.
@@ -70,6 +72,7 @@ impl LoadedPass {
             sequences: Vec::with_capacity(program.max_rows),
             wanted: Vec::with_capacity(program.max_rows),
             size: PassSize::default(),
+            is_whole_step: false,
             pages: Vec::with_capacity(PassLimits::of(certified).table_entries()),
             table_of_row: Vec::with_capacity(program.max_rows),
         }
@@ -93,12 +96,18 @@ impl LoadedPass {
             self.table_of_row.resize(rows.rows.end, start..self.pages.len());
         }
         self.size = pass.size();
+        self.is_whole_step = pass.cut() == Cut::Step;
         Ok(())
     }
 
     /// The rows of each sequence in the pass.
     pub fn sequences(&self) -> &[SequenceRows] {
         &self.sequences
+    }
+
+    /// How many sites the program has.
+    pub fn sites(&self) -> usize {
+        self.sites.count
     }
 
     /// The packed weights.

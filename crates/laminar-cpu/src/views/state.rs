@@ -184,7 +184,7 @@ impl<'a> CacheMut<'a> {
     }
 }
 
-/// A tile's channels of a convolution's ring of earlier inputs. The tile has all the rows of the pass.
+/// A tile's channels of a convolution's ring of earlier inputs. The tile has all the rows of its sequences.
 pub(crate) struct Ring<'a> {
     state: StateBox<'a>,
     taps: usize,
@@ -207,14 +207,14 @@ impl<'a> Ring<'a> {
     pub fn earlier(&self, row: usize, back: usize) -> &[f32] {
         let position = self.state.rows[row].position;
         assert!(back < self.taps && back <= position, "the position is outside the row's taps");
-        // SAFETY: only this tile has these channels, and it cannot write them while `self` is borrowed.
+        // SAFETY: only this tile has these channels of the sequence, and it cannot write them while `self` is borrowed.
         cast_slice(unsafe { self.channels(row, position - back).read() })
     }
 
     /// Where `row`'s own input is kept.
     #[inline(always)]
     pub fn slot(&mut self, row: usize) -> &mut [f32] {
-        // SAFETY: only this tile has these channels, and `self` stays borrowed.
+        // SAFETY: only this tile has these channels of the sequence, and `self` stays borrowed.
         cast_slice_mut(unsafe { self.channels(row, self.state.rows[row].position).write() })
     }
 
@@ -225,7 +225,7 @@ impl<'a> Ring<'a> {
     }
 }
 
-/// A tile's heads of a recurrent state. The tile has all the rows of the pass.
+/// A tile's heads of a recurrent state. The tile has all the rows of its sequences.
 pub(crate) struct Recurrent<'a> {
     state: StateBox<'a>,
     key_width: usize,
@@ -253,7 +253,7 @@ impl<'a> Recurrent<'a> {
     #[inline(always)]
     pub fn head(&mut self, row: usize, head: usize) -> (&mut [u8], &mut [f32]) {
         self.state.check_head(head, self.value_width);
-        // SAFETY: column tiles meet only between heads, so only this tile has the head, and `self` stays borrowed.
+        // SAFETY: tiles meet only between heads and between sequences, so only this tile has the head, and `self` stays borrowed.
         let bytes = unsafe { self.state.head(row, head).write() };
         let (state, log) = bytes.split_at_mut(self.key_width * self.state.shape.row);
         (state, cast_slice_mut(log))

@@ -10,12 +10,15 @@ use super::arena::Extent;
 use super::loaded::{LoadedOperand, LoadedStage};
 use super::pass::LoadedPass;
 use super::routing::RoutingTables;
+use super::tiling::Tiling;
 
 /// One row tile by one column tile of a stage. Whoever holds it may touch the boxes that are certified for it.
 pub(crate) struct Tile<'a> {
     pub(super) pass: &'a LoadedPass,
     pub(super) stage: &'a LoadedStage,
     pub(super) row_range: Range<usize>,
+    /// Whether it is the first tile of the stage to read its weights.
+    pub is_first_at_weights: bool,
     column_tile: usize,
     /// Its part of the stage's reduction axis. 0 if there is none.
     pub(super) part: usize,
@@ -27,7 +30,7 @@ pub(crate) struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    /// Tile `index` of `stage`, which has `row_tiles` row tiles in this pass, unless that tile is empty.
+    /// Tile `index` of `stage`, under its `tiling` for this pass, unless that tile is empty.
     ///
     /// # Safety
     ///
@@ -37,7 +40,7 @@ impl<'a> Tile<'a> {
     pub unsafe fn claim(
         pass: &'a LoadedPass,
         stage: &'a LoadedStage,
-        row_tiles: usize,
+        tiling: &Tiling,
         index: usize,
         site: usize,
     ) -> Option<Self> {
@@ -45,12 +48,22 @@ impl<'a> Tile<'a> {
         let site_scratch = pass.site_scratch(site);
         // Tiles are numbered so that neighbours read neighbouring weights, or the same ones.
         let Some(routing) = &stage.routing else {
+            let Tiling { row_tiles, parts, .. } = *tiling;
             let (others, row_tile) = if row_tiles == 1 { (index, 0) } else { (index / row_tiles, index % row_tiles) };
-            let parts = bound.parts(pass.size);
             let (column_tile, part) = if parts == 1 { (others, 0) } else { (others / parts, others % parts) };
-            let first = row_tile * bound.tile_rows;
-            let row_range = first..bound.rows(pass.size).min(first + bound.tile_rows);
-            return Some(Self { pass, stage, row_range, column_tile, part, expert: 0, slot_rows: &[], site_scratch });
+            let row_range = Some(tiling.rows_of(pass, row_tile)).filter(|rows| !rows.is_empty())?;
+            let is_first_at_weights = row_tile == 0;
+            return Some(Self {
+                pass,
+                stage,
+                row_range,
+                is_first_at_weights,
+                column_tile,
+                part,
+                expert: 0,
+                slot_rows: &[],
+                site_scratch,
+            });
         };
         let extent = pass.arena.whole().slice(routing.bound.address, routing.bytes);
         // SAFETY: a stage of experts waits for its routing, and does not write it.
@@ -59,7 +72,17 @@ impl<'a> Tile<'a> {
         let expert = *active[1..=active[0] as usize].get(index / bound.column_tiles)? as usize;
         let row_range = starts[expert] as usize..starts[expert + 1] as usize;
         let column_tile = index % bound.column_tiles;
-        Some(Self { pass, stage, row_range, column_tile, part: 0, expert, slot_rows, site_scratch })
+        Some(Self {
+            pass,
+            stage,
+            row_range,
+            is_first_at_weights: true,
+            column_tile,
+            part: 0,
+            expert,
+            slot_rows,
+            site_scratch,
+        })
     }
 
     /// The tile's rows of the pass, rows of the head, or slots of the routing.

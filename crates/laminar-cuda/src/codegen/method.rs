@@ -27,7 +27,7 @@ impl Method {
     pub fn of_stages(stages: &[BoundStage], numerics: EngineNumerics) -> Vec<Self> {
         let mut methods = Vec::from_iter(stages.iter().map(|stage| Self::of(stage, numerics)));
         for (index, stage) in stages.iter().enumerate() {
-            for route in stage.steps.iter().filter(|step| step.out().format == OperandFormat::Routing) {
+            for route in stage.steps.iter().filter(|step| matches!(step.out().format, OperandFormat::Choices(_))) {
                 // Scratch is reused, so the router is the last stage that wrote where the logits are.
                 let is_logits = |out: &Operand| !out.in_site && out.address == route.operands[0].address;
                 let writes_logits = |stage: &BoundStage| stage.steps.iter().map(BoundStep::out).any(is_logits);

@@ -131,6 +131,7 @@ fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<St
     let kind = match &step.task {
         Task::Op(_, kind) => kind,
         Task::Quantise => return Ok(format!("quantise({args})")),
+        Task::Sort => return Ok(format!("sort_choices<{}, {}>({args})", of[0].shape.cols, of[0].shape.rows)),
         Task::Merge => {
             let reduction = of[0].format.reduction().expect("a certified merge reads partial results");
             return Ok(format!("merge<{}>({args}, {})", reduction.head, window_or_all(reduction.window)));

@@ -75,7 +75,8 @@ impl Probe {
         let mut total = Tally::default();
         backend.record(true);
         for start in (0..MAX_ROWS).step_by(rows).cycle() {
-            let rows_of = |sequence| (start..start + rows).map(move |position| Row::new(sequence, position, 0));
+            // Most of the last layer runs only for rows that ask for logits.
+            let rows_of = |sequence| (start..start + rows).map(move |at| Row::new(sequence, at, 0).logits(true));
             backend.pass(&Vec::from_iter((0..sequences).flat_map(rows_of)))?;
             let mut stages = BTreeMap::<usize, Tally>::new();
             for activity in backend.take_activity() {

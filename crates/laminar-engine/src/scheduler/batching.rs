@@ -11,6 +11,7 @@ use laminar_runtime::Row;
 use laminar_runtime::policy::Batch;
 
 use super::queue::Queue;
+use super::sampling::SamplingThreads;
 use super::sequence::{RowOutput, Sequence};
 use super::{Ticket, Update};
 use crate::{Error, Intake, Job, Model};
@@ -30,6 +31,7 @@ pub struct Scheduler<'a, M = &'a mut Model> {
     tickets_issued: u64,
     /// The rows of the current pass, kept for the allocation.
     rows: Vec<Row>,
+    sampling: SamplingThreads,
 }
 
 /// A [`Scheduler`] that owns its model, from [`Model::into_scheduler`]. It is `Send` and `'static`, so it can move to
@@ -66,7 +68,8 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         // A scheduler that was dropped, or passes of the caller's own, may have left sequences with pages.
         (0..loaded.layout().sequences).for_each(|sequence| loaded.end_sequence(sequence));
         let queue = Queue::new(&loaded.cache);
-        Ok(Self { model, borrow: PhantomData, intake, queue, tickets_issued: 0, rows: Vec::new() })
+        let sampling = SamplingThreads::new(loaded.threads.min(loaded.layout().sequences));
+        Ok(Self { model, borrow: PhantomData, intake, queue, tickets_issued: 0, rows: Vec::new(), sampling })
     }
 
     /// The model that it runs, whose [`intake`](Model::intake) prepares jobs.
@@ -138,15 +141,18 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
             drafter.record_pass(decoding, self.rows.len() - decoding, pass_began.elapsed());
         }
 
-        let mut updates = Vec::new();
+        let mut turns = Vec::new();
         let mut first_output = 0;
         for sequence in self.queue.running.iter_mut().filter(|sequence| sequence.scheduled > 0) {
             let count = sequence.rows().filter(|row| row.logits).count();
             let backend = &cache.backend;
             let output = |n| RowOutput { best: backend.best(n), logits: backend.logits(n).unwrap_or_default() };
-            let outputs: Vec<_> = (first_output..first_output + count).map(output).collect();
+            turns.push((sequence, (first_output..first_output + count).map(output).collect()));
             first_output += count;
-            let update = sequence.advance(&outputs, time, self.intake.text().tokenizer());
+        }
+        let updates = self.sampling.advance_all(turns, time, self.intake.text().tokenizer());
+        let advanced = self.queue.running.iter().filter(|sequence| sequence.scheduled > 0);
+        for (sequence, update) in advanced.zip(&updates) {
             if matches!(update.end, Some(Err(_))) {
                 // What this pass computed may not be finite, so no later request may reuse it.
                 cache.abandon(sequence.number)?;
@@ -158,7 +164,6 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
                     None => {}
                 }
             }
-            updates.push(update);
         }
         Ok(updates)
     }

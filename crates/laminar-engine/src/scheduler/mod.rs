@@ -6,6 +6,7 @@
 mod batching;
 mod generation;
 mod queue;
+mod sampling;
 mod sequence;
 mod statistics;
 mod update;

@@ -8,9 +8,9 @@ use laminar_runtime::{Backend, Link, Runtime};
 
 use super::follower::follow;
 use super::leader::lead;
-use super::numa::Node;
 use super::rank::Rank;
 use super::{identity, threads};
+use crate::device::cpu::Node;
 use crate::device::{OpenGpu, Resources};
 use crate::{Compiled, Error};
 

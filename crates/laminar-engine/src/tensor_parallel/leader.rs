@@ -5,8 +5,8 @@ use std::thread::{self, JoinHandle};
 use laminar_ir::EngineError;
 use laminar_runtime::{Call, Hook, Link, Runtime};
 
-use super::numa::Node;
 use super::orders::{Orders, all_invariant, is_fatal};
+use crate::device::cpu::Node;
 
 /// Makes `backend` the leader of the ranks that `link` reaches. Its calls run on `node`. When it is dropped the other ranks
 /// end, and the threads of any `followers` in this process are joined.

@@ -8,7 +8,6 @@ mod identity;
 mod leader;
 #[cfg(feature = "mpi")]
 mod mpi;
-mod numa;
 mod orders;
 mod polling;
 mod rank;

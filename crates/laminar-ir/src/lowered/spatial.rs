@@ -163,6 +163,8 @@ pub enum Task {
     Quantise,
     /// The whole result, from its partial results in their fixed order.
     Merge,
+    /// A routing, from every row's choices.
+    Sort,
 }
 
 impl Task {
@@ -172,6 +174,7 @@ impl Task {
             Self::Op(_, kind) => kind.name(),
             Self::Quantise => "quantise".into(),
             Self::Merge => "merge".into(),
+            Self::Sort => "sort".into(),
         }
     }
 

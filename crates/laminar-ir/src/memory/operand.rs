@@ -21,7 +21,8 @@ pub const PANEL: usize = 32;
 pub enum OperandFormat {
     /// Rows of f32. An activation of experts has a row for each slot of the routing.
     Floats,
-    /// Rows of quantised blocks.
+    /// Rows of quantised blocks, which every device holds alike. One has 32 signed bytes; their scale, and that times
+    /// their sum, as f32; and the bits of the f32 1.5 × 2^23 less 128 times the sum of all the bytes, then of the first 16.
     Blocks,
     /// An attention's result before it is merged: for each part of the reduction, rows of f32. A head has its weighted
     /// sum of values, and then its [`SOFTMAX_TOTALS`].
@@ -30,6 +31,8 @@ pub enum OperandFormat {
     Ids,
     /// The positions in that table.
     Positions,
+    /// A routing before it is sorted. A row has this many choices, each an expert and its weight in 4 bytes apiece.
+    Choices(usize),
     /// A routing: a slot for each (row, choice), sorted by expert. It is five tables of 4-byte entries: each expert's
     /// first slot, then the end; the number of experts with any slot, then those experts; each slot's row; each
     /// (row, choice)'s slot; and its weight.
@@ -51,6 +54,8 @@ impl OperandFormat {
         match self {
             Self::Blocks => cols / BLOCK * BLOCK_BYTES,
             Self::Partials(Reduction { head, .. }) => 4 * (cols + cols / head * SOFTMAX_TOTALS),
+            // They belong to the whole row, which no tile splits.
+            Self::Choices(top) => 8 * top * cols.min(1),
             _ => 4 * cols,
         }
     }
@@ -72,6 +77,7 @@ impl OperandFormat {
         let slots = (rows * shape.rows) as u64;
         match self {
             Self::Routing => (4 * (2 * (shape.cols as u64 + 1) + 3 * slots)).next_multiple_of(ALIGN),
+            Self::Choices(_) => (rows * self.stride(shape.cols)) as u64,
             _ => slots.saturating_mul(self.stride(shape.cols) as u64),
         }
     }

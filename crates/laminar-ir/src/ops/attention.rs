@@ -14,7 +14,10 @@ use crate::TensorKind::{Activation, CacheView, Constant, State};
 use crate::{HEAD_PAD, PAGE_TOKENS, Shape, Tensor};
 
 /// The most queries that an attention tile holds in its site's scratch at once.
-pub const QUERY_BATCH: usize = 32;
+pub const QUERY_BATCH: usize = 64;
+/// The keys that it holds there as f32, and the columns of a page's values.
+const STAGED_KEYS: usize = 16;
+const STAGED_COLUMNS: usize = 64;
 
 pub(super) struct Attention {
     pub heads: usize,
@@ -58,6 +61,9 @@ impl Operator for Attention {
         let [q, keys, values] = named(ins);
         let Self { heads, kv_heads, .. } = *self;
         let padded_head = |cache: Shape| (cache.cols / kv_heads).next_multiple_of(HEAD_PAD);
+        // For each query: itself, its sum of values, and its scores in one block of the cache.
+        let queries = QUERY_BATCH * (padded_head(keys) + padded_head(values) + PAGE_TOKENS);
+        let staged = (STAGED_KEYS * padded_head(keys)).max(PAGE_TOKENS * STAGED_COLUMNS);
         Footprint {
             width,
             grain: width / heads,
@@ -69,8 +75,7 @@ impl Operator for Attention {
             ],
             tiling: Tiling::Heads { group: heads / kv_heads },
             needs_all_rows: false,
-            // For each query: itself, its sum of values, and its scores in one block of the cache.
-            scratch_floats: QUERY_BATCH * (padded_head(keys) + padded_head(values) + PAGE_TOKENS),
+            scratch_floats: queries + staged,
         }
     }
 

@@ -55,7 +55,7 @@ impl Operator for Route {
             grain: width,
             dependences: vec![Dependence::SAME_COLUMN; 2],
             tiling: Tiling::Alone,
-            needs_all_rows: true,
+            needs_all_rows: false,
             // The scores, the scores with their correction, and the groups' scores.
             scratch_floats: 3 * width.next_multiple_of(HEAD_PAD),
         }

@@ -131,6 +131,7 @@ const HARMS: &[(&str, &[Property], Mutation)] = {
             let (kind, at) = dice.attention(program)?;
             let merge = kind.stages[at + 1].steps[0].clone();
             kind.stages[at].steps.push(merge);
+            kind.stages[at].row_tiling = kind.stages[at + 1].row_tiling;
             Some(())
         }),
         ("shrink a page or a region", &[Bounds], |_, _, layout| {

@@ -1,19 +1,32 @@
 //! Matrix products (GEMM in prefill, GEMV in decode), dense and by MoE experts.
 //!
-//! These are the loops around the micro-kernel, in the terms of BLIS (Van Zee and van de Geijn, 2015): over the tile's
+//! These are the loops around the micro-kernels, in the terms of BLIS (Van Zee and van de Geijn, 2015): over the tile's
 //! panels of weights, and for each panel over register tiles of rows.
+
+mod dots;
+mod floats;
+mod prefetch;
+mod quantised;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use bytemuck::cast_slice;
 use laminar_formats::Format;
 use laminar_ir::{BLOCK, OperandFormat, PANEL};
 
-use super::micro_kernel::{BF16, F16, F32, Floats, MicroKernel, Prefetcher};
+use self::floats::{BF16, F16};
+pub(super) use self::floats::{F32, Floats};
+pub(super) use self::prefetch::{Prefetcher, sweeps};
 use super::register_tile::each_register_tile;
-use crate::panels::{dequantise_in_pieces, with_packed};
+use crate::panels::{Packed, dequantise_in_pieces, with_packed};
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
 use crate::views::{Inputs, MatrixView, View, ViewMut, Views};
+
+/// The most rows that share one unpacking of a panel. It is a multiple of every register tile's rows.
+const BAND: usize = 264;
 
 pub(super) fn matmul<S: Simd>(s: S, Views { inputs, output, .. }: Views, groups: usize) {
     let matrix = inputs.matrix(1);
@@ -58,11 +71,11 @@ fn multiply<S: Simd>(s: S, inputs: Inputs, matrix: &MatrixView, outputs: usize, 
             accumulates: false,
         };
         match matrix.format {
-            Format::F32 => product.compute::<S, Floats<F32>>(s, panel),
-            Format::F16 => product.compute::<S, Floats<F16>>(s, panel),
-            Format::Bf16 => product.compute::<S, Floats<BF16>>(s, panel),
+            Format::F32 => product.compute::<S, F32>(s, panel),
+            Format::F16 => product.compute::<S, F16>(s, panel),
+            Format::Bf16 => product.compute::<S, BF16>(s, panel),
             format if x_is_floats => product.compute_dequantised(s, format, panel),
-            format => with_packed!(format, P => product.compute::<S, P>(s, panel)),
+            format => with_packed!(format, P => product.compute_quantised::<S, P>(s, panel)),
         }
         col += len;
     }
@@ -81,8 +94,32 @@ struct PanelProduct<'a, 'x, 'out> {
 }
 
 impl PanelProduct<'_, '_, '_> {
-    fn compute<S: Simd, K: MicroKernel>(&mut self, s: S, panel: &[u8]) {
-        let mut prefetcher = Prefetcher::for_rows::<S>(panel, self.inputs.len(), self.x.rows());
+    /// Quantised weights by quantised activations.
+    #[inline(never)]
+    fn compute_quantised<S: Simd, P: Packed>(&mut self, s: S, panel: &[u8]) {
+        vectorised!(s, {
+            let blocks = self.inputs.start / BLOCK..self.inputs.end / BLOCK;
+            for first in (0..self.x.rows()).step_by(BAND) {
+                let band = first..self.x.rows().min(first + BAND);
+                let mut rows = ArrayVec::<_, BAND>::new();
+                let mut sums = ArrayVec::<_, BAND>::new();
+                for row in band.clone() {
+                    rows.push(&self.x.row(row)[blocks.clone()]);
+                    sums.push([s.splat(0.0); 2]);
+                }
+                quantised::accumulate::<S, P>(s, panel, &rows, &mut sums);
+                for (row, [low, high]) in band.zip(&sums) {
+                    let out = &mut self.out.row(row)[self.outputs.clone()];
+                    s.store_front(*low, out);
+                    s.store_front(*high, out.get_mut(LANES..).unwrap_or_default());
+                }
+            }
+        })
+    }
+
+    /// Weights of the float format `K` by f32 activations.
+    fn compute<S: Simd, const K: u8>(&mut self, s: S, panel: &[u8]) {
+        let mut prefetcher = Prefetcher::new(panel, self.inputs.len(), sweeps::<S>(self.x.rows(), S::REGISTER_ROWS));
         each_register_tile!(self.x.rows(), S::REGISTER_ROWS, row, R => {
             if const { S::MANY_REGISTERS || R == 1 } {
                 self.register_tile::<S, K, 2, R>(s, panel, &mut prefetcher, 0, row);
@@ -94,7 +131,7 @@ impl PanelProduct<'_, '_, '_> {
 
     /// `H` halves of the panel from `half` on, by `R` rows from `row` on.
     #[inline(never)]
-    fn register_tile<S: Simd, K: MicroKernel, const H: usize, const R: usize>(
+    fn register_tile<S: Simd, const K: u8, const H: usize, const R: usize>(
         &mut self,
         s: S,
         panel: &[u8],
@@ -106,17 +143,16 @@ impl PanelProduct<'_, '_, '_> {
             let half = if H == 2 { 0 } else { half & 1 };
             // A copy can stay in registers.
             let mut ahead = *prefetcher;
-            let cols_per_input = if size_of::<K::Input>() == 4 { 1 } else { BLOCK };
             let mut x = [&[][..]; R];
             let mut sums = [[s.splat(0.0); H]; R];
             let lanes = |h: usize| (self.outputs.start + (half + h) * LANES).min(self.outputs.end)..self.outputs.end;
             for r in 0..R {
-                x[r] = &self.x.row(row + r)[self.inputs.start / cols_per_input..][..self.inputs.len() / cols_per_input];
+                x[r] = &self.x.row(row + r)[self.inputs.start..][..self.inputs.len()];
                 for h in (0..H).filter(|_| self.accumulates) {
                     sums[r][h] = s.load_front(&self.out.row(row + r)[lanes(h)]);
                 }
             }
-            K::accumulate(s, panel, &mut ahead, half, x, &mut sums);
+            Floats::<K>::accumulate(s, panel, &mut ahead, half, x, &mut sums);
             *prefetcher = ahead;
             for r in 0..R {
                 for h in 0..H {
@@ -133,7 +169,7 @@ impl PanelProduct<'_, '_, '_> {
         dequantise_in_pieces(s, format, panel, end - start, |first, weights| {
             self.inputs = start + first..start + first + weights.len();
             self.accumulates = first > 0;
-            self.compute::<S, Floats<F32>>(s, cast_slice(weights));
+            self.compute::<S, F32>(s, cast_slice(weights));
         });
     }
 }

@@ -1,0 +1,85 @@
+//! Attention over the KV cache with an online softmax, as in FlashAttention. It serves GQA, MLA in its absorbed form,
+//! sliding windows and attention sinks.
+//!
+//! The queries of one sequence that share a KV head go through each block of the cache together, so the cache is read
+//! once. Blocks are aligned to absolute positions, and a position that a query cannot see adds nothing, whatever it
+//! holds. So a query's sums do not depend on the other queries.
+//!
+//! It is split-KV attention: a tile takes its queries through one part of the positions, and [`merge`] joins the parts.
+
+mod batch;
+mod blocks;
+mod merge;
+mod scores;
+mod values;
+
+use laminar_ir::{CacheFormat, QUERY_BATCH, SOFTMAX_TOTALS};
+
+use self::batch::Batch;
+pub(super) use self::merge::merge;
+use super::chunks::{hadamard, with_chunk};
+use crate::simd::{Math, Simd, each_vector, vectorised};
+use crate::views::Views;
+
+pub(super) fn attention<S: Simd>(
+    s: S,
+    Views { inputs, output, temp, .. }: Views,
+    format: CacheFormat,
+    heads: usize,
+    scale: f32,
+) {
+    let q = inputs.activation(0);
+    let key_cache = inputs.cache(1);
+    let value_cache = inputs.cache(2);
+    let sinks = inputs.optional_constant(3);
+    let key_width = key_cache.width();
+    let (reduction, part) = inputs.part();
+    // In MLA a value is only the front of a slot, so its width is not the cache's.
+    let value_width = reduction.head;
+    let partial_width = value_width + SOFTMAX_TOTALS;
+    let mut out = output.activation();
+    let tile_heads = out.cols().start / value_width..out.cols().end / value_width;
+    // Query heads for each KV head.
+    let group = heads / key_cache.heads();
+
+    let mut batch = Batch::new(temp, key_width, value_width);
+    let visible_from = |row: usize| reduction.visible(inputs.rows()[row].position);
+    let sees_part = |row: &usize| reduction.parts_of(visible_from(*row)).any(|seen| seen == part);
+    for (_, rows) in inputs.sequences() {
+        for kv_head in tile_heads.start / group..tile_heads.end.div_ceil(group) {
+            let keys = key_cache.head(rows.end - 1, kv_head);
+            let values = value_cache.head(rows.end - 1, kv_head);
+            let heads = tile_heads.start.max(kv_head * group)..tile_heads.end.min((kv_head + 1) * group);
+            let seeing = rows.clone().filter(sees_part);
+            let mut waiting = seeing.flat_map(|row| heads.clone().map(move |head| (row, head))).peekable();
+            while waiting.peek().is_some() {
+                let members = waiting.clone().take(QUERY_BATCH).enumerate();
+                vectorised!(s, {
+                    for (i, (row, head)) in waiting.by_ref().take(QUERY_BATCH).enumerate() {
+                        let visible = visible_from(row);
+                        // A sink counts once, in the first part.
+                        let sinks = sinks.filter(|_| reduction.parts_of(visible.clone()).next() == Some(part));
+                        let query = batch.start(i, visible, sinks.map(|sinks| sinks[head]));
+                        let unscaled = &q.row::<f32>(row)[(head - tile_heads.start) * key_width..];
+                        each_vector!(s, query[..key_width], _, q in unscaled => s.mul(q, s.splat(scale)));
+                        if format == CacheFormat::Int8Hadamard {
+                            hadamard(query);
+                        }
+                    }
+                });
+                with_chunk!(format, C => batch.attend::<S, C>(s, keys, values, reduction, part));
+                vectorised!(s, {
+                    for (i, (row, head)) in members {
+                        let (sum, totals) = batch.finish(s, i);
+                        if format == CacheFormat::Int8Hadamard {
+                            hadamard(sum);
+                        }
+                        let out = &mut out.row::<f32>(row)[(head - tile_heads.start) * partial_width..];
+                        each_vector!(s, out[..value_width], _, sum in sum => sum);
+                        out[value_width..partial_width].copy_from_slice(&totals);
+                    }
+                });
+            }
+        }
+    }
+}
