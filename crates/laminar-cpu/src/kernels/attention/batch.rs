@@ -36,7 +36,7 @@ pub(super) struct Batch<'a> {
 
 /// The most queries in a register tile that converts keys and values as it reads them.
 pub(super) const fn few_queries<S: Simd>() -> usize {
-    if S::MANY_REGISTERS { 4 } else { S::REGISTER_ROWS.div_ceil(2) }
+    if S::REGISTER_ROWS < 4 { S::REGISTER_ROWS } else { 4 }
 }
 
 impl<'a> Batch<'a> {

@@ -17,18 +17,19 @@ impl Batch<'_> {
         let is_few = self.is_few::<S>();
         let mut vector = 0;
         while vector < self.value_vectors {
-            vector += if const { !S::MANY_REGISTERS } {
-                if is_few {
-                    self.add_from_cache::<S, C, 2>(s, blocks, vector)
-                } else {
-                    self.add_staged::<S, C, 1>(s, blocks, vector)
-                }
-            } else {
+            // As many vectors at a time as leave the sums in registers.
+            vector += if const { S::MANY_REGISTERS } {
                 match (is_few, self.value_vectors - vector) {
                     (true, 4..) => self.add_from_cache::<S, C, 4>(s, blocks, vector),
                     (true, _) => self.add_from_cache::<S, C, 2>(s, blocks, vector),
                     (false, 4..) => self.add_staged::<S, C, 4>(s, blocks, vector),
                     (false, _) => self.add_staged::<S, C, 2>(s, blocks, vector),
+                }
+            } else {
+                match (is_few, self.count) {
+                    (true, ..=2) => self.add_from_cache::<S, C, 2>(s, blocks, vector),
+                    (true, _) => self.add_from_cache::<S, C, 1>(s, blocks, vector),
+                    (false, _) => self.add_staged::<S, C, 1>(s, blocks, vector),
                 }
             };
         }

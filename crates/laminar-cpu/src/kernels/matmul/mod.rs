@@ -21,7 +21,7 @@ use self::floats::{BF16, F16};
 pub(super) use self::floats::{F32, Floats};
 pub(super) use self::prefetch::{Prefetcher, sweeps};
 use super::register_tile::each_register_tile;
-use crate::panels::{Packed, dequantise_in_pieces, with_packed};
+use crate::panels::{dequantise_in_pieces, with_packed};
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
 use crate::views::{Inputs, MatrixView, View, ViewMut, Views};
 
@@ -75,7 +75,7 @@ fn multiply<S: Simd>(s: S, inputs: Inputs, matrix: &MatrixView, outputs: usize, 
             Format::F16 => product.compute::<S, F16>(s, panel),
             Format::Bf16 => product.compute::<S, BF16>(s, panel),
             format if x_is_floats => product.compute_dequantised(s, format, panel),
-            format => with_packed!(format, P => product.compute_quantised::<S, P>(s, panel)),
+            format => product.compute_quantised(s, format, panel),
         }
         col += len;
     }
@@ -96,7 +96,7 @@ struct PanelProduct<'a, 'x, 'out> {
 impl PanelProduct<'_, '_, '_> {
     /// Quantised weights by quantised activations.
     #[inline(never)]
-    fn compute_quantised<S: Simd, P: Packed>(&mut self, s: S, panel: &[u8]) {
+    fn compute_quantised<S: Simd>(&mut self, s: S, format: Format, panel: &[u8]) {
         vectorised!(s, {
             let blocks = self.inputs.start / BLOCK..self.inputs.end / BLOCK;
             for first in (0..self.x.rows()).step_by(BAND) {
@@ -107,7 +107,7 @@ impl PanelProduct<'_, '_, '_> {
                     rows.push(&self.x.row(row)[blocks.clone()]);
                     sums.push([s.splat(0.0); 2]);
                 }
-                quantised::accumulate::<S, P>(s, panel, &rows, &mut sums);
+                with_packed!(format, P => quantised::accumulate::<S, P>(s, panel, &rows, &mut sums));
                 for (row, [low, high]) in band.zip(&sums) {
                     let out = &mut self.out.row(row)[self.outputs.clone()];
                     s.store_front(*low, out);

@@ -24,7 +24,7 @@ const PIECE_FACTORS: usize = PIECE_WEIGHTS / 16 * 12;
 pub(super) type Sums<S> = [<S as Simd>::F; 2];
 
 /// Adds the products of `panel` with each row of `x` to that row's `sums`.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn accumulate<S: Simd, P: Packed>(s: S, panel: &[u8], x: &[&[Block]], sums: &mut [Sums<S>]) {
     // Sub-scales make unpacking dearer, so fewer rows pay for doing it ahead.
     if x.len() > if P::CODING.sub.is_some() { 8 } else { 16 } {
