@@ -1,11 +1,12 @@
-"""Compare Laminar's speed and memory with llama.cpp's, and write the table and the chart of docs/performance.md.
+"""Compare Laminar's speed and memory with a peer's, and write a table and a chart of docs/performance.md.
 
     pip install numpy
-    python compare.py --llama-bench PATH --threads 2 --set A.gguf B.gguf --also C.gguf --deep A.gguf --batched A.gguf
+    python compare.py --llama-bench PATH --threads 2 --set A.gguf B.gguf --also C.gguf --long A.gguf
+    python compare.py --llama-bench PATH --peer ik_llama.cpp --flags='-rtr 0' --flags='-rtr 1' --isa avx2 ...
 
-Both engines read the same file with the same threads, in alternating runs. A ratio is the median over the pairs. The
-peer must be a native build, with llama-batched-bench beside it for --batched. It runs with and without its flash
-attention in the first pair, and with the better of the two after that.
+The peer is llama.cpp or any fork that has its llama-bench, built for the instruction set of --isa. Both engines read
+the same file with the same threads, in alternating runs, and a ratio is the median over the pairs. In the first pair
+the peer runs with each of its --flags, and after that with whichever was best for prefill and for decode.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import html
 import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 import time
@@ -24,7 +26,8 @@ from statistics import geometric_mean, median
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
-START, END = "<!-- compare.py: start -->", "<!-- compare.py: end -->"
+START, END = "<!-- compare.py {isa}: start -->", "<!-- compare.py {isa}: end -->"
+LONG = 4096
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Case:
 
     def name(self) -> str:
         depth, batch = f", depth {self.depth}" * (self.depth > 0), f", {self.batch} sequences" * (self.batch > 1)
-        return self.file.stem + depth + batch
+        return self.file.stem + f", prompt of {self.prompt}" * (self.prompt == LONG) + depth + batch
 
 
 @dataclass(frozen=True)
@@ -90,47 +93,57 @@ def bandwidth(threads: int) -> float:
     return median(rates)
 
 
-def run_laminar(binary: Path, case: Case, threads: int) -> Run:
-    out, megabytes = measure(binary, "bench", case.file, "--json", "--repeat", 1, "--threads", threads, "--prompt",
-                             case.prompt, "--generate", case.generate, "--depth", case.depth, "--batch", case.batch)
+def run_laminar(args: argparse.Namespace, case: Case) -> Run:
+    out, megabytes = measure(args.laminar, "bench", case.file, "--json", "--repeat", 1, "--threads", args.threads,
+                             "--isa", args.isa, "--prompt", case.prompt, "--generate", case.generate, "--depth",
+                             case.depth, "--batch", case.batch)
     report = json.loads(out)
-    return Run(report["prompt_tokens_per_s"] or 0.0, report["generate_tokens_per_s"], megabytes,
-               report["generate_bytes_per_s"])
+    return Run(report["prompt_tokens_per_s"] or 0.0, report["generate_tokens_per_s"] or 0.0, megabytes,
+               report["generate_bytes_per_s"] or 0.0)
 
 
-def run_peer(binary: Path, case: Case, threads: int, flash: tuple[str, str]) -> Run:
-    """`flash` is the setting for the prompt, then for generation."""
+def run_peer(args: argparse.Namespace, case: Case, flags: tuple[str, str]) -> Run:
+    """`flags` are those for the prompt, then for generation."""
+    common = ["-m", case.file, "-t", args.threads]
     if case.batch > 1:
-        out, megabytes = measure(binary.with_name("llama-batched-bench"), "-m", case.file, "-t", threads, "-fa",
-                                 flash[1], "-c", 256 * case.batch, "-npp", 1, "-ntg", case.generate, "-npl", case.batch,
+        out, megabytes = measure(args.llama_bench.with_name("llama-batched-bench"), *common, *shlex.split(flags[1]),
+                                 "-c", 256 * case.batch, "-npp", 1, "-ntg", case.generate, "-npl", case.batch,
                                  "--output-format", "jsonl")
         return Run(0.0, json.loads(out[out.index("{"):])["speed_tg"], megabytes)
-    jobs = [(flash[0], case.prompt, 0), (flash[1], 0, case.generate)]
+    if case.depth > 0:
+        common += ["-d", case.depth]
+    apart = [(flags[0], case.prompt, 0), (flags[1], 0, case.generate)]
     speeds, peak = [0.0, 0.0], 0.0
-    for setting, prompt, generate in [(flash[1], case.prompt, case.generate)] if flash[0] == flash[1] else jobs:
-        out, megabytes = measure(binary, "-m", case.file, "-t", threads, "-fa", setting, "-p", prompt, "-n", generate,
-                                 "-d", case.depth, "-r", 1, "-o", "json")
+    for words, prompt, generate in [(flags[1], case.prompt, case.generate)] if flags[0] == flags[1] else apart:
+        out, megabytes = measure(args.llama_bench, *common, *shlex.split(words), "-p", prompt, "-n", generate, "-r", 1,
+                                 "-o", "json")
         peak = max(peak, megabytes)
         for test in json.loads(out):
             speeds[test["n_gen"] > 0] = test["avg_ts"]
     return Run(speeds[0], speeds[1], peak)
 
 
+def try_all_flags(args: argparse.Namespace, case: Case) -> tuple[Run, tuple[str, str]]:
+    """The peer's best figures, and the flags that gave them for the prompt and for generation."""
+    runs = {words: run_peer(args, case, (words, words)) for words in args.flags}
+    prompt = max(runs, key=lambda words: runs[words].prompt)
+    generate = max(runs, key=lambda words: runs[words].generate)
+    best = Run(runs[prompt].prompt, runs[generate].generate, min(run.megabytes for run in runs.values()))
+    return best, (prompt if case.prompt else generate, generate if case.generate else prompt)
+
+
 def compare(args: argparse.Namespace, case: Case) -> Result:
-    result, best = Result(case), None
+    result, flags = Result(case), None
     for _ in range(args.pairs):
         # In another process: a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as pool:
             ceiling = pool.submit(bandwidth, args.threads).result()
-        ours = run_laminar(args.laminar, case, args.threads)
-        if best:
-            peer = run_peer(args.llama_bench, case, args.threads, best)
+        ours = run_laminar(args, case)
+        if flags:
+            peer = run_peer(args, case, flags)
         else:
-            off, on = (run_peer(args.llama_bench, case, args.threads, (flash, flash)) for flash in ("off", "on"))
-            generate = "on" if on.generate > off.generate else "off"
-            best = (generate if case.prompt == 0 else "on" if on.prompt > off.prompt else "off", generate)
-            peer = Run(max(on.prompt, off.prompt), max(on.generate, off.generate), min(on.megabytes, off.megabytes))
-        print(f"{case.name()}: {ours} against {peer}, flash {best}, {ceiling / 1e9:.1f} GB/s", flush=True)
+            peer, flags = try_all_flags(args, case)
+        print(f"{case.name()}: {ours} against {peer}, with {flags}, {ceiling / 1e9:.1f} GB/s", flush=True)
         result.pairs.append((ours, peer))
         result.bandwidth_shares.append(ours.bytes_per_s / ceiling)
     return result
@@ -140,7 +153,7 @@ def table(results: list[Result], in_set: int) -> str:
     lines = ["| File | Prefill, tokens/s | Ratio | Decode, tokens/s | Ratio | Of bandwidth | Peak MB | Ratio |",
              "|---" * 8 + "|"]
     for result in results:
-        share = f"{median(result.bandwidth_shares):.0%}"
+        share = f"{median(result.bandwidth_shares):.0%}" if result.case.generate else ""
         cells = [result.case.name(), result.cells("prompt"), result.cells("generate"), share, result.cells("megabytes")]
         lines.append(f"| {' | '.join(cells)} |")
     prompt, generate = (geometric_mean(median(result.ratios(figure)) for result in results[:in_set])
@@ -149,13 +162,13 @@ def table(results: list[Result], in_set: int) -> str:
     return "\n".join(lines)
 
 
-def chart(results: list[Result]) -> str:
+def chart(results: list[Result], peer: str) -> str:
     phases = {"prompt": "prefill", "generate": "decode"}
     bars = [(f"{result.case.name()}: {phase}", median(ratios), figure) for result in results
             for figure, phase in phases.items() if (ratios := result.ratios(figure))]
     left, unit, height = 350, 380 / max(1.0, *(ratio for _, ratio, _ in bars)), 22 * len(bars) + 44
     shapes = [f'<rect width="780" height="{height}" fill="white"/>',
-              f'<text x="{left + unit:.0f}" y="18" text-anchor="middle">llama.cpp = 1</text>']
+              f'<text x="{left + unit:.0f}" y="18" text-anchor="middle">{html.escape(peer)} = 1</text>']
     for row, (name, ratio, figure) in enumerate(bars):
         y, colour = 30 + 22 * row, "#c0392b" if ratio < 1 else "#2471a3" if figure == "prompt" else "#1e8449"
         shapes += [f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{html.escape(name)}</text>',
@@ -169,29 +182,36 @@ def chart(results: list[Result]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--llama-bench", type=Path, required=True)
+    parser.add_argument("--peer", default="llama.cpp", help="its name in the chart")
+    parser.add_argument("--flags", action="append", help="a setting of the peer to try [default: -fa off, and -fa on]")
+    parser.add_argument("--isa", default="avx512", help="Laminar's kernels, as `laminar bench --isa` names them")
     parser.add_argument("--laminar", type=Path, default=ROOT / "target/release/laminar")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--set", type=Path, nargs="+", required=True, help="files that the geometric means are over")
     parser.add_argument("--also", type=Path, nargs="*", default=[], help="other files")
+    parser.add_argument("--long", type=Path, nargs="*", default=[], help="files to prefill 4096 tokens with")
     parser.add_argument("--deep", type=Path, nargs="*", default=[], help="files to generate with at depth 4096")
     parser.add_argument("--batched", type=Path, nargs="*", default=[], help="files to generate 16 sequences with")
     parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it")
     args = parser.parse_args()
-    marked = re.compile(f"{START}.*{END}", re.DOTALL)
+    args.flags = args.flags or ["-fa off", "-fa on"]
+    start, end = START.format(isa=args.isa), END.format(isa=args.isa)
+    marked = re.compile(f"{re.escape(start)}.*{re.escape(end)}", re.DOTALL)
     if not marked.search(args.page.read_text(encoding="utf-8")):
-        parser.error(f"{args.page} must hold {START} and {END}")
+        parser.error(f"{args.page} must hold {start} and {end}")
     cases = [Case(file) for file in args.set + args.also]
+    cases += [Case(file, prompt=LONG, generate=0) for file in args.long]
     cases += [Case(file, prompt=0, batch=16) for file in args.batched]
-    cases += [Case(file, prompt=0, depth=4096) for file in args.deep]
+    cases += [Case(file, prompt=0, depth=LONG) for file in args.deep]
     results: list[Result] = []
     for case in cases:
         results.append(compare(args, case))
         # After every case, so that a run cut short keeps what it has.
         before, after = marked.split(args.page.read_text(encoding="utf-8"))
         rows = table(results, min(len(args.set), len(results)))
-        args.page.write_text(f"{before}{START}\n{rows}\n{END}{after}", encoding="utf-8")
-        args.page.with_suffix(".svg").write_text(chart(results), encoding="utf-8")
+        args.page.write_text(f"{before}{start}\n{rows}\n{end}{after}", encoding="utf-8")
+        args.page.with_name(f"{args.page.stem}-{args.isa}.svg").write_text(chart(results, args.peer), encoding="utf-8")
 
 
 if __name__ == "__main__":
