@@ -22,7 +22,8 @@
 //!    that same tile. So the tiles of one stage cannot race, and together they compute what one whole-tensor step would.
 //!    Rows are never enumerated: an access names a set of rows, and sets are compared by name. That is why one check
 //!    covers every size of pass, and a back end may cut a tile between any two rows, unless an op needs all the rows. One
-//!    that needs them for its state may still be cut between sequences, which share none. A stage with a reduction axis has a tile for each part, which writes that part's own rows
+//!    that needs them for its state may still be cut between sequences, which share none. A stage with a reduction
+//!    axis has a tile for each part, which writes that part's own rows
 //!    and nothing else. The merge reads the cut from the same buffer, so it adds just those parts, in an order that
 //!    follows from the row's position alone.
 //! 3. `kind/order`: every wait points to an earlier stage, so there is no cycle, and by induction every stage ends. Any

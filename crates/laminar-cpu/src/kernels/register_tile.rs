@@ -1,5 +1,12 @@
 //! Cutting rows into register tiles, whose sizes are constants so that their sums stay in registers.
 
+use crate::simd::Simd;
+
+/// The most rows in a register tile that also converts what it reads: packed weights, or keys and values.
+pub(super) const fn converting_rows<S: Simd>() -> usize {
+    if S::REGISTER_ROWS < 4 { S::REGISTER_ROWS } else { 4 }
+}
+
 /// Evaluates `$body` for each register tile of `$count` rows, with `$first` its first row and the constant `$N` its
 /// number of rows. That is the constant `$max`, which is 1 to 4 or 6, until fewer rows are left.
 macro_rules! each_register_tile {

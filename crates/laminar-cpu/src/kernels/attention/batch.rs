@@ -6,6 +6,7 @@ use laminar_ir::{HEAD_PAD, PAGE_TOKENS, QUERY_BATCH, Reduction, SOFTMAX_TOTALS};
 
 use super::blocks::{Blocks, Vector};
 use crate::kernels::chunks::Chunk;
+use crate::kernels::register_tile::converting_rows;
 use crate::simd::{LANES, Math, Simd, vectorised};
 use crate::views::CacheHead;
 
@@ -32,11 +33,6 @@ pub(super) struct Batch<'a> {
     running_max: [f32; QUERY_BATCH],
     /// The sum of each query's weights so far, lane by lane.
     denominators: [Vector; QUERY_BATCH],
-}
-
-/// The most queries in a register tile that converts keys and values as it reads them.
-pub(super) const fn few_queries<S: Simd>() -> usize {
-    if S::REGISTER_ROWS < 4 { S::REGISTER_ROWS } else { 4 }
 }
 
 impl<'a> Batch<'a> {
@@ -109,7 +105,7 @@ impl<'a> Batch<'a> {
     /// Whether the queries are too few to pay for converting keys and values ahead, as in decode.
     #[inline(always)]
     pub fn is_few<S: Simd>(&self) -> bool {
-        self.count <= 2 * few_queries::<S>()
+        self.count <= 2 * converting_rows::<S>()
     }
 
     /// The slots that any of these `queries` sees. A later query's neither start nor end before an earlier one's.

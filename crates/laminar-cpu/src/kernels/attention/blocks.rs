@@ -26,11 +26,11 @@ impl<'a, C: Chunk> Blocks<'a, C> {
         Self { format: PhantomData, keys, values, prefetched: 0 }
     }
 
-    /// Calls `each` for every 32 columns of the four keys from slot `first` on, with a vector for each four columns. That
+    /// Calls `each` for every 16 columns of the four keys from slot `first` on, with a vector for each four columns. That
     /// has the keys' columns in turn. So a score is four sums, by a column's place in its four, which add up far more
     /// cheaply than 16 would, and the keys need no full transpose.
     ///
-    /// `each` also gets the next of `along`, which ends with the keys' columns.
+    /// `each` also gets its chunk's item of `along`, and which half of the chunk the columns are.
     #[inline(always)]
     pub fn four_keys<S: Simd, T>(
         &mut self,

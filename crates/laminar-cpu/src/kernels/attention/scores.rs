@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, few_queries};
+use super::batch::Batch;
 use super::blocks::{Blocks, Vector};
 use crate::kernels::chunks::Chunk;
-use crate::kernels::register_tile::each_register_tile;
+use crate::kernels::register_tile::{converting_rows, each_register_tile};
 use crate::simd::{LANES, Simd, vectorised};
 
 /// Four columns of 16 keys: a vector for each four keys, as [`Blocks::four_keys`] gives it.
@@ -29,7 +29,7 @@ impl Batch<'_> {
     #[inline(always)]
     pub(super) fn score<S: Simd, C: Chunk>(&mut self, s: S, blocks: &mut Blocks<C>) {
         if self.is_few::<S>() {
-            each_register_tile!(self.count, few_queries::<S>(), first, Q => self.score_few::<S, C, Q>(s, blocks, first));
+            each_register_tile!(self.count, converting_rows::<S>(), first, Q => self.score_few::<S, C, Q>(s, blocks, first));
             return;
         }
         for sixteen in sixteens(self.slots_of_any(0..self.count)) {

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use laminar_ir::PAGE_TOKENS;
 
-use super::batch::{Batch, few_queries};
+use super::batch::Batch;
 use super::blocks::{Blocks, Values, Vector};
 use crate::kernels::chunks::Chunk;
-use crate::kernels::register_tile::each_register_tile;
+use crate::kernels::register_tile::{converting_rows, each_register_tile};
 use crate::simd::{Simd, vectorised};
 
 impl Batch<'_> {
@@ -43,7 +43,7 @@ impl Batch<'_> {
         blocks: &mut Blocks<C>,
         vector: usize,
     ) -> usize {
-        each_register_tile!(self.count, few_queries::<S>(), first, Q => self.add_tile::<S, Q, N>(s, blocks, first, vector));
+        each_register_tile!(self.count, converting_rows::<S>(), first, Q => self.add_tile::<S, Q, N>(s, blocks, first, vector));
         N
     }
 

@@ -11,7 +11,7 @@ use laminar_ir::BLOCK;
 use super::dots::{Factors, Group, PackedGroup, add_group};
 use super::prefetch::{Prefetcher, sweeps};
 use crate::kernels::quantise::Block;
-use crate::kernels::register_tile::each_register_tile;
+use crate::kernels::register_tile::{converting_rows, each_register_tile};
 use crate::panels::{Packed, STEPS, Scales};
 use crate::simd::{Simd, vectorised};
 
@@ -30,8 +30,8 @@ pub(super) fn accumulate<S: Simd, P: Packed>(s: S, panel: &[u8], x: &[&[Block]],
     if x.len() > if P::CODING.sub.is_some() { 8 } else { 16 } {
         return many_rows::<S, P>(s, panel, x, sums);
     }
-    let mut ahead = Prefetcher::new(panel, x[0].len() * BLOCK, sweeps::<S>(x.len(), few_register_rows::<S>()));
-    each_register_tile!(x.len(), few_register_rows::<S>(), row, R => {
+    let mut ahead = Prefetcher::new(panel, x[0].len() * BLOCK, sweeps::<S>(x.len(), converting_rows::<S>()));
+    each_register_tile!(x.len(), converting_rows::<S>(), row, R => {
         let x = x[row..].first_chunk::<R>().expect("the tile is within the rows");
         let sums = sums[row..].first_chunk_mut().expect("each row has sums");
         if const { S::MANY_REGISTERS || R == 1 } {
@@ -95,11 +95,6 @@ fn blocks_at<const R: usize>(rows: [&[Block]; R], index: usize) -> [&Block; R] {
         blocks[r] = &rows[r][index];
     }
     blocks
-}
-
-/// The most rows in a register tile that also unpacks its weights.
-const fn few_register_rows<S: Simd>() -> usize {
-    if S::REGISTER_ROWS < 4 { S::REGISTER_ROWS } else { 4 }
 }
 
 /// One register tile of `R` rows, by `H` halves of the panel at a time.
