@@ -17,7 +17,7 @@ use super::target::{Target, accepted};
 pub static TARGET: Target = Target { run, seeds: LazyLock::new(seeds), edit };
 
 /// Enough for any fixture's tensors. They are ones, since a few tensors hold settings that must be positive.
-static DATA: LazyLock<Vec<u8>> = LazyLock::new(|| 1f32.to_le_bytes().repeat(1 << 18));
+static DATA: LazyLock<Vec<u8>> = LazyLock::new(|| 1f32.to_le_bytes().repeat(3 << 17));
 
 fn run(input: &[u8]) -> bool {
     let mut file = tempfile::NamedTempFile::new().unwrap();
@@ -56,6 +56,14 @@ fn seeds() -> Vec<Vec<u8>> {
         let checkpoint = Checkpoint::open(&path).unwrap();
         let sizes = checkpoint.names().into_iter().map(|name| checkpoint.bytes(name).unwrap().len());
         bytes.truncate(bytes.len() - sizes.map(|size| size.next_multiple_of(32)).sum::<usize>());
+        // The padding goes too, or a shorter header would leave its zeros in the first tensor. The last entry is a name,
+        // the number of axes, the axes, a type and an offset.
+        let entry_end = |name: &str| {
+            let start = bytes.windows(name.len()).rposition(|found| found == name.as_bytes()).unwrap();
+            start + name.len() + 4 + 8 * checkpoint.info(name).unwrap().shape.len() + 4 + 8
+        };
+        let end = checkpoint.names().into_iter().map(entry_end).max().unwrap();
+        bytes.truncate(end);
         let Metadata::Gguf(keys) = checkpoint.metadata() else { unreachable!() };
         for (key, value) in keys.iter().filter(|(key, _)| key.starts_with("tokenizer.")) {
             let Some(items) = value.as_array() else { continue };

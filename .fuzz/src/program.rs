@@ -48,7 +48,7 @@ fn lower(graphs: &Graphs, dice: &mut Dice) -> Option<Vec<Certified>> {
     Some(certified)
 }
 
-/// Each family's program with only its first layer, and with only its last.
+/// Each family's program with only its first layer, and with only its last and any that lend it a KV cache.
 fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for path in models() {
@@ -56,7 +56,9 @@ fn seeds() -> Vec<Vec<u8>> {
         let text = author(&ModelSpec::read(checkpoint.metadata(), &checkpoint).unwrap()).unwrap().to_string();
         let blocks: Vec<_> = text.split("\n\n").collect();
         let [version, embedding, first, .., last, head] = blocks[..] else { panic!("a fixture has several layers") };
-        seeds.extend([first, last].map(|layer| [version, embedding, layer, head].join("\n").into_bytes()));
+        let lenders = blocks.iter().filter(|block| block.contains("output state"));
+        let last = Vec::from_iter(lenders.copied().chain([last])).join("\n");
+        seeds.extend([first, &last].map(|layer| [version, embedding, layer, head].join("\n").into_bytes()));
     }
     seeds
 }

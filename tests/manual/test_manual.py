@@ -77,6 +77,9 @@ class Manual(unittest.TestCase):
         if SERVES.match(line):
             with self.serving(line):
                 return ""
+        if line.startswith("laminar rm "):
+            # It gets a cache of its own, since other tests need the model.
+            line = f"export HF_HUB_CACHE=\"$PWD/hub\"; laminar inspect {MODEL} && {line}"
         # `run` reads a pipe even beside a prompt of its own, so only `chat` is given one.
         stdin = {"input": "Hi\n"} if line.startswith("laminar chat") else {"stdin": subprocess.DEVNULL}
         command = ["bash", "-o", "pipefail", "-c", line]

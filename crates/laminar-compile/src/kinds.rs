@@ -108,9 +108,10 @@ fn name(cut: Cut, graph: &TensorGraph, before: &[LayerKind]) -> String {
         return cut.to_string();
     }
     let mut words = Vec::new();
-    if graph.of_role(Role::State).is_empty() {
+    if graph.tensors.values().all(|tensor| tensor.kind != TensorKind::State) {
         words.push("no mixer".to_owned());
     }
+    let has_recurrence = graph.ops.iter().any(|op| matches!(op.kind.operator().class(), Class::Recurrence(_)));
     for op in &graph.ops {
         let operator = op.kind.operator();
         let is_latent = op.inputs.iter().any(|name| graph.tensors[name].kind == TensorKind::CacheView);
@@ -119,8 +120,9 @@ fn name(cut: Cut, graph: &TensorGraph, before: &[LayerKind]) -> String {
             Class::Attention => words.push("attention".into()),
             Class::Recurrence(name) => words.push(name.into()),
             Class::Router => words.push("experts".into()),
-            Class::Rowwise | Class::Rotation(_) | Class::Lookup | Class::Product | Class::Convolution => {}
-            Class::Collective(_) => {}
+            Class::Convolution if !has_recurrence => words.push("convolution".into()),
+            Class::Rowwise | Class::Positional | Class::Rotation(_) | Class::Lookup | Class::Product => {}
+            Class::Convolution | Class::Collective(_) => {}
         }
         if let StateUse::ReadsCache { window: Some(window), .. } = operator.state(&graph.shapes(op)) {
             words.push(format!("window {window}"));
@@ -128,6 +130,11 @@ fn name(cut: Cut, graph: &TensorGraph, before: &[LayerKind]) -> String {
     }
     if !graph.caches().is_empty() && graph.ops.iter().all(|op| op.kind.rope().is_none()) {
         words.push("no rope".into());
+    }
+    match graph.tensors.iter().find(|(name, tensor)| tensor.is_shared_cache(name)) {
+        Some((_, cache)) if cache.role == Role::Input => words.push("borrows its cache".into()),
+        Some(_) => words.push("lends its cache".into()),
+        None => {}
     }
     let name = words.join(", ");
     if before.iter().any(|kind| kind.name == name) { format!("{name}, as {cut}") } else { name }

@@ -21,6 +21,28 @@ struct F32 {
     }
 };
 
+// E4M3 in blocks of LEN inputs, each with an f32 scale for every output. Like F32, it is multiplied in f32.
+template <u32 LEN>
+struct ScaledFp8 {
+    static constexpr u32 INPUTS = 1;
+    static constexpr u32 OUTPUTS = 4;
+
+    template <class Use>
+    static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
+        const u8* block = panel + unit / LEN * 32 * (4 + LEN);
+        uint4 scales = __ldg((const uint4*)block + group);
+        u32 codes = __ldg((const u32*)block + 32 + unit % LEN * 8 + group);
+        UNROLL for (u32 o = 0; o < 4; o++) {
+            // In an f16's places, its bits are 256 times too small.
+            u32 code = codes >> 8 * o;
+            float value = half_to_float(u16((code & 0x80) << 8 | (code & 0x7f) << 7)) * 256.0f;
+            use(0, o, value * __uint_as_float(word_of(scales, o)));
+        }
+    }
+};
+typedef ScaledFp8<128> FP8_128;
+typedef ScaledFp8<32> FP8_32;
+
 // What the formats of 16 bits share.
 struct Halves {
     typedef FloatFragments Fragments;

@@ -107,6 +107,32 @@ INLINE void rope(const Tile& t, const Operand* of) {
 }
 
 // x, result.
+INLINE void temper(const Tile& t, const Operand* of, float beta, u32 period) {
+    View x = t.view(of[0]);
+    fill(t, t.view(of[1]), [&](u32 row, u32 col) {
+        return x.row(row)[col] * fmaf(beta, log1pf(float(t.row(row).position / period)), 1.0f);
+    });
+}
+
+// y, picks, factors, result.
+INLINE void scale_experts(const Tile& t, const Operand* of) {
+    View y = t.view(of[0]);
+    float factor = ((const float*)of[2].address)[t.expert];
+    fill(t, t.view(of[3]), [&](u32 row, u32 col) { return y.row(row)[col] * factor; });
+}
+
+// x, picks if BY_EXPERT, order, result.
+template <u32 WIDTH, bool BY_EXPERT>
+INLINE void reorder(const Tile& t, const Operand* of) {
+    View x = t.view(of[0]);
+    const float* order = (const float*)of[1 + BY_EXPERT].address + (BY_EXPERT ? u64(t.expert) * WIDTH : 0);
+    fill(t, t.view(of[2 + BY_EXPERT]), [&](u32 row, u32 col) {
+        // Comparisons, so that a NaN gives the first column.
+        return x.row(row)[order[col] >= WIDTH ? WIDTH - 1 : order[col] > 0 ? u32(order[col]) : 0];
+    });
+}
+
+// x, result.
 INLINE void slice(const Tile& t, const Operand* of, u32 start) {
     View x = t.view(of[0]);
     View out = t.view(of[1]);

@@ -34,6 +34,9 @@ pub struct Options {
     /// Lets loading settle for fewer sequences, if their sliding windows and recurrent state would crowd out a long context.
     /// Off by default.
     pub may_drop_sequences: bool,
+    /// Whether a model whose tokenizer cannot be read is refused before its weights are downloaded. On by default.
+    #[doc(hidden)]
+    pub needs_text: bool,
     /// Threads that run a pass. By default, one for each physical core that the process may use.
     pub threads: usize,
     /// The kernels that a CPU runs. By default the fastest that it can.
@@ -72,6 +75,7 @@ impl Default for Options {
             cache_dir_bytes: 16 << 30,
             sequences: 1,
             may_drop_sequences: false,
+            needs_text: true,
             threads: default_threads(),
             isa: Isa::best(),
             device: Device::Auto,

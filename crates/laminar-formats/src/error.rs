@@ -117,6 +117,22 @@ pub enum FormatError {
     #[error("{repo} is not a path here or a model on {endpoint}; check the spelling, or set HF_TOKEN if it is private")]
     NoSuchRepo { repo: String, endpoint: String },
 
+    /// The repository has no such branch, tag or commit.
+    #[error("the repository {repo} has no revision {revision}")]
+    NoSuchRevision { repo: String, revision: String },
+
+    /// What is to be removed is not there.
+    #[error("{model} is not in the cache at {}", cache.display())]
+    NotCached { model: String, cache: PathBuf },
+
+    /// A tag fits several of the files that could be removed.
+    #[error("{model} could be any of {files}; name the file")]
+    AmbiguousTag { model: String, files: String },
+
+    /// A tensor's values were asked of a file on the hub.
+    #[error("only the header of {} was fetched; open the model in order to run it", path.display())]
+    OnlyHeader { path: PathBuf },
+
     /// The repository's owner has not granted access.
     #[error("{repo} is gated; ask for access at {endpoint}/{repo}, then set HF_TOKEN to a token of that account")]
     Gated { repo: String, endpoint: String },

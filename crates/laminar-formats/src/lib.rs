@@ -26,12 +26,12 @@ mod weights;
 
 pub use checkpoint::{Checkpoint, GgufMetadata, GgufValue, Metadata, TOOL_TEMPLATES};
 pub use error::FormatError;
-pub use hub::{Fetch, Progress, locate, remote_header};
+pub use hub::{CachedModel, Fetch, Progress, cached_models, locate, remote_header, remove_cached};
 pub use mapping::{Algorithm, Checksum, Mapping, Stamp};
-pub use numbers::{Coding, Format, Levels, SubScales, Unpacked};
+pub use numbers::{Coding, Format, Levels, SubScales, Unpacked, Word, WordBlock, WordCoding, WordGroup, WordLevels};
 pub use output::{Output, OutputFolder};
 pub use prefix_store::{EntryKey, EntryKind, PrefixStore};
 pub use settings::{SaveError, SavedFile, settings_folder};
 pub use text::{read_json, read_text};
 pub use user_cache::UserCache;
-pub use weights::{Matrix, Scales, Storage, TensorInfo, View, ViewStep, WeightSource};
+pub use weights::{IntegerLayout, IntegerScheme, Matrix, Scales, Storage, TensorInfo, View, ViewStep, WeightSource};

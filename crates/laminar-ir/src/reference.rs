@@ -13,7 +13,8 @@ use crate::{
 
 type Tensors = BTreeMap<String, Rows>;
 
-/// Runs `graph` from position 0 on the `values` of its inputs. Gives the final values of its inputs and outputs.
+/// Runs `graph` from position 0 on the `values` of its inputs. Gives the final values of its inputs and outputs, and
+/// of the KV caches that it shares.
 pub fn evaluate(graph: &TensorGraph, source: &dyn WeightSource, mut values: Tensors) -> Result<Tensors, EngineError> {
     complete_inputs(graph, &mut values)?;
     let touches = graph.touches();
@@ -22,7 +23,8 @@ pub fn evaluate(graph: &TensorGraph, source: &dyn WeightSource, mut values: Tens
         values.insert(op.written().into(), result);
         // A whole model's activations would not fit in memory.
         for name in &op.inputs {
-            let is_kept = matches!(graph.tensors[name].role, Role::Input | Role::Output);
+            let tensor = &graph.tensors[name];
+            let is_kept = tensor.is_shared_cache(name) || matches!(tensor.role, Role::Input | Role::Output);
             if !is_kept && touches[name].last() == Some(index) {
                 values.remove(name);
             }

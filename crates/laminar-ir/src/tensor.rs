@@ -33,6 +33,11 @@ impl Tensor {
         Self { shape, role, kind, storage: Storage::Unplaced }
     }
 
+    /// Whether this tensor, called `name`, is a KV cache that several layers may read. Only a layer's own names have a `/`.
+    pub fn is_shared_cache(&self, name: &str) -> bool {
+        self.kind == TensorKind::State && !name.contains('/')
+    }
+
     /// Whether this tensor, called `name`, is an input or an output beyond those that every decoder has.
     pub fn is_port(&self, name: &str) -> bool {
         let crosses_cuts = matches!(self.role, Role::Input | Role::Output);

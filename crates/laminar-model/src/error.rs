@@ -17,10 +17,16 @@ pub enum ModelError {
     BadSetting { key: String, found: String, expected: String },
     #[error("{what} is not supported")]
     Unsupported { what: String },
+    #[error(
+        "this is Ollama's own variant of the model ({sign}), which is not supported; use a GGUF file made for llama.cpp"
+    )]
+    OllamaVariant { sign: String },
     #[error("the checkpoint holds the tensor `{name}`, which a `{family}` model of these settings does not use")]
     UnreadTensor { name: String, family: String },
     #[error("the FP8 tensor `{name}` has no scales; the checkpoint needs `{name}_scale_inv` or `{name}_scale`")]
     MissingScales { name: String },
+    #[error("the tensor `{name}` is {format}, but the config declares no quantisation that it fits")]
+    UndeclaredQuantisation { name: String, format: Format },
     #[error("`{name}` is already quantised, as {format}")]
     AlreadyQuantised { name: String, format: Format },
 }

@@ -3,13 +3,13 @@
 use laminar_formats::{Checkpoint, Metadata, WeightSource};
 use serde_json::Value;
 
-use crate::families::{FAMILIES, Family};
+use crate::families::{FAMILIES, Family, WRAPPERS};
 use crate::quant::declared::{Declaration, side_file};
 use crate::quant::stored::StoredQuant;
-use crate::reading::check_header;
 use crate::reading::keys::{QUANTISATION, QUANTISATIONS};
 use crate::reading::reader::Reader;
 use crate::reading::settings::Settings;
+use crate::reading::{check_header, check_not_ollamas};
 use crate::{ModelError, ModelSpec};
 
 impl ModelSpec {
@@ -19,8 +19,8 @@ impl ModelSpec {
         describe(family, settings, source)
     }
 
-    /// Like [`read`](Self::read), but also takes safetensors in a quantisation that cannot be run, such as AWQ. Such
-    /// a model is described by its config alone, has [`sized_as`](Self::sized_as), and is good only for planning.
+    /// Like [`read`](Self::read), but also takes safetensors in a quantisation that cannot be run, such as bitsandbytes.
+    /// Such a model is described by its config alone, [`is_only_sized`](Self::is_only_sized), and is good only for planning.
     pub fn read_sizes(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         let (family, mut settings) = settings_of(metadata, source)?;
         let Err(refusal) = StoredQuant::of(family.name(), &settings) else {
@@ -40,8 +40,19 @@ impl ModelSpec {
 fn settings_of(metadata: &Metadata, source: &dyn WeightSource) -> Result<(&'static Family, Settings), ModelError> {
     match metadata {
         Metadata::Folder { path, config } => {
-            let (family, _) = find_family("model_type", config["model_type"].as_str(), |family| family.model_types)?;
+            let wrapper = WRAPPERS.iter().find(|(wrapper, _)| config["model_type"] == *wrapper);
+            let model_type = match wrapper {
+                Some((_, usual)) => config["text_config"]["model_type"].as_str().or(Some(usual)),
+                None => config["model_type"].as_str(),
+            };
+            let (family, _) = find_family("model_type", model_type, |family| family.model_types)?;
             let mut settings = Settings::of_config(config, family.defaults);
+            // A wrapper ties the embedding unless it says otherwise, but a head that was saved overrules that.
+            let names = source.names();
+            let lacks_head = !names.is_empty() && !names.iter().any(|name| name.contains("lm_head."));
+            if wrapper.is_some() && lacks_head && config["tie_word_embeddings"].is_null() {
+                settings.set("tie_word_embeddings", true.into());
+            }
             if settings.quantisation().is_none()
                 && let Some(declared) = side_file(path, config, source)?
             {
@@ -52,6 +63,7 @@ fn settings_of(metadata: &Metadata, source: &dyn WeightSource) -> Result<(&'stat
         Metadata::Gguf(metadata) => {
             let key = "general.architecture";
             let name = metadata.get(key).and_then(|name| name.as_str());
+            check_not_ollamas(metadata, name.unwrap_or(""), source)?;
             let (family, name) = find_family(key, name, |family| family.architectures)?;
             check_header(metadata)?;
             Ok((family, Settings::of_gguf(metadata, name)))

@@ -38,7 +38,7 @@ const SEQUENCES: usize = 2;
 /// The allocations of enough decode passes to cross blocks of the cache and to wrap a window's ring.
 fn allocations(path: &str, options: &Options) -> usize {
     let before_load = ALLOCATIONS.load(SeqCst);
-    let mut model = Model::load(path, &options.clone().threads(3).max_rows(8).sequences(SEQUENCES)).unwrap();
+    let mut model = Model::load(path, &options.clone().ctx(256).threads(3).max_rows(8).sequences(SEQUENCES)).unwrap();
     assert!(ALLOCATIONS.load(SeqCst) > before_load, "the allocator does not count");
 
     let mut sampling = Sampling::greedy();

@@ -28,6 +28,10 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
                 require!(!states.contains(&name.as_str()), State, [name], "it has two buffers");
                 states.push(name.as_str());
             }
+            MemorySpace::Borrowed { .. } => {
+                let is_used_so = graph.state_kind(name).map(OperandFormat::State) == Ok(*format);
+                require!(is_used_so, State, [name], "it is held as {format:?}, which its ops do not use");
+            }
             MemorySpace::Scratch { offset, bytes } => {
                 let rows = program.max_rows;
                 let needed = format.bytes(*shape, rows);
@@ -64,6 +68,9 @@ fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, 
         (TensorKind::Constant, Plain | Taps) => *space == MemorySpace::Constant(constants),
         (TensorKind::Constant, Panels(matrices)) => {
             shape.rows.is_multiple_of(matrices) && *space == MemorySpace::Constant(constants)
+        }
+        (TensorKind::State, State(_)) if tensor.role == Role::Input => {
+            program.shared_cache(name).is_some_and(|(layer, slot)| *space == MemorySpace::Borrowed { layer, slot })
         }
         (TensorKind::State, State(_)) => *space == MemorySpace::State(states),
         (TensorKind::Ids, Ids | Positions) => *space == MemorySpace::Table,

@@ -34,7 +34,7 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram) -> Checked {
         }
     }
     let is_given = |name: &str, space| match space {
-        MemorySpace::Table | MemorySpace::Constant(_) | MemorySpace::State(_) => true,
+        MemorySpace::Table | MemorySpace::Constant(_) | MemorySpace::State(_) | MemorySpace::Borrowed { .. } => true,
         MemorySpace::Residual | MemorySpace::Port(_) => graph.tensors[name].role == Role::Input,
         MemorySpace::Logits | MemorySpace::Partials | MemorySpace::Scratch { .. } | MemorySpace::Site { .. } => false,
     };

@@ -80,7 +80,7 @@ impl<'a> Demands<'a> {
                 let nth = names.iter().position(|name| *name == buffer.tensor);
                 constants.push(Slot { buffer, nth, has_floats: true, has_blocks: true });
             }
-            if let OperandFormat::State(state) = buffer.format {
+            if let (OperandFormat::State(state), MemorySpace::State(_)) = (buffer.format, buffer.space) {
                 states.push(state);
             }
         }
@@ -116,6 +116,14 @@ impl<'a> Demands<'a> {
         let placed = if let Cut::Layer(layer) = binding.cut { &layout.blocks[layer].states[..] } else { &[] };
         let has_its_state = placed.iter().map(|state| &state.kind).eq(&self.states);
         require!(has_its_state, State, [], "the layout has other state for it");
+        for buffer in &kind.program.buffers {
+            let MemorySpace::Borrowed { layer, slot } = buffer.space else { continue };
+            // A layer above has ended before this one starts, so all that it appends in the pass is there.
+            let is_above = matches!(binding.cut, Cut::Layer(own) if layer < own);
+            let lent = layout.blocks.get(layer).and_then(|block| block.states.get(slot));
+            let is_same = lent.is_some_and(|state| OperandFormat::State(state.kind) == buffer.format);
+            require!(is_above && is_same, State, [buffer.tensor], "no layer above holds it as {:?}", buffer.format);
+        }
         Ok(())
     }
 }

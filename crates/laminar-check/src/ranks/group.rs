@@ -6,7 +6,7 @@ use laminar_ir::{
     Cut, CutGraph, Graphs, Identity, LayerKind, Layout, OpKind, Portion, Program, Runs, Task, TensorGraph, Usage,
 };
 
-use super::share::{Contribution, follow};
+use super::share::{Contribution, Lent, follow};
 use crate::certified::{Certified, certify_share};
 use crate::fault::{Checked, Fault, fault, require};
 
@@ -75,7 +75,8 @@ pub fn certify_chips(whole: &Graphs, ranks: &[Chip]) -> Result<Vec<Certified>, B
     };
     // The ranks' graphs come from a pass, so they are checked before anything relies on them.
     let mut seen = HashSet::new();
-    each_cut(&mut |at, cut| check_graphs(cut, ranks, at, &mut seen))?;
+    let mut lent = vec![Lent::new(); ranks.len()];
+    each_cut(&mut |at, cut| check_graphs(cut, ranks, at, &mut seen, &mut lent))?;
     let certify = |(i, rank): (usize, &Chip)| {
         certify_share(&rank.graphs, rank.program.clone(), rank.layout.clone(), (i, ranks.len()))
     };
@@ -85,7 +86,7 @@ pub fn certify_chips(whole: &Graphs, ranks: &[Chip]) -> Result<Vec<Certified>, B
 }
 
 /// `seen` has what has been followed already, which stands for every layer like it.
-fn check_graphs(whole: &CutGraph, ranks: &[Chip], at: usize, seen: &mut HashSet<String>) -> Checked {
+fn check_graphs(whole: &CutGraph, ranks: &[Chip], at: usize, seen: &mut HashSet<String>, lent: &mut [Lent]) -> Checked {
     let mut key = whole.identity.hash.clone();
     let mut shares = Vec::new();
     for (i, rank) in ranks.iter().enumerate() {
@@ -105,8 +106,9 @@ fn check_graphs(whole: &CutGraph, ranks: &[Chip], at: usize, seen: &mut HashSet<
     if !seen.insert(key) {
         return Ok(());
     }
-    let follow =
-        |(i, (graph, slices)): (usize, &(&TensorGraph, _))| follow(&whole.graph, graph, slices, (i, ranks.len()));
+    let follow = |(i, (graph, slices)): (usize, &(&TensorGraph, _))| {
+        follow(&whole.graph, graph, slices, (i, ranks.len()), &mut lent[i])
+    };
     let all = shares.iter().enumerate().map(follow).collect::<Checked<Vec<_>>>()?;
     for (index, op) in whole.graph.ops.iter().enumerate() {
         let parts: Vec<&Contribution> = all.iter().map(|rank| &rank[index]).collect();

@@ -17,6 +17,9 @@ pub(super) struct Contribution {
     pub has_bias: bool,
 }
 
+/// A rank's columns of each shared KV cache, by its name.
+pub(super) type Lent = HashMap<String, Vec<usize>>;
+
 /// What one of a rank's tensors is, in terms of the whole model.
 #[derive(Clone)]
 struct Part<'a> {
@@ -46,16 +49,24 @@ struct Share<'a> {
 }
 
 /// Checks that `own` computes parts of what `whole` does, op for op, and ends with all of its results. Gives what each op
-/// contributes to sums. `place` is the rank, and the number of ranks.
+/// contributes to sums. `place` is the rank, and the number of ranks. `lent` has the rank's columns of the KV caches that layers
+/// above share, and gains those of this cut.
 pub(super) fn follow(
     whole: &TensorGraph,
     own: &TensorGraph,
     slices: &BTreeMap<&str, [Runs; 2]>,
     place: (usize, usize),
+    lent: &mut Lent,
 ) -> Checked<Vec<Contribution>> {
     let all_columns = |name: &str| 0..whole.tensors[name].shape.cols;
-    let inputs = whole.of_role(Role::Input);
-    let held = inputs.iter().map(|name| (*name, Part::new(name, all_columns(name)))).collect();
+    let is_cache = |name: &&str| whole.tensors[*name].is_shared_cache(name);
+    let (borrowed, inputs): (Vec<_>, Vec<_>) = whole.of_role(Role::Input).into_iter().partition(is_cache);
+    let mut held = HashMap::from_iter(inputs.iter().map(|name| (*name, Part::new(name, all_columns(name)))));
+    for name in borrowed {
+        let cols = lent.get(name).filter(|_| own.tensors.get(name).is_some_and(|tensor| tensor.role == Role::Input));
+        let cols = cols.ok_or_else(|| fault!(RightData, [name], "a rank does not take it from a layer above"))?;
+        held.insert(name, Part::new(name, cols.clone()));
+    }
     let mut share = Share { whole, own, slices, held };
     let mut whole_ops = whole.ops.iter();
     let mut contributions = Vec::new();
@@ -65,6 +76,8 @@ pub(super) fn follow(
         require!(op.kind.result(&ins) == Ok(declared), Bounds, [], "the shapes of a {} do not fit", op.kind.name());
         if let Some(collective) = op.kind.collective() {
             share.follow_collective(op, &collective, place)?;
+        } else if let Some(columns) = op.kind.sliced_columns().filter(|_| !whole.tensors.contains_key(&op.inputs[0])) {
+            share.follow_own_slice(op, columns)?;
         } else {
             let whole_op = whole_ops.next().ok_or_else(|| fault!(RightData, [], "a rank has an op too many"))?;
             contributions.push(share.follow_op(whole_op, op)?);
@@ -80,6 +93,9 @@ pub(super) fn follow(
             [name],
             "a rank ends with only a part of it"
         );
+    }
+    for name in whole.of_role(Role::State).into_iter().filter(is_cache) {
+        lent.extend(share.held.remove(name).map(|part| (name.to_owned(), part.cols)));
     }
     Ok(contributions)
 }
@@ -125,6 +141,15 @@ impl<'a> Share<'a> {
         };
         require!(fits, RightData, [part.name], "rank {rank} does not hold what its {} takes", own.kind.name());
         self.held.insert(own.written(), Part::new(part.name, 0..width));
+        Ok(())
+    }
+
+    /// A slice that only the rank has, of a result that it computed whole. It uses its operand up too.
+    fn follow_own_slice(&mut self, own: &'a Op, columns: Range<usize>) -> Checked {
+        let name = &*own.inputs[0];
+        let part = self.held.remove(name).ok_or_else(|| fault!(RightData, [name], "no op computes it"))?;
+        let cols = part.cols.get(columns).ok_or_else(|| fault!(Bounds, [name], "a slice is not within it"))?.to_vec();
+        self.held.insert(own.written(), Part { cols, ..part });
         Ok(())
     }
 

@@ -37,6 +37,9 @@ pub struct About {
     pub family: String,
     /// The most positions that it was trained to reach.
     pub max_positions: usize,
+    /// The context that its RoPE is for, if it was compiled with LongRoPE's short factors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub short_positions: Option<usize>,
     /// The sequences that its bundle was asked to have, which tells a choice of one from no choice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequences: Option<usize>,
@@ -48,12 +51,23 @@ pub struct About {
 impl About {
     /// What `spec` says.
     pub fn of(spec: &laminar_model::ModelSpec) -> Self {
-        Self { family: spec.family.clone(), max_positions: spec.max_positions, sequences: None, ctx: None }
+        Self {
+            family: spec.family.clone(),
+            max_positions: spec.max_positions,
+            short_positions: spec.long_rope.as_ref().map(|long| long.original),
+            sequences: None,
+            ctx: None,
+        }
+    }
+
+    /// The most positions that the program, as it was compiled, is meant for.
+    pub fn intended_ctx(&self) -> usize {
+        self.short_positions.unwrap_or(usize::MAX).min(self.max_positions)
     }
 
     /// The context that it is laid out with while no memory is known, as in a plan or a bundle.
     pub fn nominal_ctx(&self) -> usize {
-        self.max_positions.min(4096)
+        self.intended_ctx().min(4096)
     }
 }
 

@@ -87,8 +87,13 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
                         nodes.insert(producer + 1, quantise_node(graph, floats));
                     }
                 }
-                // An input, or what changes in place, is quantised at each use.
-                _ => nodes.push(quantise_node(graph, floats)),
+                // An input, or what changes in place, is quantised at the first use of each value that it takes.
+                _ => {
+                    let latest = nodes.iter().flat_map(Node::writes).filter(|held| held.tensor == floats.tensor).last();
+                    if latest != Some(blocks) {
+                        nodes.push(quantise_node(graph, floats));
+                    }
+                }
             }
             if formats.floats {
                 node.blocks = Some(blocks);

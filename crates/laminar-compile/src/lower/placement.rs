@@ -23,6 +23,10 @@ pub(super) fn place(graph: &TensorGraph, held: &[Held], mut stages: Vec<Stage>, 
             (TensorKind::Ids, ..) => MemorySpace::Table,
             _ if tensor.role == Role::Constant => MemorySpace::Constant(slot),
             _ if tensor.role == Role::State => MemorySpace::State(slot),
+            (TensorKind::State, ..) => {
+                let (layer, slot) = program.shared_cache(name).expect("lifting checked that a layer above fills it");
+                MemorySpace::Borrowed { layer, slot }
+            }
             (_, OperandFormat::Partials(_), _) => MemorySpace::Partials,
             (_, OperandFormat::Floats, Some(port)) => MemorySpace::Port(port),
             (_, OperandFormat::Floats, _) if name == RESIDUAL => MemorySpace::Residual,

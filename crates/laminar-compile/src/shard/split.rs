@@ -2,12 +2,14 @@
 //!
 //! The product that closes a block is row parallel: it takes a slice of its inputs. An embedding takes a slice of its ids,
 //! and the head a slice of its logits. What each other op must compute follows backwards from its dependences, which makes
-//! the products that open a block column parallel, and copies KV heads and latent caches wherever they are shared.
+//! the products that open a block column parallel, and copies KV heads and latent caches wherever they are shared. An op that
+//! cannot be cut, such as a norm over all the heads, is computed whole, and the rank then takes its slice.
 
 use std::collections::{HashMap, HashSet};
 
 use laminar_ir::{
-    Dependence, Footprint, GraphError, Heads, LOGITS, Op, Role, Runs, Shape, Split, TensorGraph, TensorKind, Usage,
+    Dependence, Footprint, GraphError, Heads, LOGITS, Op, OpKind, Role, Runs, Shape, Split, TensorGraph, TensorKind,
+    Usage,
 };
 
 use super::divide::{Axis, Divided, Division};
@@ -25,7 +27,15 @@ pub(super) fn split(
     rank: usize,
     blocks: &[usize],
 ) -> Result<(TensorGraph, Slices), GraphError> {
-    let mut share = Share { whole, own: whole.clone(), division, rank, needed: HashMap::new(), sums: HashSet::new() };
+    let mut share = Share {
+        whole,
+        own: whole.clone(),
+        division,
+        rank,
+        needed: HashMap::new(),
+        sums: HashSet::new(),
+        sliced: Vec::new(),
+    };
     for name in whole.of_role(Role::Output) {
         share.needed.insert(name, all_of(whole.tensors[name].shape));
     }
@@ -37,7 +47,7 @@ pub(super) fn split(
         share.narrow(index, blocks[index]).map_err(|why| GraphError::new(op.written(), why))?;
     }
 
-    let Share { mut own, needed, sums, .. } = share;
+    let Share { mut own, needed, sums, sliced, .. } = share;
     let mut slices = Slices::new();
     for (name, slice) in needed {
         let tensor = own.tensors.get_mut(name).expect("an operand is a tensor");
@@ -46,10 +56,26 @@ pub(super) fn split(
             slices.insert(name.to_owned(), slice);
         }
     }
+    for (index, columns) in sliced {
+        add_slice(&mut own, whole, index, columns);
+    }
     let logit_widths = Vec::from_iter(logits.iter().map(|runs| runs.size()));
     add_collectives(&mut own, whole, sums, &logit_widths, division.ranks());
     check_shapes(&own)?;
     Ok((own, slices))
+}
+
+/// Has the op at `index` give its whole result under another name, and adds the op that takes the rank's `columns` of that.
+fn add_slice(own: &mut TensorGraph, whole: &TensorGraph, index: usize, columns: Runs) {
+    let name = whole.ops[index].written();
+    let whole_name = format!("{name}:whole");
+    own.tensors.insert(whole_name.clone(), whole.tensors[name].clone());
+
+    let mut slice = own.ops[index].clone();
+    slice.kind = OpKind::Slice { start: columns.start, width: columns.len };
+    slice.inputs = vec![whole_name.clone()];
+    own.ops[index].output = Some(whole_name);
+    own.ops.insert(index + 1, slice);
 }
 
 fn all_of(shape: Shape) -> Slice {
@@ -99,6 +125,8 @@ struct Share<'g> {
     needed: HashMap<&'g str, Slice>,
     /// The tensors that the rank's products and lookups leave as partial sums.
     sums: HashSet<&'g str>,
+    /// The ops that the rank computes whole though it needs only these columns, from the last to the first.
+    sliced: Vec<(usize, Runs)>,
 }
 
 impl<'g> Share<'g> {
@@ -109,7 +137,15 @@ impl<'g> Share<'g> {
         let footprint = whole.footprint(op);
         let sharding = whole.sharding(op);
         let written = self.needed.entry(op.written()).or_insert(all_of(whole.tensors[op.written()].shape));
-        let result = written[1];
+        let mut result = written[1];
+        let cannot_be_cut = sharding.split == Split::Columns && footprint.grain == footprint.width;
+        let can_be_sliced = op.output.as_ref().is_some_and(|name| {
+            whole.tensors[name].kind == TensorKind::Activation && whole.tensors[name].role == Role::Activation
+        });
+        if cannot_be_cut && can_be_sliced && result.count == 1 && result.len < footprint.width {
+            self.sliced.push((index, result));
+            result = (0..footprint.width).into();
+        }
         if [result.start, result.len, result.stride].iter().any(|edge| !edge.is_multiple_of(footprint.grain)) {
             return Err(format!("a rank's share would cut one of its runs of {} columns", footprint.grain));
         }

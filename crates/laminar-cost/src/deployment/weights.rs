@@ -48,9 +48,11 @@ impl Weights {
     /// experts, and that this weight is not one of theirs.
     pub(crate) fn format(self, weight: &Weight, loaded: Format, is_dense_in_moe: bool) -> Format {
         let chosen = match self {
-            Self::Stored if loaded == Format::F32 && matches!(weight.view.scales, Some(Scales::Fp8 { .. })) => {
-                Format::F8_E4M3
-            }
+            Self::Stored if weight.view.scales.is_some() => match (weight.declared, &weight.view.scales) {
+                (Some(declared), _) => declared.format,
+                (None, Some(Scales::Fp8 { .. })) => Format::F8_E4M3,
+                (None, _) => loaded,
+            },
             Self::Stored | Self::Loaded => loaded,
             Self::Quantised(quant) => quant.format(weight.care, weight.cols).unwrap_or(loaded),
             _ if weight.care == Care::Keep => loaded,

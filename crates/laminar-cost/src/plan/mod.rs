@@ -81,7 +81,7 @@ impl Planner<'_> {
             usable_share: card.usable(),
             shares_memory: card.shares_memory(),
             threads: card.measured_threads(),
-            stored_as: self.sized_as(&serving),
+            stored_as: self.stored_as(&serving),
             trained_ctx: self.max_positions,
             past_trained_ctx: serving.ctx > self.max_positions,
             per_million_tokens: None,

@@ -79,17 +79,19 @@ impl<'a> Planner<'a> {
     pub(crate) fn resolve(&self, card: &Card, serving: &Serving) -> Result<(Serving, &'static Engine), PlanError> {
         let (serving, engine) = serving.resolve(card)?;
         card.check_calibration(self.program.target.sites())?;
-        let draft_method =
-            self.draft_deployment(&serving).and_then(|(draft, draft_serving)| draft.sized_as(&draft_serving));
-        match self.sized_as(&serving).or(draft_method) {
+        let only_sized = |planner: &Self, serving: &Serving| {
+            planner.stored_as(serving).filter(|_| planner.spec.is_some_and(|spec| spec.is_only_sized))
+        };
+        let draft_method = self.draft_deployment(&serving).and_then(|(draft, serving)| only_sized(draft, &serving));
+        match only_sized(self, &serving).or(draft_method) {
             Some(method) if engine.name == Engine::LAMINAR => Err(PlanError::CannotRun { method }),
             _ => Ok((serving, engine)),
         }
     }
 
-    /// The checkpoint's quantisation, if `serving` keeps it and it is one that Laminar can only size.
-    pub(crate) fn sized_as(&self, serving: &Serving) -> Option<&'static str> {
-        self.spec?.sized_as.filter(|_| matches!(serving.weights, Weights::Stored | Weights::Loaded))
+    /// The checkpoint's method of quantisation, if `serving` keeps it.
+    pub(crate) fn stored_as(&self, serving: &Serving) -> Option<&'static str> {
+        self.spec?.stored_as.filter(|_| matches!(serving.weights, Weights::Stored | Weights::Loaded))
     }
 
     /// The draft model's planner and deployment, if `serving` has draft tokens and a model proposes them.
@@ -137,10 +139,10 @@ impl<'a> Planner<'a> {
         Ok(lowered)
     }
 
-    /// Bits for each weight of the matrices, by name, if `serving` keeps a quantisation that Laminar can only size.
+    /// Bits for each weight of the matrices, by name, if `serving` holds them as their method of quantisation saves them.
     fn declared_bits(&self, serving: &Serving) -> HashMap<String, f64> {
         match self.spec {
-            Some(spec) if self.sized_as(serving).is_some() => {
+            Some(spec) if spec.stored_as.is_some() && serving.weights == Weights::Stored => {
                 spec.weights.iter().filter_map(|(name, weight)| Some((name.clone(), weight.declared?.bits))).collect()
             }
             _ => HashMap::new(),

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use laminar_formats::Format;
+use laminar_formats::{Format, WordLevels};
 use laminar_ir::{
-    ActivationFormat, BLOCK, Class, Cut, EvenPass, MemorySpace, OpKind, Placed, Step, Task, TensorKind, Work,
+    Access, ActivationFormat, BLOCK, Class, Cut, EvenPass, MemorySpace, OpKind, OperandFormat, Placed, SpatialProgram,
+    Step, Task, Work,
 };
 
 use crate::planner::Lowered;
@@ -71,7 +72,8 @@ impl PassWork {
                 let work = layout.work(program, binding, step, pass).times(count);
                 self.total += work;
                 let class = op.operator().class();
-                if class == Class::Lookup || updates_an_activation(op) {
+                if (class == Class::Lookup && binding.cut == Cut::Embedding) || adds_to_an_activation(op, step, stages)
+                {
                     let bytes = count * LINK_BYTES_PER_VALUE * program.width as f64 * pass.rows_of(binding.cut);
                     self.traffic.all_reduces += count;
                     self.traffic.all_reduce_bytes += bytes;
@@ -91,6 +93,7 @@ impl PassWork {
                     }
                     Class::Attention => self.attention_macs += work.macs,
                     Class::Rowwise
+                    | Class::Positional
                     | Class::Rotation(_)
                     | Class::Lookup
                     | Class::Convolution
@@ -119,14 +122,15 @@ impl PassWork {
     }
 }
 
-/// Whether `op` changes an activation in place, which is how a block adds to the residual stream.
-fn updates_an_activation(op: &OpKind) -> bool {
-    op.updates().is_some_and(|operand| op.operator().parameters()[operand].accepts.contains(&TensorKind::Activation))
+/// Whether `op` changes an activation in place by another, which is how a block adds to the residual stream.
+fn adds_to_an_activation(op: &OpKind, step: &Step, stages: &SpatialProgram) -> bool {
+    let is_activation = |access: &Access| stages.buffers[access.buffer].format == OperandFormat::Floats;
+    op.updates().is_some() && step.operands.iter().all(is_activation)
 }
 
 fn narrowest_matrix_format(format: Format) -> MatrixFormat {
     match format {
-        Format::F32 => MatrixFormat::F32,
+        Format::F32 | Format::Fp8_128 | Format::Fp8_32 => MatrixFormat::F32,
         Format::F16 | Format::Bf16 => MatrixFormat::F16,
         Format::F8_E4M3 => MatrixFormat::Fp8,
         Format::Mxfp4 | Format::Nvfp4 => MatrixFormat::Fp4,
@@ -137,8 +141,8 @@ fn narrowest_matrix_format(format: Format) -> MatrixFormat {
 /// How many weights share a scale, if the format has block scales.
 fn weights_per_scale(format: Format) -> Option<usize> {
     match format {
-        _ if format.block_len() <= 1 => None,
-        Format::Nvfp4 => Some(16),
+        _ if format.block_len() <= 1 || format.is_scaled_fp8() => None,
+        _ if format.word_coding().is_some_and(|coding| coding.levels == WordLevels::SignedBySixteen) => Some(16),
         _ => Some(format.coding().and_then(|coding| coding.sub).map_or(BLOCK, |sub| sub.len)),
     }
 }

@@ -23,6 +23,7 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         OpKind::Norm { eps } => Box::new(move |views| norm::rms_norm(s, views, eps as f32)),
         OpKind::LayerNorm { eps } => Box::new(move |views| norm::layer_norm(s, views, eps as f32)),
         OpKind::Rope { head, dims, pairing, .. } => Box::new(move |views| rope::rope(s, views, head, dims, pairing)),
+        OpKind::Temper(temperature) => Box::new(move |views| elementwise::temper(s, views, temperature)),
         OpKind::Append {} => Box::new(move |views| kv_cache::append(s, views, numerics.cache)),
         OpKind::Attention { heads, scale, .. } => {
             Box::new(move |views| attention::attention(s, views, numerics.cache, heads, scale as f32))
@@ -33,10 +34,12 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         }
         OpKind::Route(routing) => Box::new(move |views| moe::route(s, views, routing)),
         OpKind::Experts {} => Box::new(move |views| matmul::experts(s, views)),
+        OpKind::ScaleExperts {} => Box::new(move |views| elementwise::scale_experts(s, views)),
         OpKind::Combine {} => Box::new(move |views| moe::combine(s, views)),
         OpKind::Add {} => Box::new(move |views| elementwise::add(s, views)),
         OpKind::Mul {} => Box::new(move |views| elementwise::mul(s, views)),
         OpKind::AddTo {} => Box::new(move |views| elementwise::add_to(s, views)),
+        OpKind::MulBy {} => Box::new(move |views| elementwise::mul_by(s, views)),
         OpKind::Scale { by } => Box::new(move |views| elementwise::scale(s, views, by as f32)),
         OpKind::Shift { by } => Box::new(move |views| elementwise::shift(s, views, by as f32)),
         OpKind::Clamp { min, max } => Box::new(move |views| elementwise::clamp(s, views, min, max)),
@@ -48,6 +51,8 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         OpKind::Tanh {} => Box::new(move |views| elementwise::tanh(s, views)),
         OpKind::Slice { start, .. } => Box::new(move |views| copies::slice(views, start)),
         OpKind::Concat { heads } => Box::new(move |views| copies::concat(views, heads)),
+        OpKind::Reorder {} => Box::new(|views| copies::reorder(views, 1)),
+        OpKind::ReorderExperts {} => Box::new(|views| copies::reorder(views, 2)),
         _ => return Err(GraphError::new(format!("the op `{}`", op.name()), "the CPU has no kernel for it").into()),
     })
 }

@@ -1,4 +1,4 @@
-//! The ops that only move columns: slice and concat.
+//! The ops that only move columns: slice, concat and reorder.
 
 use crate::views::Views;
 
@@ -24,6 +24,19 @@ pub(super) fn concat(Views { inputs, output, .. }: Views, heads: usize) {
         for (out, (a, b)) in out.row::<f32>(row).chunks_exact_mut(a_width + b_width).zip(input_heads) {
             out[..a_width].copy_from_slice(a);
             out[a_width..].copy_from_slice(b);
+        }
+    }
+}
+
+/// Each column of the output takes the input's column that the operand at index `order` names.
+pub(super) fn reorder(Views { inputs, output, .. }: Views, order: usize) {
+    let x = inputs.activation(0);
+    let order = inputs.constant(order);
+    let mut out = output.activation();
+    for row in 0..out.rows() {
+        let x = x.row::<f32>(row);
+        for (out, col) in out.row::<f32>(row).iter_mut().zip(order) {
+            *out = x[(*col as usize).min(x.len() - 1)];
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Elementwise arithmetic, and activation functions such as SiLU and GELU.
 
 use laminar_ir::OperandFormat;
+use laminar_model::Temperature;
 
 use crate::simd::{Math, Simd, each_vector, vectorised};
 use crate::views::{Inputs, View, Views};
@@ -74,6 +75,26 @@ pub(super) fn mul<S: Simd>(s: S, views: Views) {
 
 pub(super) fn add_to<S: Simd>(s: S, views: Views) {
     binary!(s, views, old, b => s.add(old, b))
+}
+
+pub(super) fn mul_by<S: Simd>(s: S, views: Views) {
+    binary!(s, views, old, b => s.mul(old, b))
+}
+
+pub(super) fn scale_experts<S: Simd>(s: S, views: Views) {
+    let factor = views.inputs.constant(2)[0];
+    scale(s, views, factor)
+}
+
+pub(super) fn temper<S: Simd>(s: S, Views { inputs, output, .. }: Views, temperature: Temperature) {
+    vectorised!(s, {
+        let input = inputs.activation(0);
+        let mut out = output.activation();
+        for (index, row) in inputs.rows().iter().enumerate() {
+            let factor = s.splat(temperature.at(row.position) as f32);
+            each_vector!(s, out.row::<f32>(index), _, x in input.row(index) => s.mul(x, factor))
+        }
+    })
 }
 
 pub(super) fn scale<S: Simd>(s: S, views: Views, by: f32) {

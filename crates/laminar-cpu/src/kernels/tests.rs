@@ -9,9 +9,14 @@ use crate::Isa;
 use crate::panels::pack;
 use crate::simd::{Simd, vectorised, with_simd};
 
-pub(super) const FORMATS: [Format; 13] = {
+/// The formats that are multiplied by blocks of activations. Bundles of version 1 have the first 13.
+pub(super) const FORMATS: [Format; 37] = {
     use Format::*;
-    [Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Mxfp4]
+    [
+        Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Mxfp4, IQ1_S, IQ1_M, IQ2_XXS,
+        IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, TQ1_0, TQ2_0, Q1_0, Q2_0, Nvfp4, Q8_1, Q8_K, Int2_128, Int3_128, Int4_128,
+        Int4_64, Int4_32S, Int4_32, Int4_32F, Int8_128, Int8_32S, Int8_32,
+    ]
 };
 
 pub(super) fn bytes(seed: u64) -> impl Iterator<Item = u8> {
@@ -95,7 +100,7 @@ fn every_operation_gives_the_portable_bits() {
 #[test]
 fn the_packing_is_that_of_version_1_bundles() {
     for isa in Isa::available() {
-        let packed = FORMATS.into_iter().flat_map(|format| with_simd!(isa, s => panel(s, format, 512)));
+        let packed = FORMATS[..13].iter().flat_map(|&format| with_simd!(isa, s => panel(s, format, 512)));
         let fnv =
             packed.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
         assert_eq!(fnv, 0x939c_de7a_c00c_7842, "{isa}");

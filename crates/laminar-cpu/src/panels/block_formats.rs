@@ -8,8 +8,27 @@ use crate::simd::{Codes, VECTOR};
 /// Vectors of codes for 32 inputs and half a panel.
 pub(crate) const STEPS: usize = BLOCK / 4;
 
-/// A block format, known at compile time.
-pub(crate) trait Packed {
+/// All that the arithmetic of a product knows of a format. Formats that agree in it can share their kernels.
+pub(crate) trait Terms {
+    /// How dot products are to read the codes.
+    const LEVELS: Codes;
+    /// Sub-blocks in 32 inputs. Each has a scale of its own.
+    const SUB_BLOCKS: usize;
+    const HAS_MIN: bool;
+}
+
+impl<P: Packed> Terms for P {
+    const LEVELS: Codes = {
+        let bits = if let Levels::Table(_) = P::CODING.levels { P::ZERO.ilog2() + 1 } else { P::CODING.bits };
+        assert!(P::ZERO == 1 << (bits - 1) || (P::ZERO == 0 && bits < 7));
+        Codes { bits, is_centred: P::ZERO != 0 }
+    };
+    const SUB_BLOCKS: usize = if let Some(sub) = P::CODING.sub { BLOCK / sub.len } else { 1 };
+    const HAS_MIN: bool = P::CODING.min_sign != 0;
+}
+
+/// A block format that has a `Coding`, known at compile time.
+pub(crate) trait Packed: Sized {
     const FORMAT: Format;
     const CODING: Coding = Self::FORMAT.coding().unwrap();
     /// Bytes of one block of a panel.
@@ -20,11 +39,9 @@ pub(crate) trait Packed {
     const CODES: usize = 2 * Self::CODING.bits as usize * VECTOR;
     /// Bytes ahead of the codes.
     const HEADER: usize = Self::BYTES - Self::ACTIVATION_BLOCKS * Self::CODES;
-    const HAS_MIN: bool = Self::CODING.min_sign != 0;
     /// Where the sub-scales start.
-    const SUBS: usize = PANEL * (if Self::CODING.exponent_scale { 1 } else { 2 } + 2 * Self::HAS_MIN as usize);
-    /// Sub-blocks in 32 inputs. Each has a scale of its own.
-    const SUB_BLOCKS: usize = if let Some(sub) = Self::CODING.sub { BLOCK / sub.len } else { 1 };
+    const SUBS: usize =
+        PANEL * (if Self::CODING.exponent_scale { 1 } else { 2 } + 2 * <Self as Terms>::HAS_MIN as usize);
     /// Kernels see each level plus this.
     const ZERO: u8 = match Self::CODING.levels {
         Levels::Offset(zero) => zero,
@@ -37,12 +54,6 @@ pub(crate) trait Packed {
             }
             if small { 16 } else { 128 }
         }
-    };
-    /// How dot products are to read that.
-    const LEVELS: Codes = {
-        let bits = if let Levels::Table(_) = Self::CODING.levels { Self::ZERO.ilog2() + 1 } else { Self::CODING.bits };
-        assert!(Self::ZERO == 1 << (bits - 1) || (Self::ZERO == 0 && bits < 7));
-        Codes { bits, is_centred: Self::ZERO != 0 }
     };
     /// What each code stands for, plus `ZERO`, if the levels are not evenly spaced.
     const TABLE: Option<[u8; 16]> = if let Levels::Table(levels) = Self::CODING.levels {
@@ -58,7 +69,7 @@ pub(crate) trait Packed {
     };
 }
 
-/// Evaluates `$blocks` with the type `$P` standing for `$format`, or `$floats` if that is no block format.
+/// Evaluates `$blocks` with the type `$P` standing for `$format`, or `$floats` if that has no `Coding`.
 macro_rules! with_packed {
     ([$($name:ident)*] $format:expr, $P:ident, $blocks:expr, $floats:expr) => {
         match $format {

@@ -5,14 +5,20 @@ use std::array::from_fn;
 use laminar_formats::{Format, Unpacked};
 use laminar_ir::{BLOCK, PANEL};
 
-use super::block_formats::{Packed, STEPS, code_vector, with_packed};
+use super::block_formats::{Packed, STEPS, Terms, code_vector, with_packed};
+use super::fp8::pack_fp8;
 use super::planes::write_planes;
+use super::words::pack_words;
 use crate::simd::{LANES, Simd, VECTOR, vectorised};
 
 /// Packs up to 32 `rows` of `format` as one panel. Outputs past the last row repeat it, and are never stored.
 pub(crate) fn pack<S: Simd>(s: S, format: Format, rows: &[&[u8]], out: &mut [u8]) {
     let rows = from_fn(|r| rows[r.min(rows.len() - 1)]);
+    if let Some(coding) = format.word_coding() {
+        return pack_words(format, &coding, &rows, out);
+    }
     with_packed!(format, P => vectorised!(s, pack_blocks::<P>(&rows, out)), match format {
+        _ if format.is_scaled_fp8() => pack_fp8(format, &rows, out),
         Format::F16 => interleave::<2>(&rows, out),
         _ => interleave::<4>(&rows, out),
     })

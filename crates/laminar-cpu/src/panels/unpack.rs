@@ -1,11 +1,13 @@
 //! Reads a panel back: its codes and scales for the micro-kernel, or its weights dequantised to f32.
 
 use bytemuck::cast_slice;
-use laminar_formats::Format;
+use laminar_formats::{Format, WordGroup};
 use laminar_ir::{BLOCK, PANEL};
 
-use super::block_formats::{Packed, STEPS, code_vector, with_packed};
+use super::block_formats::{Packed, STEPS, Terms, code_vector, with_packed};
+use super::fp8::Fp8Block;
 use super::planes::read_planes;
+use super::words::{Lanes, Worded, decode_group, with_worded};
 use crate::simd::{Simd, VECTOR, vectorised};
 
 /// Inputs that are dequantised to f32 at a time: whole blocks of every format.
@@ -81,11 +83,60 @@ fn dequantise_blocks<S: Simd, P: Packed>(s: S, blocks: &[u8], out: &mut [[f32; P
             for half in 0..2 {
                 let [scale, min] = scales.of::<S, P>(s, block, at * P::SUB_BLOCKS / STEPS, half);
                 let four = codes::<S, P>(s, &block[P::HEADER + at / STEPS * P::CODES..], half, at % STEPS);
-                for (i, out) in out.iter_mut().enumerate() {
-                    let code = s.and(s.shift_right(four, 8 * i as u32), s.splat_int(0xff));
-                    let weight = s.mul(scale, s.to_float(s.add_int(code, s.splat_int(-i32::from(P::ZERO)))));
-                    out.as_chunks_mut().0[half] = s.store(if P::HAS_MIN { s.add(weight, min) } else { weight });
-                }
+                store_step::<S, P>(s, four, P::ZERO, [scale, min], half, out);
+            }
+        }
+    }
+}
+
+/// Writes one half's weights for four inputs, from their codes.
+#[inline(always)]
+fn store_step<S: Simd, T: Terms>(
+    s: S,
+    four: S::I,
+    zero: u8,
+    [scale, min]: [S::F; 2],
+    half: usize,
+    out: &mut [[f32; PANEL]],
+) {
+    for (i, out) in out.iter_mut().enumerate() {
+        let code = s.and(s.shift_right(four, 8 * i as u32), s.splat_int(0xff));
+        let weight = s.mul(scale, s.to_float(s.add_int(code, s.splat_int(-i32::from(zero)))));
+        out.as_chunks_mut().0[half] = s.store(if T::HAS_MIN { s.add(weight, min) } else { weight });
+    }
+}
+
+/// [`dequantise_blocks`] for a format that is decoded by words.
+#[inline(always)]
+fn dequantise_words<S: Simd, W: Worded>(s: S, blocks: &[u8], out: &mut [[f32; PANEL]]) {
+    // One loop over the halves of all groups, which is too long to be unrolled.
+    for at in 0..blocks.len() / W::BYTES * W::GROUPS * 2 {
+        let (index, half) = (at / 2, at % 2);
+        let group = decode_group::<S, W>(s, &blocks[index / W::GROUPS * W::BYTES..], half, index);
+        store_group::<S, W::Terms>(s, &group, W::LEVELS.zero(), half, &mut out[index * BLOCK..][..BLOCK]);
+    }
+}
+
+/// Formats with the same arithmetic share this.
+#[inline(never)]
+fn store_group<S: Simd, T: Terms>(s: S, group: &WordGroup<Lanes<S>>, zero: u8, half: usize, out: &mut [[f32; PANEL]]) {
+    vectorised!(s, {
+        for (step, out) in out.chunks_exact_mut(4).enumerate() {
+            let factors = [group.scales[step / 4].floats(), group.min.floats()];
+            store_step::<S, T>(s, group.codes[step].1, zero, factors, half, out);
+        }
+    })
+}
+
+/// [`dequantise_blocks`] for FP8.
+#[inline(always)]
+fn dequantise_fp8<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; PANEL]]) {
+    for (block, out) in blocks.chunks_exact(PANEL * format.block_bytes()).zip(out.chunks_exact_mut(format.block_len()))
+    {
+        let block = Fp8Block::new(s, block);
+        for (codes, out) in block.inputs.iter().zip(out) {
+            for half in 0..2 {
+                out.as_chunks_mut().0[half] = s.store(block.weights(s, codes, half));
             }
         }
     }
@@ -108,7 +159,14 @@ pub(crate) fn dequantise_in_pieces<S: Simd>(
 
 #[inline(never)]
 fn dequantise<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; PANEL]]) {
-    with_packed!(format, P => vectorised!(s, dequantise_blocks::<S, P>(s, blocks, out)));
+    if format.is_scaled_fp8() {
+        return vectorised!(s, dequantise_fp8(s, format, blocks, out));
+    }
+    with_packed!(
+        format,
+        P => vectorised!(s, dequantise_blocks::<S, P>(s, blocks, out)),
+        with_worded!(format, W => vectorised!(s, dequantise_words::<S, W>(s, blocks, out)))
+    );
 }
 
 /// Fills `out` with the `depth` weights of each of a panel's outputs from `first` on.

@@ -5,7 +5,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::vector::{Codes, ROUNDER, Simd, proven};
+use super::vector::{Codes, E4M3_IN_F16, ROUNDER, Simd, proven};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx2<const VNNI: bool>(());
@@ -46,6 +46,13 @@ fn in_order(mut sum: __m256i) -> __m256i {
     sum
 }
 
+/// 16 values of f16, as f32.
+#[inline]
+#[target_feature(enable = "avx2,f16c")]
+fn from_f16(x: __m256i) -> F {
+    [_mm256_cvtph_ps(_mm256_castsi256_si128(x)), _mm256_cvtph_ps(_mm256_extracti128_si256::<1>(x))]
+}
+
 #[allow(clippy::missing_transmute_annotations, reason = "each is to or from its method's own signature")]
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
@@ -78,6 +85,14 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn load(from: &[f32; 16]) -> F { halves!(h => _mm256_loadu_ps(from.as_ptr().add(8 * h))) }
         fn store(x: F) -> [f32; 16] { transmute(x) }
         fn load_f16(from: &[u8; 32]) -> F { halves!(h => _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().add(16 * h).cast()))) }
+        fn widen_f16(x: I) -> F {
+            let [low, high] = halves!(h => _mm256_and_si256(x[h], _mm256_set1_epi32(0xffff)));
+            from_f16(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high)))
+        }
+        fn load_e4m3(from: &[u8; 16]) -> F {
+            let moved = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.as_ptr().cast())));
+            from_f16(_mm256_and_si256(moved, _mm256_set1_epi16(E4M3_IN_F16)))
+        }
         fn store_f16(x: F) -> [u8; 32] { transmute(halves!(h => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x[h]))) }
         fn add(a: F, b: F) -> F { halves!(h => _mm256_add_ps(a[h], b[h])) }
         fn sub(a: F, b: F) -> F { halves!(h => _mm256_sub_ps(a[h], b[h])) }
@@ -133,6 +148,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn add_int(a: I, b: I) -> I { halves!(h => _mm256_add_epi32(a[h], b[h])) }
         fn and(a: I, b: I) -> I { halves!(h => _mm256_and_si256(a[h], b[h])) }
         fn or(a: I, b: I) -> I { halves!(h => _mm256_or_si256(a[h], b[h])) }
+        fn xor(a: I, b: I) -> I { halves!(h => _mm256_xor_si256(a[h], b[h])) }
+        fn mul_int(a: I, b: I) -> I { halves!(h => _mm256_mullo_epi32(a[h], b[h])) }
         fn shift_left(x: I, by: u32) -> I { halves!(h => _mm256_sll_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
         fn shift_right(x: I, by: u32) -> I { halves!(h => _mm256_sra_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
         fn lookup(table: &[u8; 16], x: I) -> I {

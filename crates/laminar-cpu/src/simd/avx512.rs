@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::vector::{Codes, Simd, proven};
+use super::vector::{Codes, E4M3_IN_F16, Simd, last_index, proven};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Avx512(());
@@ -46,6 +46,11 @@ impl Simd for Avx512 {
         fn load(from: &[f32; 16]) -> F { _mm512_loadu_ps(from.as_ptr()) }
         fn store(x: F) -> [f32; 16] { transmute(x) }
         fn load_f16(from: &[u8; 32]) -> F { _mm512_cvtph_ps(_mm256_loadu_si256(from.as_ptr().cast())) }
+        fn widen_f16(x: I) -> F { _mm512_cvtph_ps(_mm512_cvtepi32_epi16(x)) }
+        fn load_e4m3(from: &[u8; 16]) -> F {
+            let moved = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(_mm_loadu_si128(from.as_ptr().cast())));
+            _mm512_cvtph_ps(_mm256_and_si256(moved, _mm256_set1_epi16(E4M3_IN_F16)))
+        }
         fn store_f16(x: F) -> [u8; 32] { transmute(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)) }
         fn add(a: F, b: F) -> F { _mm512_add_ps(a, b) }
         fn sub(a: F, b: F) -> F { _mm512_sub_ps(a, b) }
@@ -87,6 +92,27 @@ impl Simd for Avx512 {
         fn add_int(a: I, b: I) -> I { _mm512_add_epi32(a, b) }
         fn and(a: I, b: I) -> I { _mm512_and_si512(a, b) }
         fn or(a: I, b: I) -> I { _mm512_or_si512(a, b) }
+        fn xor(a: I, b: I) -> I { _mm512_xor_si512(a, b) }
+        fn mul_int(a: I, b: I) -> I { _mm512_mullo_epi32(a, b) }
+        fn gather(table: &[u32], x: I) -> I {
+            _mm512_i32gather_epi32::<4>(_mm512_and_si512(x, _mm512_set1_epi32(last_index(table))), table.as_ptr().cast())
+        }
+        // A permutation picks among 64 entries, and each higher bit of the index between two results. That beats two gathers.
+        fn gather_halves(table: &[u16], x: I) -> I {
+            let mut found = [x; 8];
+            for (found, entries) in found.iter_mut().zip(table.chunks_exact(64)) {
+                let low = _mm512_loadu_si512(entries.as_ptr().cast());
+                let high = _mm512_loadu_si512(entries[32..].as_ptr().cast());
+                *found = _mm512_permutex2var_epi16(low, x, high);
+            }
+            for bit in 6..table.len().ilog2() {
+                let is_set = _mm512_test_epi16_mask(x, _mm512_set1_epi16(1 << bit));
+                for pair in 0..table.len() >> (bit + 1) {
+                    found[pair] = _mm512_mask_blend_epi16(is_set, found[2 * pair], found[2 * pair + 1]);
+                }
+            }
+            found[0]
+        }
         fn shift_left(x: I, by: u32) -> I { _mm512_sll_epi32(x, _mm_cvtsi32_si128(by as i32)) }
         fn shift_right(x: I, by: u32) -> I { _mm512_sra_epi32(x, _mm_cvtsi32_si128(by as i32)) }
         fn lookup(table: &[u8; 16], x: I) -> I {

@@ -141,6 +141,8 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
         fn add_int(a: I, b: I) -> I { quarters!(q => vaddq_s32(a[q], b[q])) }
         fn and(a: I, b: I) -> I { quarters!(q => vandq_s32(a[q], b[q])) }
         fn or(a: I, b: I) -> I { quarters!(q => vorrq_s32(a[q], b[q])) }
+        fn xor(a: I, b: I) -> I { quarters!(q => veorq_s32(a[q], b[q])) }
+        fn mul_int(a: I, b: I) -> I { quarters!(q => vmulq_s32(a[q], b[q])) }
         fn shift_left(x: I, by: u32) -> I { quarters!(q => vshlq_s32(x[q], vdupq_n_s32(by as i32))) }
         fn shift_right(x: I, by: u32) -> I { quarters!(q => vshlq_s32(x[q], vdupq_n_s32(-(by as i32)))) }
         fn lookup(table: &[u8; 16], x: I) -> I {

@@ -81,6 +81,8 @@ impl Simd for Portable {
         fn add_int(a: I, b: I) -> I { from_fn(|i| a[i].wrapping_add(b[i])) }
         fn and(a: I, b: I) -> I { from_fn(|i| a[i] & b[i]) }
         fn or(a: I, b: I) -> I { from_fn(|i| a[i] | b[i]) }
+        fn xor(a: I, b: I) -> I { from_fn(|i| a[i] ^ b[i]) }
+        fn mul_int(a: I, b: I) -> I { from_fn(|i| a[i].wrapping_mul(b[i])) }
         fn shift_left(x: I, by: u32) -> I { x.map(|x| x << by) }
         fn shift_right(x: I, by: u32) -> I { x.map(|x| x >> by) }
         fn lookup(table: &[u8; 16], x: I) -> I {

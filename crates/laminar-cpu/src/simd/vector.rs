@@ -9,6 +9,9 @@ pub(crate) const VECTOR: usize = 4 * LANES;
 /// round, an integer that is added to its bits becomes a float with no conversion.
 pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
+/// Where the sign, the exponent and the fraction of an E4M3 lie in an f16.
+pub(super) const E4M3_IN_F16: i16 = 0xbf80u16.cast_signed();
+
 /// What the unsigned codes of a block format's weights stand for in a dot product.
 #[derive(Clone, Copy)]
 pub(crate) struct Codes {
@@ -62,6 +65,21 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn load(self, from: &[f32; LANES]) -> Self::F;
     fn store(self, x: Self::F) -> [f32; LANES];
     fn load_f16(self, from: &[u8; 2 * LANES]) -> Self::F;
+    /// The f16 in the low half of each lane.
+    #[inline(always)]
+    fn widen_f16(self, x: Self::I) -> Self::F {
+        let lanes: [u32; LANES] = bytemuck::cast(self.store_bytes(x));
+        let mut halves = [0; LANES];
+        for lane in 0..LANES {
+            halves[lane] = lanes[lane] as u16;
+        }
+        self.load_f16(&bytemuck::cast(halves))
+    }
+    /// 16 values of E4M3, each over 256, which is what their bits mean in an f16's places.
+    #[inline(always)]
+    fn load_e4m3(self, from: &[u8; LANES]) -> Self::F {
+        self.widen_f16(self.and(self.shift_left(self.widen_signed(from), 7), self.splat_int(E4M3_IN_F16.into())))
+    }
     fn store_f16(self, x: Self::F) -> [u8; 2 * LANES];
     fn add(self, a: Self::F, b: Self::F) -> Self::F;
     fn sub(self, a: Self::F, b: Self::F) -> Self::F;
@@ -96,6 +114,27 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn add_int(self, a: Self::I, b: Self::I) -> Self::I;
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn xor(self, a: Self::I, b: Self::I) -> Self::I;
+    /// The low 32 bits of each product.
+    fn mul_int(self, a: Self::I, b: Self::I) -> Self::I;
+    /// `table[x & (table.len() - 1)]` for each lane.
+    #[inline(always)]
+    fn gather(self, table: &[u32], x: Self::I) -> Self::I {
+        let mut lanes: [u32; LANES] = bytemuck::cast(self.store_bytes(x));
+        for lane in &mut lanes {
+            *lane = table[*lane as usize & (table.len() - 1)];
+        }
+        self.load_bytes(&bytemuck::cast(lanes))
+    }
+    /// The same for each 16-bit half of a lane. The table has 256 or 512 entries.
+    #[inline(always)]
+    fn gather_halves(self, table: &[u16], x: Self::I) -> Self::I {
+        let mut halves: [u16; 2 * LANES] = bytemuck::cast(self.store_bytes(x));
+        for half in &mut halves {
+            *half = table[usize::from(*half) & (table.len() - 1)];
+        }
+        self.load_bytes(&bytemuck::cast(halves))
+    }
     fn shift_left(self, x: Self::I, by: u32) -> Self::I;
     /// An arithmetic shift.
     fn shift_right(self, x: Self::I, by: u32) -> Self::I;
@@ -134,6 +173,14 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// The index of the last entry of `table`. Any index that is masked with it lies within the table.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) fn last_index(table: &[u32]) -> i32 {
+    assert!(!table.is_empty(), "a table has entries");
+    i32::try_from(table.len() - 1).expect("a table is small")
+}
+
 /// Defines methods whose bodies call the instructions that `self` proves.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! proven {
@@ -142,7 +189,7 @@ macro_rules! proven {
         #[allow(unused_unsafe, clippy::unused_unit)]
         fn $name(self, $($arg: $type),*) -> $result {
             // SAFETY: a token exists only once its instructions were detected. Loads go through references to arrays
-            // of the size loaded, and transmutes are between plain data of one size.
+            // of the size loaded, or by indices that are masked to lie within a table, and transmutes are between plain data of one size.
             unsafe { $($body)* }
         }
     )*};

@@ -139,7 +139,9 @@ impl Loader<'_> {
                 parts as u64 * format.bytes(shape, program.max_rows)
             }
             (MemorySpace::Constant(slot), _) => layout.tensors[binding.constants[slot]].bytes,
-            (MemorySpace::State(slot), Cut::Layer(layer)) => layout.blocks[layer].states[slot].bytes,
+            (MemorySpace::State(slot), Cut::Layer(layer)) | (MemorySpace::Borrowed { layer, slot }, _) => {
+                layout.blocks[layer].states[slot].bytes
+            }
             (MemorySpace::Table | MemorySpace::State(_), _) => 0,
         };
         LoadedOperand { bound: *bound, bytes: bytes as usize }

@@ -108,28 +108,32 @@ struct Converter<'a> {
 
 impl<'a> Converter<'a> {
     fn new(format: Format, matrix: &'a Matrix<'a>, slice: [Runs; 2]) -> Self {
-        Self { format, matrix, slice, floats: vec![0.0; slice[1].len], encoded: Vec::new() }
+        Self { format, matrix, slice, floats: vec![0.0; matrix.cols()], encoded: Vec::new() }
     }
 
     fn rows(&mut self, rows: Range<usize>) -> Vec<&[u8]> {
         let matrix = self.matrix;
         let stored = self.matrix.format();
         let [rank_rows, cols] = self.slice;
-        let at = |col: usize| stored.bytes(col as u64) as usize;
-        let count = rows.len();
-        let runs =
-            rows.flat_map(|i| cols.ranges().map(move |run| &matrix.row(rank_rows.at(i))[at(run.start)..at(run.end)]));
+        let stored_bytes =
+            |run: Range<usize>| stored.bytes(run.start as u64) as usize..stored.bytes(run.end as u64) as usize;
+        let rows = rows.map(|i| matrix.row(rank_rows.at(i)));
         if self.format == stored && cols.count == 1 {
-            return runs.collect();
+            return rows.map(|row| &row[stored_bytes(cols.start..cols.start + cols.len)]).collect();
         }
         let run_bytes = self.format.bytes(cols.len as u64) as usize;
-        self.encoded.resize(count * cols.count * run_bytes, 0);
-        for (run, encoded) in runs.zip(self.encoded.chunks_exact_mut(run_bytes)) {
-            if self.format == stored {
-                encoded.copy_from_slice(run);
-            } else {
-                stored.decode(run, &mut self.floats);
-                self.format.encode(&self.floats, encoded);
+        self.encoded.resize(rows.len() * cols.count * run_bytes, 0);
+        for (row, encoded) in rows.zip(self.encoded.chunks_exact_mut(cols.count * run_bytes)) {
+            if self.format != stored {
+                // The whole row, since a rank's slice may cut the blocks that it is stored in.
+                stored.decode(row, &mut self.floats);
+            }
+            for (run, encoded) in cols.ranges().zip(encoded.chunks_exact_mut(run_bytes)) {
+                if self.format == stored {
+                    encoded.copy_from_slice(&row[stored_bytes(run)]);
+                } else {
+                    self.format.encode(&self.floats[run], encoded);
+                }
             }
         }
         self.encoded.chunks_exact(cols.count * run_bytes).collect()

@@ -59,9 +59,11 @@ impl Method {
     }
 
     /// Whether a stage of this method multiplies `x` by `matrix` on the tensor cores. Blocks always go there, as their sums
-    /// are exact. A matrix of f32 keeps its precision.
+    /// are exact. A matrix of f32 or of scaled FP8 keeps its precision.
     pub fn takes_tensor_cores(self, x: &Operand, matrix: &Operand) -> bool {
-        x.format == OperandFormat::Blocks || (self == Self::TensorCoreProducts && matrix.weight_format != Format::F32)
+        let has_fragments =
+            matches!(matrix.weight_format, Format::F16 | Format::Bf16) || matrix.weight_format.coding().is_some();
+        x.format == OperandFormat::Blocks || (self == Self::TensorCoreProducts && has_fragments)
     }
 }
 

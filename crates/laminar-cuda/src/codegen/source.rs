@@ -8,9 +8,9 @@ use std::fmt::Write;
 use laminar_formats::{Format, Levels};
 use laminar_ir::{
     BoundStage, BoundStep, CacheFormat, EngineNumerics, MAX_TENTATIVE, OpKind, OperandFormat, PAGE_TOKENS, StateFormat,
-    StateKind, Task,
+    StateKind, Target, Task,
 };
-use laminar_model::{HeadOrder, Pairing, Score, Within};
+use laminar_model::{HeadOrder, Pairing, Score, Temperature, Within};
 
 use super::method::Method;
 use super::tables::{MAX_WAITS, NOT_FINITE, max_operands, max_steps};
@@ -74,6 +74,9 @@ impl Source {
             .collect();
         formats.sort();
         formats.dedup();
+        if let Some(format) = formats.iter().find(|format| !Target::Cuda(1).has_kernels_for(**format)) {
+            return Err(GpuError::Unusable(format!("weights in {format} have no CUDA kernels")));
+        }
 
         let mut text = format!(
             "constexpr unsigned MAX_STEPS = {max_steps}, MAX_OPERANDS = {max_operands};\n\
@@ -206,7 +209,12 @@ fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<St
         }
         (OpKind::Combine {}, _) => format!("combine<{}, {}>({args})", cols(1), of[1].shape.rows),
         (OpKind::Add {} | OpKind::AddTo {}, _) => zip('+'),
-        (OpKind::Mul {}, _) => zip('*'),
+        (OpKind::Mul {} | OpKind::MulBy {}, _) => zip('*'),
+        (OpKind::ScaleExperts {}, _) => format!("scale_experts({args})"),
+        (OpKind::Temper(Temperature { beta, period }), _) => {
+            format!("temper({args}, {}, {})", float(*beta), period.min(&(1 << 30)))
+        }
+        (OpKind::Reorder {} | OpKind::ReorderExperts {}, _) => format!("reorder<{width}, {}>({args})", of.len() == 3),
         (OpKind::Scale { by }, _) => map(&format!("x * {}", float(*by))),
         (OpKind::Shift { by }, _) => map(&format!("x + {}", float(*by))),
         (OpKind::Clamp { min, max }, _) => map(&format!(

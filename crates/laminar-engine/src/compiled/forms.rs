@@ -1,6 +1,6 @@
 //! What the compiler makes of a model.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use laminar_check::Chip;
 use laminar_compile::bundle::{About, Bundle};
@@ -52,7 +52,12 @@ impl Compiled {
 
     /// The number of parameters that the program reads, with tied weights counted once.
     pub fn parameters(&self) -> u64 {
-        let sizes: HashMap<_, _> = self.program.tensors.iter().map(|tensor| (&tensor.name, tensor.shape)).collect();
+        // Constants that the text spells out, and the order of a quantised matrix's inputs, were not trained.
+        let orders = self.spec.iter().flat_map(|spec| spec.weights.values()).filter_map(|weight| weight.order.as_ref());
+        let orders = HashSet::<_>::from_iter(orders);
+        let is_trained = |tensor: &&laminar_ir::Constant| !tensor.name.contains('/') && !orders.contains(&tensor.name);
+        let trained = self.program.tensors.iter().filter(is_trained);
+        let sizes: HashMap<_, _> = trained.map(|tensor| (&tensor.name, tensor.shape)).collect();
         sizes.values().map(|shape| shape.rows as u64 * shape.cols as u64).sum()
     }
 }

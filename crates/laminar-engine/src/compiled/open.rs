@@ -1,33 +1,60 @@
 //! The compiler's steps, from a checkpoint's headers or a bundle to a program and its layout.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use laminar_compile::bundle::{About, Bundle};
 use laminar_compile::compile;
-use laminar_formats::{Checkpoint, Fetch, Metadata, Progress, Storage, WeightSource, locate, remote_header};
+use laminar_formats::{
+    Checkpoint, Fetch, FormatError, Metadata, Progress, Storage, WeightSource, locate, remote_header,
+};
 use laminar_ir::{GraphError, Graphs, Layout, PAGE_TOKENS, Packing, Program, Role, Shape, Target, author};
 use laminar_model::{ModelError, ModelSpec};
+use laminar_text::{TextError, Tokenizer};
 
 use super::Compiled;
-use crate::{Error, Options};
+use crate::{Device, Error, Options, Text};
 
 impl Compiled {
     /// Compiles a hub id, a folder or a GGUF file, or opens a bundle, in order to run it. `progress` hears of any download.
     pub fn open(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        let path = locate(model, Fetch::Weights, progress)?;
+        let path = Self::fetch(model, options, progress)?;
         if Bundle::is_at(&path) { Self::of_bundle(&path, options) } else { Self::new(Checkpoint::open(path)?, options) }
     }
 
+    /// Downloads what the cache lacks of a model, and gives its path. Whatever its headers show that it would be refused for with
+    /// these `options` is refused first.
+    pub fn fetch(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, Error> {
+        match remote_header(model, Fetch::Weights, progress) {
+            Ok(Some(checkpoint)) => {
+                if options.needs_text {
+                    Text::of(checkpoint.metadata(), options.chat_template.clone())?;
+                }
+                Self::new(checkpoint, options)?;
+            }
+            // A server that gives no ranges can still give whole files.
+            Ok(None) | Err(FormatError::BadReply { .. }) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(locate(model, Fetch::Weights, progress)?)
+    }
+
     /// Compiles a model in order to look at it. No weights are downloaded, and a bare `config.json` will do, whose
-    /// weights are then taken to be bf16, or FP8 or MXFP4 if it says so.
+    /// weights are then taken to be bf16, or quantised as it says.
     pub fn open_headers(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
         Self::of_headers(model, options, progress, ModelSpec::read)
     }
 
-    /// Like [`open_headers`](Self::open_headers), but also takes a quantisation that cannot be run, such as AWQ. Of
+    /// Like [`open_headers`](Self::open_headers), but also takes a quantisation that cannot be run, such as bitsandbytes. Of
     /// such a model, only the [`planner`](Self::planner) is of use.
     pub fn open_to_plan(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        Self::of_headers(model, options, progress, ModelSpec::read_sizes)
+        let compiled = Self::of_headers(model, options, progress, ModelSpec::read_sizes)?;
+        // A plan must not lead someone to download a file that cannot be run. A GGUF file's header has its tokenizer.
+        if let metadata @ Metadata::Gguf(_) = compiled.checkpoint.metadata()
+            && let Err(unsupported @ TextError::Unsupported { .. }) = Tokenizer::of(metadata)
+        {
+            return Err(unsupported.into());
+        }
+        Ok(compiled)
     }
 
     fn of_headers(
@@ -36,8 +63,8 @@ impl Compiled {
         progress: &mut dyn FnMut(Progress),
         read: fn(&Metadata, &dyn WeightSource) -> Result<ModelSpec, ModelError>,
     ) -> Result<Self, Error> {
-        if let Some(checkpoint) = remote_header(model)? {
-            return Self::new(checkpoint, options);
+        if let Some(checkpoint) = remote_header(model, Fetch::Config, progress)? {
+            return Self::of_spec(read(checkpoint.metadata(), &checkpoint)?, checkpoint, options);
         }
         let path = locate(model, Fetch::Config, progress)?;
         if Bundle::is_at(&path) {
@@ -58,6 +85,9 @@ impl Compiled {
     }
 
     fn of_spec(mut spec: ModelSpec, checkpoint: Checkpoint, options: &Options) -> Result<Self, Error> {
+        if let Some(ctx) = options.ctx {
+            spec.choose_long_rope(ctx);
+        }
         if let Some(factor) = options.yarn {
             if options.program.is_some() {
                 return Err(Error::YarnWithProgram);
@@ -81,6 +111,7 @@ impl Compiled {
         let about = About::of(&spec);
         let ctx = options.ctx.unwrap_or_else(|| nominal_ctx(&about, &program, options));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
+        check_device(&layout, options)?;
         Self {
             chips: Vec::new(),
             checkpoint,
@@ -150,6 +181,17 @@ impl Compiled {
 fn nominal_ctx(about: &About, program: &Program, options: &Options) -> usize {
     let pool = options.cache_tokens.map_or(usize::MAX, |tokens| tokens.max(PAGE_TOKENS));
     about.nominal_ctx().min(program.position_limit.unwrap_or(usize::MAX)).min(pool)
+}
+
+/// Refuses weights that the GPU which `options` insist on has no kernels for.
+fn check_device(layout: &Layout, options: &Options) -> Result<(), ModelError> {
+    let lacking = layout.tensors.iter().find(|tensor| !Target::Cuda(1).has_kernels_for(tensor.format));
+    match lacking.filter(|_| options.device == Device::Cuda) {
+        Some(tensor) => {
+            Err(ModelError::Unsupported { what: format!("{} on a GPU, as `{}` is,", tensor.format, tensor.name) })
+        }
+        None => Ok(()),
+    }
 }
 
 /// Refuses a text that names a weight which the model lacks, or gives one another shape.

@@ -53,6 +53,8 @@ struct Reference {
     given: Tensors,
     /// Its results: the residual or the logits, and any other outputs.
     expected: Tensors,
+    /// The KV caches that later layers may read.
+    lent: Tensors,
 }
 
 impl Compiled {
@@ -93,10 +95,14 @@ impl Compiled {
             let cut = binding.cut;
             let kind = &self.program.kind_of(binding).name;
             let formats = Vec::from_iter(binding.constants.iter().map(|i| self.layout.tensors[*i].format));
-            if !seen.insert((kind, formats)) {
+            // A layer that lends its KV cache must fill it, for the trials of those that borrow it.
+            let mut tensors = self.graphs.get(cut).into_iter().flat_map(|cut| &cut.graph.tensors);
+            let lends = tensors.any(|(name, tensor)| tensor.is_shared_cache(name) && tensor.role == Role::State);
+            if !seen.insert((kind, formats)) && !lends {
                 continue;
             }
-            let Reference { given, expected } = self.reference_of_cut(cut, &certified, &image, &rows, &carried)?;
+            let Reference { given, expected, lent } =
+                self.reference_of_cut(cut, &certified, &image, &rows, &carried)?;
             let given_f32 = given.iter().map(|(name, rows)| (name.clone(), to_f32(rows))).collect();
             // The error of the row at `place` in ascending order, in the result where that is largest.
             let error_of = |backend: &mut Runtime, place: usize| {
@@ -113,7 +119,7 @@ impl Compiled {
             }
             trials.push(Trial { cut, kind: kind.clone(), exact, own });
             // Each cut reads what the ones before gave, rounded so that both sides start from the same numbers.
-            for (name, mut rows) in expected {
+            for (name, mut rows) in expected.into_iter().chain(lent) {
                 rows.iter_mut().flatten().for_each(|x| *x = f64::from(*x as f32));
                 carried.insert(name, rows);
             }
@@ -139,13 +145,15 @@ impl Compiled {
                 }
             }
             given.insert(TOKENS.into(), rows.iter().map(|row| vec![f64::from(row.token)]).collect());
-            let mut expected = evaluate(&graph, source, given.clone())?;
+            let is_cache = |name: &str| graph.tensors.get(name).is_some_and(|tensor| tensor.is_shared_cache(name));
+            let results = evaluate(&graph, source, given.clone())?;
+            let (lent, mut expected): (Tensors, Tensors) = results.into_iter().partition(|(name, _)| is_cache(name));
             let main_result = if cut == Cut::Head { LOGITS } else { RESIDUAL };
             let is_output_port = |name: &str| {
                 graph.tensors.get(name).is_some_and(|tensor| tensor.is_port(name) && tensor.role == Role::Output)
             };
             expected.retain(|name, _| name == main_result || is_output_port(name));
-            Ok(Reference { given, expected })
+            Ok(Reference { given, expected, lent })
         };
         match &self.spec {
             Some(spec) if self.program.packing.quant.is_none() => {

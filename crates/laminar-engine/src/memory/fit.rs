@@ -1,6 +1,7 @@
 //! The planner's view of a compiled model, and whether this machine can hold the model.
 
 use laminar_cost::{Planner, Room, Serving, Weights};
+use laminar_formats::Format;
 use laminar_ir::Layout;
 use laminar_model::ModelSpec;
 
@@ -80,7 +81,7 @@ impl Compiled {
         room.chips = None;
         let is_float = |spec: &ModelSpec| {
             let format = |name| spec.format_of(name, &self.checkpoint, None);
-            spec.weights.keys().all(|name| format(name).is_ok_and(|format| format.is_float()))
+            spec.weights.keys().all(|name| format(name).is_ok_and(Format::can_be_quantised))
         };
         if !self.spec.as_ref().is_some_and(is_float) {
             room.weights = None;

@@ -79,7 +79,7 @@ impl Compiled {
 
     /// The context that the model was trained on, as far as its program can reach.
     pub fn own_ctx(&self) -> usize {
-        self.about.max_positions.min(self.program.position_limit.unwrap_or(MAX_DEFAULT_CTX))
+        self.about.intended_ctx().min(self.program.position_limit.unwrap_or(MAX_DEFAULT_CTX))
     }
 
     /// All that [`cache_size`](Self::cache_size) depends on beyond the layout and the capacity. Ranks must agree on it.

@@ -18,7 +18,7 @@ pub struct Text {
 impl Text {
     /// Reads the text files of a hub id, a folder, a GGUF file or a bundle. No weights are downloaded.
     pub fn open(model: &str, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
-        if let Some(checkpoint) = remote_header(model)? {
+        if let Some(checkpoint) = remote_header(model, Fetch::Text, progress)? {
             return Ok(Self::of(checkpoint.metadata(), None)?);
         }
         let mut path = locate(model, Fetch::Text, progress)?;

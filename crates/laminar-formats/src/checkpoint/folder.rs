@@ -13,15 +13,18 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
+/// The vocabulary of Kimi K2, which has no `tokenizer.json`.
+pub(crate) const TIKTOKEN: &str = "tiktoken.model";
 /// What makes transformers apply an adapter to the weights beside it.
 pub(crate) const ADAPTER: &str = "adapter_config.json";
 /// Where NVIDIA's ModelOpt says how the weights are quantised, when `config.json` does not.
 pub(crate) const QUANT_CONFIG: &str = "hf_quant_config.json";
 /// The chat template for tools: where transformers saves it, and its name in a bundle, which has no subfolders.
 pub const TOOL_TEMPLATES: [&str; 2] = ["additional_chat_templates/tool_use.jinja", "chat_template.tool_use.jinja"];
-pub(crate) const TEXT_FILES: [&str; 7] = [
+pub(crate) const TEXT_FILES: [&str; 8] = [
     "generation_config.json",
     TOKENIZER,
+    TIKTOKEN,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",

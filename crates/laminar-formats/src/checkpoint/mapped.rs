@@ -78,7 +78,7 @@ impl MappedFile {
     pub fn tensor(&self, range: &Range<usize>) -> Result<&[u8], FormatError> {
         let Content::Pieces(_, pieces) = &self.content else { return Ok(&self.bytes()[range.clone()]) };
         let piece = pieces.iter().find(|(start, bytes)| *range == (*start..start + bytes.len()));
-        let absent = || FormatError::unreadable(&self.path, "only its header was fetched; open it in order to run it");
+        let absent = || FormatError::OnlyHeader { path: self.path.clone() };
         piece.map(|(_, bytes)| &bytes[..]).ok_or_else(absent)
     }
 

@@ -4,7 +4,7 @@ pub(crate) mod folder;
 pub(crate) mod gguf;
 pub(crate) mod mapped;
 mod open;
-mod safetensors;
+pub(crate) mod safetensors;
 mod save;
 
 pub use folder::TOOL_TEMPLATES;

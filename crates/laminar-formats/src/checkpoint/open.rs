@@ -163,7 +163,31 @@ impl Checkpoint {
         } else if folder.join(INDEX).exists() {
             let index = Index::read(&folder.join(INDEX))?;
             for (shard, names) in index.shards() {
-                checkpoint.add_shard(&folder.join(shard), &names, &index)?;
+                let file = MappedFile::open(&folder.join(shard)).map_err(|error| match error {
+                    FormatError::NotFound { path } => FormatError::MissingShard { path },
+                    error => error,
+                })?;
+                checkpoint.add_shard(file, &names, &index)?;
+            }
+        }
+        Ok(checkpoint)
+    }
+
+    /// The model whose config is in `folder`, and whose weights are these `files`, by name. There is one, unless there is an `index`.
+    pub(crate) fn of_shards(
+        folder: &Path,
+        index: Option<&Index>,
+        files: BTreeMap<&str, MappedFile>,
+    ) -> Result<Checkpoint, FormatError> {
+        let mut checkpoint = Checkpoint::open_config(folder, &folder.join(CONFIG))?;
+        let listed = index.map(Index::shards).unwrap_or_default();
+        for (name, file) in files {
+            match index {
+                Some(index) => checkpoint.add_shard(file, &listed[name], index)?,
+                None => {
+                    let tensors = safetensors::parse(&file)?;
+                    checkpoint.add(file, tensors);
+                }
             }
         }
         Ok(checkpoint)
@@ -171,11 +195,8 @@ impl Checkpoint {
 
     /// Adds the tensors that the index assigns to a shard, whose `names` are sorted. Tensors that the index
     /// does not list are added too, because transformers loads them.
-    fn add_shard(&mut self, path: &Path, names: &[&str], index: &Index) -> Result<(), FormatError> {
-        let file = MappedFile::open(path).map_err(|error| match error {
-            FormatError::NotFound { path } => FormatError::MissingShard { path },
-            error => error,
-        })?;
+    fn add_shard(&mut self, file: MappedFile, names: &[&str], index: &Index) -> Result<(), FormatError> {
+        let path = &file.path.clone();
         let mut tensors = safetensors::parse(&file)?;
         tensors.retain(|tensor| names.binary_search(&&*tensor.name).is_ok() || index.shard_of(&tensor.name).is_none());
         self.add(file, tensors);

@@ -3,7 +3,7 @@
 //! ```text
 //! .locks/models--owner--name/<blob>.lock
 //! models--owner--name/
-//!     refs/main                     the commit
+//!     refs/<revision>               the commit of a branch or a tag, such as `main`
 //!     blobs/<blob>                  content; <blob>.incomplete while it arrives
 //!     snapshots/<commit>/<file>     a link to a blob
 //!     .no_exist/<commit>/<file>     an empty mark: the commit has no such file
@@ -12,11 +12,13 @@
 //! ```
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::client::is_hash;
+use super::name::MAIN;
 use crate::output::Draft;
 use crate::{Algorithm, Checksum, FormatError, read_json, read_text};
 
@@ -25,51 +27,105 @@ const WAS_MAIN: &str = ".was_main";
 pub(super) struct Cache {
     root: PathBuf,
     locks: PathBuf,
+    /// The branch, tag or commit that is wanted.
+    revision: String,
 }
 
 impl Cache {
-    pub fn new(cache: &Path, repo: &str) -> Cache {
+    pub fn new(cache: &Path, repo: &str, revision: &str) -> Cache {
         let name = format!("models--{}", repo.replace('/', "--"));
-        Cache { root: cache.join(&name), locks: cache.join(".locks").join(name) }
+        Cache { root: cache.join(&name), locks: cache.join(".locks").join(name), revision: revision.into() }
     }
 
-    /// The commit that the main branch was at when it was last fetched.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    fn ref_path(&self) -> PathBuf {
+        self.root.join("refs").join(&self.revision)
+    }
+
+    /// The commit that the revision was at when it was last fetched. Python writes no ref for a revision that is a commit.
     pub fn commit(&self) -> Option<String> {
-        let commit = read_text(self.root.join("refs/main")).ok()?;
-        let commit = commit.trim();
-        if is_hash(commit) { Some(commit.into()) } else { None }
+        let named = read_text(self.ref_path()).ok().map(|commit| commit.trim().to_owned());
+        let itself = || self.snapshot(&self.revision).is_dir().then(|| self.revision.clone());
+        named.or_else(itself).filter(|commit| is_hash(commit))
     }
 
     pub fn set_commit(&self, commit: &str) -> Result<(), FormatError> {
-        let previous = self.commit();
+        let has_ref = self.ref_path().exists();
+        let previous = self.commit().filter(|_| has_ref);
         if previous.as_deref() == Some(commit) {
             return Ok(());
         }
-        for commit in previous.as_deref().into_iter().chain([commit]) {
+        for commit in previous.as_deref().into_iter().chain([commit]).filter(|_| self.revision == MAIN) {
             create(&self.root.join(WAS_MAIN).join(commit), |path| File::create(path))?;
         }
-        create(&self.root.join("refs/main"), |path| {
+        let written = create(&self.ref_path(), |path| {
             // The draft is not in `refs`, where Python would take its files for branches.
             let draft = Draft::within(&self.root)?;
             draft.fill_file(previous.is_some().then_some(path), |out| out.write_all(commit.as_bytes()))?;
             draft.replace_file(path)
-        })
+        });
+        // A commit's own ref only keeps it from being taken for one of main's, so a cache that cannot be written does without.
+        if self.revision == commit { Ok(()) } else { written }
     }
 
-    /// The commits that the main branch is known to have been at, from the latest back.
-    pub fn main_commits(&self) -> impl Iterator<Item = String> {
-        self.commit().into_iter().chain(newest_first(&self.root.join(WAS_MAIN)))
+    pub fn remove_ref(&self) -> Result<(), FormatError> {
+        remove_if_there(&self.ref_path())
     }
 
-    /// The commits of all snapshots that no branch or tag names, such as main's earlier ones if Python fetched them.
+    /// The commits that the revision is known to have been at, from the latest back.
+    pub fn known_commits(&self) -> impl Iterator<Item = String> {
+        let earlier = if self.revision == MAIN { newest_first(&self.root.join(WAS_MAIN)) } else { Vec::new() };
+        self.commit().into_iter().chain(earlier)
+    }
+
+    /// The commits of all snapshots, from the latest back.
+    pub fn commits(&self) -> Vec<String> {
+        newest_first(&self.root.join("snapshots"))
+    }
+
+    /// Each branch and tag, with its commit.
+    pub fn refs(&self) -> Vec<(String, String)> {
+        let folder = self.root.join("refs");
+        let with_commit = |name: String| Some((name.clone(), read_text(folder.join(name)).ok()?.trim().to_owned()));
+        files_under(&folder).into_iter().filter_map(with_commit).collect()
+    }
+
+    /// The commits that main may have been at: those of the snapshots that no branch or tag names, which Python leaves behind.
     pub fn unnamed_commits(&self) -> impl Iterator<Item = String> {
-        let mut named = Vec::new();
-        let mut paths = vec![self.root.join("refs")];
-        while let Some(path) = paths.pop() {
-            named.extend(read_text(&path).ok().map(|commit| commit.trim().to_owned()));
-            paths.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()));
+        let refs = self.refs();
+        let commits = if self.revision == MAIN { self.commits() } else { Vec::new() };
+        commits.into_iter().filter(move |commit| refs.iter().all(|(_, named)| named != commit))
+    }
+
+    /// The names of the files that any of these snapshots has, in order.
+    pub fn files(&self, commits: &[String]) -> Vec<String> {
+        Vec::from_iter(BTreeSet::from_iter(commits.iter().flat_map(|commit| files_under(&self.snapshot(commit)))))
+    }
+
+    /// Removes `files` from these snapshots, and then those of their blobs that no snapshot links to.
+    pub fn remove_files(&self, commits: &[String], files: &[String]) -> Result<(), FormatError> {
+        let mut blobs = BTreeSet::new();
+        for commit in commits {
+            let snapshot = self.snapshot(commit);
+            for file in files {
+                blobs.extend(self.blob_of(commit, file));
+                remove_if_there(&snapshot.join(file))?;
+                // Only empty folders go. A ref must keep its snapshot, or Python takes the cache for damaged.
+                let is_named = self.refs().iter().any(|(_, named)| named == commit);
+                let folders =
+                    Path::new(file).ancestors().skip(1).filter(|folder| !is_named || *folder != Path::new(""));
+                folders.for_each(|folder| _ = fs::remove_dir(snapshot.join(folder)));
+            }
         }
-        newest_first(&self.root.join("snapshots")).into_iter().filter(move |commit| !named.contains(commit))
+        for commit in self.commits() {
+            for id in files_under(&self.snapshot(&commit)).iter().filter_map(|file| self.blob_of(&commit, file)) {
+                blobs.remove(&id);
+            }
+        }
+        blobs.iter().try_for_each(|id| remove_if_there(&self.blob(id)))
     }
 
     /// The blob that a snapshot's file is a link to. Without symbolic links, the cache does not say.
@@ -83,8 +139,7 @@ impl Cache {
 
     /// The commit of any snapshot whose `file` is the blob `id`.
     pub fn snapshot_that_links(&self, file: &str, id: &str) -> Option<String> {
-        let mut commits = newest_first(&self.root.join("snapshots")).into_iter();
-        commits.find(|commit| self.blob_of(commit, file).as_deref() == Some(id))
+        self.commits().into_iter().find(|commit| self.blob_of(commit, file).as_deref() == Some(id))
     }
 
     /// Refuses a snapshot's file that no longer has the hash that its blob is named for.
@@ -151,6 +206,27 @@ impl Cache {
 /// Makes the folders above `path`, then has `make` create it.
 pub(super) fn create<T>(path: &Path, make: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, FormatError> {
     path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(path)).map_err(FormatError::io("write", path))
+}
+
+fn remove_if_there(path: &Path) -> Result<(), FormatError> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(FormatError::io("remove", path)(error)),
+        _ => Ok(()),
+    }
+}
+
+/// The paths of the files and links under `folder`, from there, with `/` between their parts. Links to folders are not followed.
+pub(super) fn files_under(folder: &Path) -> Vec<String> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let Ok(name) = entry.file_name().into_string() else { continue };
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            files.extend(files_under(&entry.path()).into_iter().map(|inner| format!("{name}/{inner}")));
+        } else {
+            files.push(name);
+        }
+    }
+    files
 }
 
 /// Whether a file has the hash `id`. A mirror's id of any other shape is no hash, and says nothing against the file.

@@ -2,14 +2,16 @@
 
 use std::fmt::Display;
 use std::io::Read;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, ResponseExt};
 
+use super::name::Name;
 use super::settings::Settings;
 use crate::FormatError;
 
@@ -18,7 +20,14 @@ const MAX_REDIRECTS: usize = 10;
 const BRIEF: Duration = Duration::from_secs(3);
 const PATIENT: Duration = Duration::from_secs(60);
 
-/// The files of the main branch.
+/// The statuses that ask for another try, and how many more there are. `huggingface_hub` has the same.
+const PASSING: [u16; 6] = [408, 429, 500, 502, 503, 504];
+const RETRIES: u32 = 5;
+/// The longest that the hub may ask us to wait. Its limits on requests count over five minutes.
+const MAX_ASKED_WAIT: Duration = Duration::from_secs(300);
+
+/// The files of a revision.
+#[derive(Clone)]
 pub(super) struct Listing {
     pub commit: String,
     pub files: Vec<String>,
@@ -35,10 +44,13 @@ pub(super) struct Client<'a> {
     agent: Agent,
     settings: &'a Settings,
     repo: &'a str,
+    revision: &'a str,
+    /// One look at a model asks for this only once.
+    listing: OnceLock<Listing>,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(settings: &'a Settings, repo: &'a str) -> Client<'a> {
+    pub fn new(settings: &'a Settings, name: &'a Name) -> Client<'a> {
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
@@ -53,7 +65,13 @@ impl<'a> Client<'a> {
             .max_redirects(0)
             .timeout_connect(Some(Duration::from_secs(20)))
             .timeout_per_read(Some(Duration::from_secs(120)));
-        Client { agent: config.build().into(), settings, repo }
+        Client {
+            agent: config.build().into(),
+            settings,
+            repo: &name.repo,
+            revision: name.revision(),
+            listing: OnceLock::new(),
+        }
     }
 
     /// The listing, if the hub gives it promptly. This is for a model that is cached, which must not wait long.
@@ -88,13 +106,17 @@ impl<'a> Client<'a> {
         struct Sibling {
             rfilename: String,
         }
-        let path = format!("/api/models/{}/revision/main", self.repo);
+        if let Some(listing) = self.listing.get() {
+            return Ok(listing.clone());
+        }
+        let path = format!("/api/models/{}/revision/{}", self.repo, escaped(self.revision).replace('/', "%2F"));
         let mut response = self.send(Method::GET, &path, None, Some(patience))?;
         let body = response.body_mut().read_to_vec().map_err(|error| self.unreachable(error))?;
         let info: Info = serde_json::from_slice(&body)
             .map_err(|error| self.bad_reply(format!("a list of files that is not valid ({error})")))?;
         let files = info.siblings.into_iter().map(|sibling| sibling.rfilename).collect();
-        Ok(Listing { commit: self.hash(&info.sha)?, files })
+        let listing = Listing { commit: self.hash(&info.sha)?, files };
+        Ok(self.listing.get_or_init(|| listing).clone())
     }
 
     pub fn describe(&self, commit: &str, file: &str) -> Result<Blob, FormatError> {
@@ -150,11 +172,7 @@ impl<'a> Client<'a> {
     }
 
     fn file_path(&self, commit: &str, file: &str) -> String {
-        let escape = |byte: u8| match byte {
-            _ if byte.is_ascii_alphanumeric() || b"/-._".contains(&byte) => char::from(byte).to_string(),
-            _ => format!("%{byte:02X}"),
-        };
-        format!("/{}/resolve/{commit}/{}", self.repo, file.bytes().map(escape).collect::<String>())
+        format!("/{}/resolve/{commit}/{}", self.repo, escaped(file))
     }
 
     /// Redirects are followed here, so that the token or login goes only to the hub's scheme, host and port.
@@ -175,10 +193,7 @@ impl<'a> Client<'a> {
             if let Some(range) = &range {
                 request = request.header("range", range);
             }
-            let request = request.body(()).map_err(|error| self.unreachable(error))?;
-            let proxy = self.settings.proxies.of(request.uri())?;
-            let request = self.agent.configure_request(request).proxy(proxy).timeout_global(limit).build();
-            let response = self.agent.run(request).map_err(|error| self.unreachable(error))?;
+            let response = self.run(&request.body(()).map_err(|error| self.unreachable(error))?, limit)?;
             let status = response.status();
             // The hub describes a large file in the redirect itself; the store behind it uses other hashes.
             let described = method == Method::HEAD && header(&response, "x-linked-size").is_some();
@@ -194,11 +209,28 @@ impl<'a> Client<'a> {
         Err(self.bad_reply("too many redirects".into()))
     }
 
+    /// Sends `request` again while the server says that it is busy, unless the cache could serve meanwhile.
+    fn run(&self, request: &Request<()>, limit: Option<Duration>) -> Result<Response<Body>, FormatError> {
+        let mut retries = 0;
+        loop {
+            let proxy = self.settings.proxies.of(request.uri())?;
+            let configured = self.agent.configure_request(request.clone()).proxy(proxy).timeout_global(limit).build();
+            let response = self.agent.run(configured).map_err(|error| self.unreachable(error))?;
+            if !PASSING.contains(&response.status().as_u16()) || retries == RETRIES || limit == Some(BRIEF) {
+                return Ok(response);
+            }
+            let backoff = self.settings.first_retry_wait * (1 << retries.min(3));
+            std::thread::sleep(asked_wait(&response).map_or(backoff, |asked| asked.min(MAX_ASKED_WAIT)));
+            retries += 1;
+        }
+    }
+
     fn refusal(&self, response: &Response<Body>) -> FormatError {
         let repo = self.repo.into();
         let endpoint = self.settings.endpoint.clone();
         let message = header(response, "x-error-message");
         match (response.status().as_u16(), header(response, "x-error-code")) {
+            (_, Some("RevisionNotFound")) => FormatError::NoSuchRevision { repo, revision: self.revision.into() },
             (_, Some("GatedRepo")) => FormatError::Gated { repo, endpoint },
             (401, _) if message.is_some_and(|message| message.starts_with("Invalid credentials")) => {
                 FormatError::BadToken { endpoint }
@@ -209,6 +241,18 @@ impl<'a> Client<'a> {
             _ => self.bad_reply(format!("{} ({})", response.status(), message.unwrap_or("no reason given"))),
         }
     }
+}
+
+/// How long a busy server asks us to wait: in `Retry-After`, or as the `t` of the hub's `RateLimit`.
+fn asked_wait(response: &Response<Body>) -> Option<Duration> {
+    let limit = header(response, "ratelimit").filter(|_| response.status() == 429);
+    let until_reset = || limit?.split(';').find_map(|field| field.trim().strip_prefix("t="));
+    header(response, "retry-after").or_else(until_reset)?.parse().ok().map(Duration::from_secs)
+}
+
+fn escaped(path: &str) -> String {
+    const UNUSUAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(path, UNUSUAL).to_string()
 }
 
 pub(super) fn is_hash(text: &str) -> bool {

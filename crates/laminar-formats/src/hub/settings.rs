@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
@@ -18,6 +19,8 @@ pub(super) struct Settings {
     pub authorization: Option<String>,
     pub offline: bool,
     pub proxies: Proxies,
+    /// How long a busy hub is given before the next try. It doubles up to eight times this.
+    pub first_retry_wait: Duration,
 }
 
 impl Settings {
@@ -50,6 +53,7 @@ impl Settings {
         };
         let (endpoint, login) = split_login(text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co"))?;
         Ok(Settings {
+            first_retry_wait: Duration::from_secs(1),
             endpoint,
             cache: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).unwrap_or_else(|| home.join("hub")),
             authorization: login.or_else(bearer),

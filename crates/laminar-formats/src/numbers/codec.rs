@@ -26,7 +26,12 @@ impl Format {
                     halves[..out.len()].convert_to_f32_slice(out);
                 }
             }
-            _ => decode_blocks(self, bytes, out),
+            _ if self.is_scaled_fp8() => self.decode_scaled_fp8(bytes, out),
+            _ if self.is_plain_number() => (0..).zip(out).for_each(|(i, out)| *out = self.value_at(bytes, i)),
+            _ => match self.word_coding() {
+                Some(coding) => self.decode_words(&coding, bytes, out),
+                None => decode_blocks(self, bytes, out),
+            },
         }
     }
 

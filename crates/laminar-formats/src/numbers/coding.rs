@@ -42,7 +42,7 @@ pub struct SubScales {
 }
 
 impl Format {
-    /// What the parts of a block mean, if this is a block format that can be run.
+    /// What the parts of a block mean, unless the format is [decoded by words](Self::word_coding), or is no block format.
     #[inline(always)]
     pub const fn coding(self) -> Option<Coding> {
         const fn plain(bits: u32, zero: u8) -> Coding {

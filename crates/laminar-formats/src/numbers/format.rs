@@ -94,6 +94,19 @@ formats! {
     F8_E5M2     "F8_E5M2"        1      1  None;
     F8_E5M2FNUZ "F8_E5M2FNUZ"    1      1  None;
     F8_E8M0     "F8_E8M0"        1      1  None;
+    // Laminar's own blocks, for safetensors that keep their scales apart.
+    Fp8_128     "FP8_128"      128    132  None;
+    Fp8_32      "FP8_32"        32     36  None;
+    Int2_128    "INT2_128"     128     35  None;
+    Int3_128    "INT3_128"     128     51  None;
+    Int4_128    "INT4_128"     128     68  None;
+    Int4_64     "INT4_64"       64     35  None;
+    Int4_32S    "INT4_32S"      32     18  None;
+    Int4_32     "INT4_32"       32     19  None;
+    Int4_32F    "INT4_32F"      32     20  None;
+    Int8_128    "INT8_128"     128    132  None;
+    Int8_32S    "INT8_32S"      32     34  None;
+    Int8_32     "INT8_32"       32     36  None;
 }
 
 impl Format {
@@ -121,7 +134,12 @@ impl Format {
 
     /// Whether values in this format can be decoded, and so run.
     pub const fn is_supported(self) -> bool {
-        self.is_float() || self.coding().is_some()
+        self.is_float() || self.is_scaled_fp8() || self.coding().is_some() || self.word_coding().is_some()
+    }
+
+    /// Whether its values are floats or FP8, which a recipe may quantise.
+    pub const fn can_be_quantised(self) -> bool {
+        self.is_float() || self.is_scaled_fp8()
     }
 
     /// Whether [`Format::encode`] can write this format.
@@ -137,9 +155,9 @@ impl Format {
         Format::ALL.iter().copied().find(|format| format.row().ggml == Some(number))
     }
 
-    /// The supported formats, listed for a message.
+    /// ggml's formats that are supported, listed for a message.
     pub(crate) fn supported_names() -> String {
-        let supported = Format::ALL.iter().filter(|format| format.is_supported());
+        let supported = Format::ALL.iter().filter(|format| format.is_supported() && format.row().ggml.is_some());
         supported.map(|format| format.row().name).collect::<Vec<_>>().join(", ")
     }
 }

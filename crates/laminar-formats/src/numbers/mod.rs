@@ -4,8 +4,12 @@ mod codec;
 mod coding;
 mod format;
 mod k_quants;
+mod plain;
 mod search;
 mod unpack;
+mod words;
 
 pub use coding::{Coding, Levels, SubScales, Unpacked};
 pub use format::Format;
+pub(crate) use words::IntegerBlock;
+pub use words::{Word, WordBlock, WordCoding, WordGroup, WordLevels};

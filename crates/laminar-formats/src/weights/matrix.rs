@@ -77,6 +77,21 @@ impl<'a> Matrix<'a> {
         if fits { Some(Matrix { rows: count, ..self }) } else { None }
     }
 
+    /// Each row as so many `parts` rows, or `None` if it does not divide. Rows that would cut a block are unpacked to F32.
+    pub(crate) fn split_rows(self, parts: usize) -> Option<Matrix<'a>> {
+        let cols = self.cols.checked_div(parts).filter(|cols| cols * parts == self.cols)?;
+        let is_in_place = self.picks.is_empty() && cols.is_multiple_of(self.format.block_len());
+        let matrix = if is_in_place { self } else { self.map(|x| x)? };
+        Some(Matrix { origin: matrix.origin, ..Matrix::new(matrix.format, cols, matrix.tensors) })
+    }
+
+    /// A copy in F32, in which each row lists its columns in the order of their values.
+    pub(crate) fn sorting_orders(self) -> Option<Matrix<'a>> {
+        let values = self.can_copy().then(|| self.to_f32())?;
+        let orders = values.chunks(self.cols).flat_map(sorting_order).flat_map(|col| (col as f32).to_le_bytes());
+        Some(Matrix::owned(Format::F32, self.cols, orders.collect()))
+    }
+
     /// Whether a copy would hold some rows, and no more than are stored: a pick may repeat them without end.
     fn can_copy(&self) -> bool {
         (1..=self.tensor_rows * self.tensors.len()).contains(&self.rows)
@@ -169,6 +184,13 @@ impl<'a> Matrix<'a> {
         let start = row % self.tensor_rows * self.row_bytes;
         (row / self.tensor_rows, start..start + self.row_bytes)
     }
+}
+
+/// The indices of `values`, from the lowest value to the highest. Equal ones keep their order.
+pub(super) fn sorting_order(values: &[f32]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..values.len());
+    order.sort_by(|a, b| values[*a].total_cmp(&values[*b]));
+    order
 }
 
 impl fmt::Debug for Matrix<'_> {

@@ -6,6 +6,6 @@ mod source;
 mod view;
 
 pub use matrix::Matrix;
-pub use scales::Scales;
+pub use scales::{IntegerLayout, IntegerScheme, Scales};
 pub use source::{TensorInfo, WeightSource};
 pub use view::{Storage, View, ViewStep};

@@ -72,14 +72,24 @@ pub enum ViewStep {
     PlusOne,
     /// `-exp(x)` of each value, as F32.
     NegatedExp,
+    /// `1 / x` of each value, as F32.
+    Reciprocal,
+    /// Makes each row so many rows. As a first step it copies nothing, unless that would cut blocks.
+    SplitRows {
+        /// How many rows one becomes.
+        parts: usize,
+    },
+    /// For each row, its columns in the order of their values, as F32. Equal values keep their order.
+    SortingOrder,
 }
 
 impl ViewStep {
-    /// The format of the result. An unsupported `format` is kept, so that the error can name it.
-    fn format_after(&self, format: Format) -> Format {
+    /// The format of the result, for rows of `cols` values. An unsupported `format` is kept, so that the error can name it.
+    fn format_after(&self, format: Format, cols: usize) -> Format {
         match self {
             ViewStep::Rows { .. } => format,
             ViewStep::Transpose { .. } if format.is_float() => format,
+            ViewStep::SplitRows { parts } if cols.is_multiple_of(parts.saturating_mul(format.block_len())) => format,
             _ if format.is_supported() => Format::F32,
             _ => format,
         }
@@ -106,13 +116,42 @@ impl View {
 
     /// Every tensor that the view reads, scales included.
     pub fn reads(&self) -> impl Iterator<Item = &str> {
-        self.tensors.iter().chain(self.scales.iter().flat_map(Scales::tensors)).map(String::as_str)
+        self.tensors.iter().chain(self.scales.iter().flat_map(|scales| scales.tensors())).map(String::as_str)
     }
 
     /// The format that the view opens in, supported or not. Checks from the headers alone that the tensors are
     /// present, have the right shape and agree in format.
     pub fn format(&self, source: &dyn WeightSource) -> Result<Format, FormatError> {
-        Ok(self.steps.iter().fold(self.stack_format(source)?, |format, step| step.format_after(format)))
+        let stored = self.stack_format(source)?;
+        Ok(self.format_after_steps(if stored.is_plain_number() { Format::F32 } else { stored }))
+    }
+
+    /// The format that a view with scales would open in, as far as it is known without its tensors. Integers are taken to have
+    /// scales in the format `floats`.
+    pub fn expected_format(&self, floats: Format) -> Option<Format> {
+        Some(self.format_after_steps(self.scales.as_ref()?.expected_format(self.stack_cols(), floats)?))
+    }
+
+    fn format_after_steps(&self, format: Format) -> Format {
+        self.later_steps().iter().fold(format, |format, step| step.format_after(format, self.stack_cols()))
+    }
+
+    /// Whether the first step transposes FP8, which is done as its blocks are made, so that they run along the new rows.
+    fn transposes_fp8(&self) -> bool {
+        let matrix_rows = self.shape.iter().nth_back(1).map(|&rows| ViewStep::Transpose { rows });
+        matches!(self.scales, Some(Scales::Fp8 { .. }))
+            && matrix_rows.is_some()
+            && self.steps.first() == matrix_rows.as_ref()
+    }
+
+    /// The steps that follow the stacking of the tensors.
+    fn later_steps(&self) -> &[ViewStep] {
+        &self.steps[usize::from(self.transposes_fp8())..]
+    }
+
+    /// The columns of the stack.
+    fn stack_cols(&self) -> usize {
+        self.shape.iter().nth_back(self.transposes_fp8().into()).copied().unwrap_or(1)
     }
 
     /// The format of the stacked tensors, before any step.
@@ -121,7 +160,7 @@ impl View {
             return Err(FormatError::BadStorage { what: "a view".into(), problem: "it names no tensor".into() });
         };
         if let Some(scales) = &self.scales {
-            return scales.check(&self.tensors, &self.shape, source);
+            return scales.check(&self.tensors, &self.shape, self.transposes_fp8(), source);
         }
         let first_format = format_with_shape(source, first, &self.shape)?;
         for name in &self.tensors[1..] {
@@ -139,18 +178,20 @@ impl View {
     pub fn open<'a>(&'a self, source: &'a dyn WeightSource) -> Result<Matrix<'a>, FormatError> {
         let format = self.stack_format(source)?;
         let name = &self.tensors[0];
-        if !format.is_supported() {
+        if !format.is_supported() && !format.is_plain_number() {
             return Err(FormatError::UnsupportedFormat { name: name.clone(), format });
         }
         let bad = |problem: String| FormatError::BadStorage { what: format!("tensor {name}"), problem };
-        let cols = self.shape.last().copied().unwrap_or(1);
+        let cols = self.stack_cols();
         if !cols.is_multiple_of(format.block_len()) {
             return Err(bad(format!("rows of {cols} values are not whole {format} blocks")));
         }
         let values = product(&self.shape).filter(|&values| values > 0);
         let values = values.ok_or_else(|| bad(format!("the shape {:?} is empty or too large", self.shape)))?;
         let stack = match &self.scales {
-            Some(scales) => Matrix::owned(format, cols, scales.apply(&self.tensors, &self.shape, source)?),
+            Some(scales) => {
+                Matrix::owned(format, cols, scales.apply(&self.tensors, &self.shape, self.transposes_fp8(), source)?)
+            }
             None => {
                 let parts = self.tensors.iter().map(|name| source.bytes(name)).collect::<Result<Vec<_>, _>>()?;
                 if let Some(part) = parts.iter().find(|part| part.len() as u64 != format.bytes(values as u64)) {
@@ -159,13 +200,18 @@ impl View {
                 Matrix::of_tensors(format, cols, parts, &self.tensors, source)
             }
         };
-        self.steps.iter().try_fold(stack, |matrix, step| {
+        let stack =
+            if format.is_plain_number() { stack.map(|x| x).expect("the stack has its own rows") } else { stack };
+        self.later_steps().iter().try_fold(stack, |matrix, step| {
             let rows = matrix.rows();
             let next = match *step {
                 ViewStep::Rows { start, run, stride, count } => matrix.pick(start, run, stride, count),
                 ViewStep::Transpose { rows } => matrix.transpose(rows),
                 ViewStep::PlusOne => matrix.map(|x| 1.0 + x),
                 ViewStep::NegatedExp => matrix.map(|x| -f64::from(x).exp() as f32),
+                ViewStep::Reciprocal => matrix.map(f32::recip),
+                ViewStep::SplitRows { parts } => matrix.split_rows(parts),
+                ViewStep::SortingOrder => matrix.sorting_orders(),
             };
             let next = next.ok_or_else(|| bad(format!("{step:?} reaches outside its {rows} rows")))?;
             match product(&[next.rows(), next.cols(), size_of::<f32>()]) {

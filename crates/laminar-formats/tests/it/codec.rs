@@ -50,11 +50,11 @@ fn blocks_match_the_gguf_package() {
 }
 
 #[test]
-fn random_blocks_decode_as_in_the_gguf_package() {
+fn random_blocks_decode_as_in_ggml() {
     let file = Checkpoint::open(fixture("blocks.gguf")).unwrap();
     let values = |name: &str| View::whole(name, [4, 256]).open(&file).unwrap().to_f32();
     let formats: Vec<_> = file.names().into_iter().filter(|name| !name.ends_with(".values")).collect();
-    assert_eq!(formats.len(), 13);
+    assert_eq!(formats.len(), 26);
     for name in formats {
         assert_eq!(file.info(name).unwrap().format.to_string(), name);
         assert!(values(name) == values(&format!("{name}.values")), "{name}");
@@ -157,7 +157,7 @@ fn floats_round_to_even_and_are_little_endian() {
 #[test]
 fn formats_that_cannot_run_have_names_and_sizes() {
     assert_eq!((Format::IQ2_XS.bytes(4096), Format::Nvfp4.bytes(128)), (16 * 74, 72));
-    assert!(!Format::IQ2_XS.is_supported() && !Format::I8.is_float());
+    assert!(!Format::F6_E2M3.is_supported() && !Format::I8.is_float());
     assert_eq!(Format::IQ3_S.to_string(), "IQ3_S");
     assert_eq!(serde_json::to_string(&Format::Bf16).unwrap(), "\"BF16\"");
 }

@@ -83,11 +83,10 @@ fn data_starts_at_the_stated_alignment() {
 }
 
 #[test]
-fn an_unsupported_format_is_inspected_but_not_opened() {
-    let checkpoint = open(&file(&[], &[tensor("a", &[256, 2], 17, 0)])).unwrap();
-    let view = View::whole("a", [2, 256]);
-    assert_eq!(view.format(&checkpoint).unwrap(), Format::IQ2_XS);
-    assert_refused(view.open(&checkpoint), &["tensor a", "IQ2_XS", "Q8_0"]);
+fn plain_integers_open_as_floats() {
+    let checkpoint = open(&file(&[], &[tensor("a", &[4, 2], 25, 0)])).unwrap();
+    assert_eq!(checkpoint.info("a").unwrap().format, Format::I16);
+    assert_eq!(View::whole("a", [2, 4]).open(&checkpoint).unwrap().format(), Format::F32);
 }
 
 #[test]

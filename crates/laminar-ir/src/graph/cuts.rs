@@ -7,7 +7,7 @@ use laminar_model::Rope;
 use serde::{Deserialize, Serialize};
 
 use super::TensorGraph;
-use crate::{Cut, GraphError, Identity, RESIDUAL, RecognizedProgram, Role, Tensor};
+use crate::{Cut, GraphError, Identity, RESIDUAL, RecognizedProgram, Role, StateKind, Tensor};
 
 /// The most RoPE tables. Each is as long as the context, and is looked for among the others. Models have one or two.
 const MAX_ROPES: usize = 256;
@@ -86,6 +86,7 @@ impl Graphs {
         }
         check_weights(&graphs)?;
         check_ports(&graphs)?;
+        check_shared_caches(&graphs)?;
         Ok(Self(graphs))
     }
 
@@ -186,6 +187,31 @@ fn check_ports(cuts: &[CutGraph]) -> Result<(), GraphError> {
                 cut.identity.cut,
                 format!("`{name}` names both a weight and an input or an output"),
             ));
+        }
+    }
+    Ok(())
+}
+
+/// A shared KV cache is filled by one layer, above its other readers. They all take it for the same, and nothing else has its name.
+fn check_shared_caches(cuts: &[CutGraph]) -> Result<(), GraphError> {
+    let mut kinds = HashMap::new();
+    for CutGraph { identity, graph, .. } in cuts {
+        for (name, tensor) in graph.tensors.iter().filter(|(name, tensor)| tensor.is_shared_cache(name)) {
+            let kind = graph.state_kind(name).map_err(|problem| GraphError::new(identity.cut, problem))?;
+            let problem = match (tensor.role, kinds.insert(name, kind)) {
+                _ if !matches!(kind, StateKind::Cache { .. }) => "is no KV cache, and layers share no other state",
+                (Role::Input, None) => "is no `output state` of a layer above",
+                (Role::Input, Some(above)) if above != kind => "is read with other heads or another window above",
+                (Role::State, Some(_)) => "is already an `output state` above",
+                _ => continue,
+            };
+            return Err(GraphError::new(identity.cut, format!("`{name}` {problem}")));
+        }
+    }
+    for CutGraph { identity, graph, .. } in cuts {
+        let mut others = graph.tensors.iter().filter(|(name, tensor)| !tensor.is_shared_cache(name));
+        if let Some((name, _)) = others.find(|(name, _)| kinds.contains_key(name)) {
+            return Err(GraphError::new(identity.cut, format!("`{name}` names both a KV cache and another tensor")));
         }
     }
     Ok(())

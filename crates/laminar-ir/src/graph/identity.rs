@@ -28,7 +28,8 @@ impl TensorGraph {
         for name in &names {
             let tensor = &self.tensors[*name];
             // Every cut means the same memory by these names, so they must be told apart.
-            let global_name = if tensor.is_port(name) || *name == POSITIONS { name } else { "" };
+            let is_global = tensor.is_port(name) || tensor.is_shared_cache(name) || *name == POSITIONS;
+            let global_name = if is_global { name } else { "" };
             _ = writeln!(text, "{:?} {}{global_name}", tensor.role, tensor.shape);
         }
         let number: HashMap<_, _> = names.into_iter().zip(0..).collect();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use laminar_formats::Storage;
 
 use super::{Op, TensorGraph};
-use crate::text::{Block, Declared, Statement};
+use crate::text::{Block, Declared, Sharing, Statement};
 use crate::{
     Class, Cut, GraphError, Interner, LOGITS, OpKind, POSITIONS, RESIDUAL, Role, Shape, Symbol, TOKENS, Tensor,
     TensorKind,
@@ -35,7 +35,7 @@ pub(super) fn lift_block(
         }
     }
     for (i, statement) in block.statements.iter().enumerate() {
-        if let Statement::State(declared) = statement
+        if let Statement::State(declared, _) = statement
             && let Some(name) = lifter.scope.get(&declared.name)
             && let Err(problem) = lifter.graph.state_kind(name)
         {
@@ -101,8 +101,8 @@ impl Lifter<'_> {
     fn statement(&mut self, statement: &Statement) -> Result<(), String> {
         match statement {
             Statement::Input(declared) => self.input(declared),
-            Statement::State(_) if !self.is_layer() => Err("only a layer has state".into()),
-            Statement::State(declared) => self.declare(declared, Role::State, TensorKind::State).map(drop),
+            Statement::State(..) if !self.is_layer() => Err("only a layer has state".into()),
+            Statement::State(declared, sharing) => self.state(declared, *sharing),
             Statement::Const(declared, None) => {
                 let name = self.names.resolve(declared.name);
                 self.constant(declared, name.into(), (self.storage)(name))
@@ -136,6 +136,19 @@ impl Lifter<'_> {
             return Err(format!("`{name}` cannot be an input here"));
         }
         self.declare(declared, Role::Input, if holds_ids { TensorKind::Ids } else { TensorKind::Activation }).map(drop)
+    }
+
+    /// A cache that layers share keeps its own name. It is state in the layer that fills it, and an input of the others.
+    fn state(&mut self, declared: &Declared, sharing: Sharing) -> Result<(), String> {
+        let name = match sharing {
+            Sharing::Local => self.local_name(declared),
+            Sharing::Output | Sharing::Input => self.names.resolve(declared.name).to_owned(),
+        };
+        if [TOKENS, POSITIONS, RESIDUAL, LOGITS].contains(&&*name) {
+            return Err(format!("the name `{name}` is reserved"));
+        }
+        let role = if sharing == Sharing::Input { Role::Input } else { Role::State };
+        self.define(declared.name, name, Tensor::new(declared.shape(), role, TensorKind::State)).map(drop)
     }
 
     fn constant(&mut self, declared: &Declared, name: String, storage: Storage) -> Result<(), String> {
@@ -189,7 +202,7 @@ impl Lifter<'_> {
             return Err("a text is the whole model, and only tensor parallelism splits it".into());
         }
         let class = op.kind.operator().class();
-        if !self.is_layer() && matches!(class, Class::Router | Class::Rotation(_)) {
+        if !self.is_layer() && matches!(class, Class::Router | Class::Rotation(_) | Class::Positional) {
             return Err("only a layer may use this op".into());
         }
         if class == Class::Router && self.graph.ops.iter().any(|op| op.kind.operator().class() == Class::Router) {

@@ -1,14 +1,17 @@
 //! What a state tensor is, which follows from the ops that use it.
 
 use super::{Op, TensorGraph};
-use crate::{StateKind, StateUse};
+use crate::{Role, StateKind, StateUse};
 
 impl TensorGraph {
     /// What the state tensor `name` is, or why its uses make no sense together.
     pub fn state_kind(&self, name: &str) -> Result<StateKind, String> {
         let uses_it = |op: &&Op| op.inputs.iter().any(|input| self.viewed(input) == name) && !self.is_view(op);
         let mut uses = self.ops.iter().filter(uses_it).map(|op| op.kind.operator().state(&self.shapes(op)));
-        let mut kind = match uses.next().ok_or("no op uses it")? {
+        // An earlier layer has appended to a cache that is an input.
+        let is_input = self.tensors.get(name).is_some_and(|tensor| tensor.role == Role::Input);
+        let first_use = if is_input { Some(StateUse::AppendsToCache) } else { uses.next() };
+        let mut kind = match first_use.ok_or("no op uses it")? {
             StateUse::Owns(kind) => Some(kind),
             StateUse::AppendsToCache => None,
             StateUse::ReadsCache { .. } | StateUse::Stateless => {

@@ -226,7 +226,7 @@ impl Binder<'_> {
                 stride = PANEL * weight_format.bytes(shape.cols.next_multiple_of(2) as u64) as usize;
                 placed.address
             }
-            (MemorySpace::State(slot), Cut::Layer(layer)) => {
+            (MemorySpace::State(slot), Cut::Layer(layer)) | (MemorySpace::Borrowed { layer, slot }, _) => {
                 let placed = layout.blocks[layer].states[slot];
                 state = Some(placed.kind.shape(layout.numerics, layout.ctx, program.max_rows));
                 placed.offset

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::scratch_map::{Cursor, MAX_BYTES, SYSTEM_PAGE};
 use crate::{
-    ALIGN, Constant, Cut, EngineError, EngineNumerics, OperandFormat, PAGE_TOKENS, Program, ScratchMap, Shape,
-    StateKind,
+    ALIGN, Constant, Cut, EngineError, EngineNumerics, MemorySpace, OperandFormat, PAGE_TOKENS, Program, ScratchMap,
+    Shape, StateKind,
 };
 
 /// The longest context and the most sequences that are laid out.
@@ -253,7 +253,7 @@ fn lay_out_state(numerics: EngineNumerics, program: &Program, ctx: usize) -> (Ve
     for binding in program.cuts.iter().filter(|binding| matches!(binding.cut, Cut::Layer(_))) {
         let mut states = Vec::new();
         for buffer in &program.kind_of(binding).program.buffers {
-            if let OperandFormat::State(kind) = buffer.format {
+            if let (OperandFormat::State(kind), MemorySpace::State(_)) = (buffer.format, buffer.space) {
                 let shape = kind.shape(numerics, ctx, program.max_rows);
                 let bytes = shape.bytes();
                 let space = if shape.is_paged { &mut page } else { &mut region };

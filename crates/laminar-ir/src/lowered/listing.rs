@@ -55,6 +55,7 @@ impl SpatialProgram {
             MemorySpace::Port(port) => format!("port {port}"),
             MemorySpace::Constant(slot) => format!("constant {slot}"),
             MemorySpace::State(slot) => format!("state {slot}"),
+            MemorySpace::Borrowed { layer, slot } => format!("state {slot} of layer {layer}"),
             MemorySpace::Partials => "the partial results".into(),
             MemorySpace::Scratch { offset, bytes } => format!("scratch {offset}..{}", offset.saturating_add(bytes)),
             MemorySpace::Site { offset, bytes } => format!("site scratch {offset}..{}", offset.saturating_add(bytes)),

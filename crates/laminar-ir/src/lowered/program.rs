@@ -6,7 +6,7 @@ use laminar_formats::Format;
 use laminar_model::{Quant, Rope};
 use serde::{Deserialize, Serialize};
 
-use crate::{ActivationFormat, Constant, Cut, EngineError, Identity, Port, SpatialProgram, TpManifest};
+use crate::{ActivationFormat, Constant, Cut, EngineError, Identity, MemorySpace, Port, SpatialProgram, TpManifest};
 
 /// The rows of a full chunk of prefill.
 pub const PREFILL_CHUNK: usize = 256;
@@ -57,6 +57,11 @@ impl Target {
         }
     }
 
+    /// Whether it can multiply by weights in `format`.
+    pub fn has_kernels_for(self, format: Format) -> bool {
+        format.is_supported() && (matches!(self, Self::Cpu(_)) || format.word_coding().is_none())
+    }
+
     /// The rows of a pass, where a CPU's would have `cpu_rows`. A GPU needs twice the chunk of prefill to fill it.
     pub fn pass_rows(self, cpu_rows: usize) -> usize {
         match self {
@@ -84,7 +89,7 @@ impl Packing {
 
     /// Whether a matrix in `format` is multiplied by blocks and not by floats.
     pub fn takes_blocks(self, format: Format) -> bool {
-        self.activations == ActivationFormat::Int8 && format.block_len() > 1
+        self.activations == ActivationFormat::Int8 && format.block_len() > 1 && !format.is_scaled_fp8()
     }
 }
 
@@ -186,6 +191,15 @@ impl Program {
             Cut::Layer(_) => &self.kinds[binding.kind],
             _ => &self.ends[binding.kind],
         }
+    }
+
+    /// The layer that fills the shared KV cache `name`, and the entry of its state that holds it.
+    pub fn shared_cache(&self, name: &str) -> Option<(usize, usize)> {
+        self.cuts.iter().find_map(|binding| {
+            let Cut::Layer(layer) = binding.cut else { return None };
+            let buffer = self.kinds.get(binding.kind)?.program.buffers.iter().find(|buffer| buffer.tensor == name)?;
+            if let MemorySpace::State(slot) = buffer.space { Some((layer, slot)) } else { None }
+        })
     }
 
     /// The layers of the kind at index `kind`.

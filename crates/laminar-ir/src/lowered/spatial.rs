@@ -68,6 +68,13 @@ pub enum MemorySpace {
     Constant(usize),
     /// At this entry of the layer's state, in the pages or the region of each row's sequence.
     State(usize),
+    /// In an earlier layer's KV cache, which this layer only reads.
+    Borrowed {
+        /// That layer.
+        layer: usize,
+        /// The entry of its state.
+        slot: usize,
+    },
     /// In the partial results of split-KV attention, whose size follows the context.
     Partials,
     /// In shared scratch.

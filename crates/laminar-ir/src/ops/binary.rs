@@ -7,7 +7,7 @@ use super::definition::{
 use crate::TensorKind::{Activation, Constant, ExpertActivation};
 use crate::{Shape, Tensor};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Binary {
     /// `add(a, b)`
     Add,
@@ -15,6 +15,8 @@ pub(super) enum Binary {
     Mul,
     /// `add_to(x, b)`: `x += b`, in place. It is how a block adds to the residual stream.
     AddTo,
+    /// `mul_by(x, b)`: `x *= b`, in place.
+    MulBy,
 }
 
 impl Operator for Binary {
@@ -28,7 +30,7 @@ impl Operator for Binary {
                     ]
                 }
             }
-            Self::AddTo => {
+            Self::AddTo | Self::MulBy => {
                 const {
                     &[
                         Parameter::required("x", &[Activation], Usage::Update),
@@ -47,7 +49,7 @@ impl Operator for Binary {
         let [a, b] = named(ins);
         let rows_fit = b.kind == a.kind || (b.kind == Constant && b.shape.rows == 1);
         require!(rows_fit && [1, a.shape.cols].contains(&b.shape.cols), "{} does not fit {}", b.shape, a.shape);
-        if *self == Self::AddTo { Ok(None) } else { like(a) }
+        if matches!(self, Self::AddTo | Self::MulBy) { Ok(None) } else { like(a) }
     }
 
     fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {
@@ -75,7 +77,7 @@ impl Operator for Binary {
         let linear_in: &[usize] = match self {
             Self::Add => &[0, 1],
             Self::Mul => &[0],
-            Self::AddTo => &[],
+            Self::AddTo | Self::MulBy => &[],
         };
         Sharding { split: Split::Columns, leader: 0, counts: &[], linear_in }
     }
@@ -90,7 +92,7 @@ impl Operator for Binary {
             let b_at = |i: usize| if is_broadcast { b[i / width % b.len()] } else { b[i % b.len()] };
             let compute = |(i, a): (usize, &f64)| match self {
                 Self::Add | Self::AddTo => a + b_at(i),
-                Self::Mul => a * b_at(i),
+                Self::Mul | Self::MulBy => a * b_at(i),
             };
             a.iter().enumerate().map(compute).collect()
         })

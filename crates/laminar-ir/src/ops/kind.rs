@@ -1,6 +1,8 @@
 //! The list of ops, with their attributes as a program's text spells them, and the one match that leads to their modules.
 
-use laminar_model::{HeadOrder, Pairing, Rope, Routing, Scaling};
+use std::ops::Range;
+
+use laminar_model::{HeadOrder, Pairing, Rope, Routing, Scaling, Temperature};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -8,8 +10,8 @@ use super::binary::Binary;
 use super::definition::{Class, Collective, Operator, ResultType, Usage};
 use super::unary::Unary;
 use super::{
-    attention, combine, concat, conv, delta, embed, experts, kv_append, layer_norm, matmul, rms_norm, rope, route,
-    slice,
+    attention, combine, concat, conv, delta, embed, experts, kv_append, layer_norm, matmul, reorder, rms_norm, rope,
+    route, scale_experts, slice, temper,
 };
 use crate::Tensor;
 
@@ -43,6 +45,7 @@ pub enum OpKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         scaling: Option<Scaling>,
     },
+    Temper(Temperature),
     Append {},
     Attention {
         heads: usize,
@@ -58,10 +61,12 @@ pub enum OpKind {
     },
     Route(Routing),
     Experts {},
+    ScaleExperts {},
     Combine {},
     Add {},
     Mul {},
     AddTo {},
+    MulBy {},
     Scale {
         by: f64,
     },
@@ -87,6 +92,8 @@ pub enum OpKind {
     Concat {
         heads: usize,
     },
+    Reorder {},
+    ReorderExperts {},
     AllReduce {
         chips: usize,
     },
@@ -114,6 +121,7 @@ impl OpKind {
             Self::Rope { head, dims, pairing, theta, ref scaling } => {
                 Box::new(rope::Rotate { head, pairing, table: Rope::new(dims, theta, scaling.clone()) })
             }
+            Self::Temper(temperature) => Box::new(temper::Temper(temperature)),
             Self::Append {} => Box::new(kv_append::Append),
             Self::Attention { heads, kv_heads, scale, window } => {
                 Box::new(attention::Attention { heads, kv_heads, scale, window })
@@ -122,10 +130,12 @@ impl OpKind {
             Self::Delta { key_heads, order } => Box::new(delta::Delta { key_heads, order }),
             Self::Route(routing) => Box::new(route::Route(routing)),
             Self::Experts {} => Box::new(experts::Experts),
+            Self::ScaleExperts {} => Box::new(scale_experts::ScaleExperts),
             Self::Combine {} => Box::new(combine::Combine),
             Self::Add {} => Box::new(Binary::Add),
             Self::Mul {} => Box::new(Binary::Mul),
             Self::AddTo {} => Box::new(Binary::AddTo),
+            Self::MulBy {} => Box::new(Binary::MulBy),
             Self::Scale { by } => Box::new(Unary::Scale(by)),
             Self::Shift { by } => Box::new(Unary::Shift(by)),
             Self::Clamp { min, max } => Box::new(Unary::Clamp { min, max }),
@@ -137,6 +147,8 @@ impl OpKind {
             Self::Tanh {} => Box::new(Unary::Tanh),
             Self::Slice { start, width } => Box::new(slice::Slice { start, width }),
             Self::Concat { heads } => Box::new(concat::Concat { heads }),
+            Self::Reorder {} => Box::new(reorder::Reorder { by_expert: false }),
+            Self::ReorderExperts {} => Box::new(reorder::Reorder { by_expert: true }),
             Self::AllReduce { chips } => Box::new(Collective::Sum(chips)),
             Self::Gather { ref widths } => Box::new(Collective::Gather(widths.clone())),
         }
@@ -186,6 +198,11 @@ impl OpKind {
     /// The RoPE table that the op reads.
     pub fn rope(&self) -> Option<Rope> {
         if let Class::Rotation(table) = self.operator().class() { Some(table) } else { None }
+    }
+
+    /// The columns that the op copies from its operand, if that is all that it does.
+    pub fn sliced_columns(&self) -> Option<Range<usize>> {
+        if let Self::Slice { start, width } = *self { Some(start..start.saturating_add(width)) } else { None }
     }
 
     /// What ranks exchange at the op, if it is a collective.

@@ -17,10 +17,13 @@ mod kind;
 mod kv_append;
 mod layer_norm;
 mod matmul;
+mod reorder;
 mod rms_norm;
 mod rope;
 mod route;
+mod scale_experts;
 mod slice;
+mod temper;
 mod unary;
 
 pub use attention::QUERY_BATCH;

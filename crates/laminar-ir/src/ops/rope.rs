@@ -37,7 +37,7 @@ impl Operator for Rotate {
         require!(head > 0 && width.is_multiple_of(head), "{width} columns are not whole heads of {head}");
         require!(dims > 0 && dims <= head && dims.is_multiple_of(2), "dims must be even, and from 2 to {head}");
         require!(dims <= MAX_ROTATED, "{dims} dims are more than the limit of {MAX_ROTATED}");
-        if let Some(Scaling::Divided { by }) = &self.table.scaling {
+        if let Some(Scaling::Divided { by } | Scaling::Longrope { by, .. }) = &self.table.scaling {
             require!(by.len() == dims / 2, "there must be {} divisors, not {}", dims / 2, by.len());
         }
         let is_finite = self.table.frequencies().iter().all(|frequency| frequency.is_finite());

@@ -6,5 +6,5 @@ mod scan;
 mod syntax;
 
 pub use scan::SpatialReject;
-pub(crate) use syntax::{Block, Declared, Statement};
+pub(crate) use syntax::{Block, Declared, Sharing, Statement};
 pub use syntax::{Interner, RecognizedProgram, Symbol};

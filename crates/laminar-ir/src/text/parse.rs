@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::scan::{Scanner, SpatialReject};
-use super::syntax::{Block, Declared, Interner, RecognizedProgram, Statement, Symbol, VERSION};
+use super::syntax::{Block, Declared, Interner, RecognizedProgram, Sharing, Statement, Symbol, VERSION};
 use crate::Cut;
 
 /// Limits far above any model's needs, which bound the time and memory that a text can ask for.
@@ -93,12 +93,17 @@ impl Parser<'_> {
             return if self.scanner.take('(') { self.op(None, false, first) } else { self.definition(first, false) };
         }
         match first {
-            "input" => Ok(Statement::Input(self.name_and_shape()?)),
-            "state" => Ok(Statement::State(self.name_and_shape()?)),
+            "state" => Ok(Statement::State(self.name_and_shape()?, Sharing::Local)),
             "const" => Ok(Statement::Const(self.name_and_shape()?, self.values()?)),
-            "output" => {
+            "input" | "output" => {
                 let name = self.scanner.word()?;
-                self.definition(name, true)
+                let is_state = name == "state" && self.scanner.at_word();
+                match (first, is_state) {
+                    ("input", true) => Ok(Statement::State(self.name_and_shape()?, Sharing::Input)),
+                    ("input", false) => Ok(Statement::Input(self.declared(name)?)),
+                    (_, true) => Ok(Statement::State(self.name_and_shape()?, Sharing::Output)),
+                    (_, false) => self.definition(name, true),
+                }
             }
             _ => self.definition(first, false),
         }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use serde_json::{Map, Value};
 
-use super::syntax::{Declared, Interner, RecognizedProgram, Statement, VERSION};
+use super::syntax::{Declared, Interner, RecognizedProgram, Sharing, Statement, VERSION};
 use crate::Cut;
 
 impl Display for RecognizedProgram {
@@ -33,7 +33,9 @@ impl Statement {
     pub(crate) fn text(&self, names: &Interner) -> String {
         match self {
             Self::Input(declared) => format!("input {}", declared.text(names)),
-            Self::State(declared) => format!("state {}", declared.text(names)),
+            Self::State(declared, Sharing::Local) => format!("state {}", declared.text(names)),
+            Self::State(declared, Sharing::Output) => format!("output state {}", declared.text(names)),
+            Self::State(declared, Sharing::Input) => format!("input state {}", declared.text(names)),
             Self::Const(declared, None) => format!("const {}", declared.text(names)),
             Self::Const(declared, Some(values)) => format!("const {} = {values:?}", declared.text(names)),
             Self::Op { result, is_output, name, operands, attributes } => {

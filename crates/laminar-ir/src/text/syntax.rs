@@ -68,10 +68,19 @@ pub(crate) struct Declared {
     pub cols: usize,
 }
 
+/// Which layers see a state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    Local,
+    Output,
+    Input,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Statement {
     Input(Declared),
-    State(Declared),
+    /// A `state`. One that is an `output` is a KV cache that later layers may take as an `input`.
+    State(Declared, Sharing),
     Const(Declared, Option<Arc<[f32]>>),
     Op {
         result: Option<Declared>,

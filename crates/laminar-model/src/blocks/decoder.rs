@@ -1,6 +1,6 @@
 //! Puts an embedding ahead of a family's layers, and a final norm and a head after them.
 
-use laminar_formats::View;
+use laminar_formats::{FormatError, View};
 
 use crate::reading::keys::{CONTEXT, Key};
 use crate::reading::reader::Reader;
@@ -19,7 +19,7 @@ impl Reader<'_> {
         let scope = Scope::outside_layers(self);
         let table = scope.tensor(Key("embed_tokens", "token_embd"), ".weight");
         let head = self.head_tensor();
-        let shape = [self.vocab_size(&table)?, self.width];
+        let shape = [self.vocab_size(&table, Key("vocab_size", "vocab_size"))?, self.width];
         let define = |name, tensor: &str, care| scope.define(name, View::whole(tensor, shape), shape, care);
         let is_tied = self.is_tied(&table, head)?;
         let embedding = if is_tied {
@@ -36,30 +36,33 @@ impl Reader<'_> {
         if sizes.fold(0, u128::saturating_add) > MAX_PARAMETERS {
             return Err(ModelError::Unsupported { what: format!("a model of more than {MAX_PARAMETERS} parameters") });
         }
-        self.find_fp8_scales(weights.values_mut())?;
+        let stored_as = self.find_scales(&mut weights)?;
         let max_positions = self.settings.size(CONTEXT)?;
         let mut spec = ModelSpec {
             family: self.family.into(),
             max_positions,
             native_positions: max_positions,
+            long_rope: self.ropes.borrow().values().find_map(|read| read.long.clone()),
             embedding,
             embedding_scale: 1.0,
             layers,
             final_norm,
             output,
             logit_scale: 1.0,
+            logit_cap: None,
             weights,
-            sized_as: None,
+            stored_as,
+            is_only_sized: false,
         };
         spec.count_yarn();
         Ok(spec)
     }
 
-    /// The rows of the embedding `table`. A GGUF file need not have a key for this.
-    fn vocab_size(&self, table: &str) -> Result<usize, ModelError> {
+    /// The rows of the embedding `table`. A GGUF file need not have the `key` for this.
+    pub fn vocab_size(&self, table: &str, key: Key) -> Result<usize, ModelError> {
         let vocab = match self.source.info(table) {
             Some(table) if self.settings.is_gguf() => table.shape.first().copied().unwrap_or(1),
-            _ => self.settings.size(Key("vocab_size", "vocab_size"))?,
+            _ => self.settings.size(key)?,
         };
         if !(1..=MAX_SIZE).contains(&(vocab as u64)) {
             return Err(ModelError::Unsupported { what: format!("a vocabulary of {vocab} tokens") });
@@ -77,8 +80,15 @@ impl Reader<'_> {
         if !(config_ties && self.has(table) && self.has(head)) {
             return Ok(config_ties);
         }
-        let bytes = self.source.bytes(head)?;
-        let are_equal = self.source.info(table) == self.source.info(head) && self.source.bytes(table)? == bytes;
+        if self.source.info(table) != self.source.info(head) {
+            return Ok(false);
+        }
+        let bytes = match self.source.bytes(head) {
+            // With only the headers at hand, the config is believed.
+            Err(FormatError::OnlyHeader { .. }) => return Ok(true),
+            bytes => bytes?,
+        };
+        let are_equal = self.source.bytes(table)? == bytes;
         for name in [table, head] {
             self.source.release(name, 0..bytes.len());
         }

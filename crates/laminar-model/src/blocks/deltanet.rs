@@ -2,7 +2,7 @@
 
 use laminar_formats::ViewStep;
 
-use super::attention::AttentionStyle;
+use super::attention::{AttentionStyle, QkNorms};
 use crate::reading::keys::{ACTIVATION, ATTENTION_BIAS, FULL, Key, LINEAR, POST_ATTENTION_NORM};
 use crate::reading::scope::Scope;
 use crate::{Body, Care, GatedDelta, Gating, HeadOrder, Layer, Linear, ModelError, Norm};
@@ -33,14 +33,9 @@ impl Scope<'_> {
         } else {
             settings.only(Key("attn_output_gate", ""), true)?;
             let plain = AttentionStyle::with_biases(settings.flag(ATTENTION_BIAS)?);
-            Body::Attention(self.attention(AttentionStyle {
-                qk_norms: true,
-                gated: true,
-                partial_rotary: true,
-                ..plain
-            })?)
+            Body::Attention(self.attention(AttentionStyle { qk_norms: QkNorms::EachHead, gated: true, ..plain })?)
         };
-        Ok(Layer { blocks: vec![self.mixer_block(mixer), self.feed_forward_block(POST_ATTENTION_NORM, feed_forward)] })
+        Ok(Layer::of([self.mixer_block(mixer), self.feed_forward_block(POST_ATTENTION_NORM, feed_forward)]))
     }
 
     fn gated_delta(&self, inputs: Inputs) -> Result<GatedDelta, ModelError> {

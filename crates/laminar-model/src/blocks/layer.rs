@@ -1,14 +1,20 @@
 //! Wraps bodies in residual blocks, and those in layers.
 
-use crate::reading::keys::Key;
+use crate::reading::keys::{FEED_FORWARD_NORM, Key, POST_ATTENTION_NORM, POST_FEED_FORWARD_NORM};
 use crate::reading::scope::Scope;
 use crate::{Body, Layer, ResidualBlock};
 
 impl Scope<'_> {
     /// The usual layer: a mixer and then a feed-forward, each with an RMSNorm ahead of it.
     pub fn pre_norm_layer(&self, mixer: Body, feed_forward: Body) -> Layer {
-        let norm = Key("post_attention_layernorm", "ffn_norm");
-        Layer { blocks: vec![self.mixer_block(mixer), self.feed_forward_block(norm, feed_forward)] }
+        Layer::of([self.mixer_block(mixer), self.feed_forward_block(FEED_FORWARD_NORM, feed_forward)])
+    }
+
+    /// A layer of these two blocks, with an RMSNorm after each.
+    pub fn post_norm_layer(&self, mut mixer: ResidualBlock, mut feed_forward: ResidualBlock) -> Layer {
+        mixer.post_norm = Some(self.norm("mixer_post_norm", POST_ATTENTION_NORM, self.model.width));
+        feed_forward.post_norm = Some(self.norm("ffn_post_norm", POST_FEED_FORWARD_NORM, self.model.width));
+        Layer::of([mixer, feed_forward])
     }
 
     /// A mixer, with the usual RMSNorm ahead of it.

@@ -3,6 +3,7 @@
 use laminar_formats::{View, ViewStep};
 
 use crate::reading::keys::{ATTENTION_BIAS, ATTENTION_OUT, FULL, HEADS, Key};
+use crate::reading::rope::LayerRope;
 use crate::reading::scope::{Scope, rows_of_each};
 use crate::{Care, LatentAttention, ModelError, Norm, Pairing};
 
@@ -51,7 +52,13 @@ impl Scope<'_> {
             self.split(Key("self_attn.kv_a_proj_with_mqa", "attn_kv_a_mqa"), 1, width, biased, parts);
 
         let [k_up, v_up] = self.up_projections(heads, rank, plain, value);
-        let (rope, score_factor) = self.model.rope(rotary, FULL, false)?;
+        // Where a config rotates a share, that is of the whole head.
+        let head_dim = if self.model.rope_style.is_partial { plain + rotary } else { rotary };
+        let LayerRope { rope, score_factor, temperature, .. } = self.model.rope(head_dim, FULL)?;
+        if self.model.rope_style.is_partial && rope.dims != rotary {
+            let what = format!("a rotation of {} elements in a head that has {rotary} for it", rope.dims);
+            return Err(ModelError::Unsupported { what });
+        }
         Ok(LatentAttention {
             heads,
             q_down,
@@ -65,6 +72,7 @@ impl Scope<'_> {
             out: self.linear("out", ATTENTION_OUT, [width, heads * value], biased, care),
             rope,
             pairing,
+            temperature,
             scale: score_factor / ((plain + rotary) as f64).sqrt(),
         })
     }

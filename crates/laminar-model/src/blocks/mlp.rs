@@ -27,9 +27,19 @@ impl Scope<'_> {
         self.dense_with(self.gating(ACTIVATION)?, biased)
     }
 
+    /// A gated MLP whose gate and up projections are one matrix. A folder has that and the down projection in these modules.
+    pub fn fused_dense(&self, [gate_up, down]: [&'static str; 2], inner: usize) -> Result<Body, ModelError> {
+        let width = self.model.width;
+        let parts = [("gate", inner, Care::Plain), ("up", inner, Care::Plain)];
+        let [gate, up] = self.split(Key(gate_up, "ffn_up"), 1, width, false, parts);
+        let down = self.linear("down", Key(down, "ffn_down"), [width, inner], false, self.sensitive());
+        Ok(Body::Dense(GatedMlp { gate, up, down, gating: self.gating(ACTIVATION)? }))
+    }
+
     /// The dense feed-forward, with a gating of the family's choice.
     pub fn dense_with(&self, gating: Gating, biased: bool) -> Result<Body, ModelError> {
-        let inner = self.model.settings.size(INNER)?;
+        let settings = &self.model.settings;
+        let inner = settings.layer_size(INNER, self.index)?.ok_or_else(|| settings.bad(INNER, ""))?;
         Ok(Body::Dense(self.gated_mlp("", Key("mlp", ""), inner, gating, biased)))
     }
 

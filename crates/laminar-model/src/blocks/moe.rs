@@ -1,11 +1,11 @@
 //! Reads a mixture of experts (MoE), in each of the ways that checkpoints store one.
 
-use laminar_formats::View;
+use laminar_formats::{View, ViewStep};
 
-use crate::reading::keys::{ACTIVATION, Key};
+use crate::reading::keys::{ACTIVATION, GATING_FUNCTION, Key, SIGMOID};
 use crate::reading::scope::{Scope, rows_of_each};
 use crate::reading::settings::Settings;
-use crate::{Care, Experts, GatedMlp, Gating, Linear, ModelError, Routing, Score};
+use crate::{Care, Experts, GatedMlp, Gating, Linear, ModelError, Routing, Score, WeightName};
 
 /// An expert's projections. Every array of three in this file is in this order.
 const PROJECTIONS: [&str; 3] = ["gate", "up", "down"];
@@ -38,8 +38,14 @@ impl Settings {
 
     /// The usual routing: the top k of a softmax.
     pub fn routing(&self, normalize: bool) -> Result<Routing, ModelError> {
-        let top = self.size(Key("num_experts_per_tok", "expert_used_count"))?;
-        Ok(Routing { top, score: Score::Softmax, normalize, scale: 1.0, within: None })
+        Ok(Routing::softmax(self.size(Key("num_experts_per_tok", "expert_used_count"))?, normalize))
+    }
+
+    /// The top k of sigmoid scores.
+    pub fn sigmoid_routing(&self, normalize: bool) -> Result<Routing, ModelError> {
+        self.only(Key("scoring_func", ""), "sigmoid")?;
+        self.only(GATING_FUNCTION, SIGMOID)?;
+        Ok(Routing { score: Score::Sigmoid, ..self.routing(normalize)? })
     }
 }
 
@@ -54,7 +60,22 @@ impl Scope<'_> {
     pub fn with_router(&self, count: usize, routing: Routing, routed: GatedMlp, biased: bool) -> Experts {
         let module = ROUTERS.into_iter().find(|name| self.holds(Key(name, name), ".weight")).unwrap_or(ROUTERS[0]);
         let router = self.linear("router", Key(module, "ffn_gate_inp"), [count, self.model.width], biased, Care::Keep);
-        Experts { router, correction: None, routing, routed, shared: None, shared_gate: None }
+        Experts {
+            router,
+            router_norm: None,
+            router_scale: 1.0,
+            correction: None,
+            routing,
+            routed,
+            factors: None,
+            shared: None,
+            shared_gate: None,
+        }
+    }
+
+    /// What is added to the scores of `count` experts to choose among them. A folder holds it as `tensor`.
+    pub fn correction(&self, tensor: &str, count: usize) -> Option<WeightName> {
+        Some(self.vector("correction", Key(tensor, "exp_probs_b.bias"), count, None))
     }
 
     /// A stack of `count` experts, however the checkpoint keeps it.
@@ -84,9 +105,22 @@ impl Scope<'_> {
             return [0, 1, 2].map(|n| stack(&format!("ffn_{}_exps.weight", PROJECTIONS[n]), shapes[n]));
         }
         let [gate_up, down] = fused.unwrap_or(FUSED[0]);
-        let half =
-            |start| stack(gate_up, [2 * inner, self.model.width]).then(rows_of_each(count, 2 * inner, start, inner));
-        [half(0), half(inner), stack(down, shapes[2])]
+        let width = self.model.width;
+        // Qwen3-VL keeps each matrix transposed. One of the two may be square, but never both.
+        let ends_with = |name, sides: [usize; 2]| {
+            sides[0] != sides[1]
+                && self.model.source.info(&tensor(name)).is_some_and(|info| info.shape.ends_with(&sides))
+        };
+        let is_transposed = ends_with(gate_up, [width, 2 * inner]) || ends_with(down, [inner, width]);
+        let upright = |name, [rows, cols]: [usize; 2]| {
+            if is_transposed {
+                stack(name, [cols, rows]).then(ViewStep::Transpose { rows: cols })
+            } else {
+                stack(name, [rows, cols])
+            }
+        };
+        let half = |start| upright(gate_up, [2 * inner, width]).then(rows_of_each(count, 2 * inner, start, inner));
+        [half(0), half(inner), upright(down, shapes[2])]
     }
 
     /// The biases that the checkpoint holds for a stack of experts, under their names in GGUF files.
@@ -123,6 +157,7 @@ impl Scope<'_> {
             let name = format!("experts_{}", PROJECTIONS[n]);
             let bias = |view| self.define(&format!("{name}_bias"), view, [count, rows], Care::Keep);
             let weight = self.define(&name, views[n].clone(), [count * rows, cols], care);
+            self.model.weights.borrow_mut().entry(weight.clone()).and_modify(|weight| weight.experts = Some(count));
             Linear { weight, bias: biases[n].clone().map(bias) }
         });
         GatedMlp { gate, up, down, gating }

@@ -2,7 +2,7 @@
 
 use super::family::Family;
 use super::{deepseek, deepseek_v3};
-use crate::reading::keys::{Key, NORMALIZE_TOP_K};
+use crate::reading::keys::{GATING_FUNCTION, Key, NORMALIZE_TOP_K, SIGMOID, SOFTMAX};
 use crate::reading::reader::Reader;
 use crate::{ModelError, ModelSpec, Pairing, Routing};
 
@@ -15,14 +15,12 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
-/// GGUF files of V2 and V3 have one architecture, and differ in this key: how the router scores experts.
-const GATING_FUNCTION: Key = Key("", "expert_gating_func");
-const SOFTMAX: usize = 1;
-const SIGMOID: usize = 2;
-
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     let settings = &model.settings;
-    if settings.maybe_count(GATING_FUNCTION)? == Some(SIGMOID) {
+    // GGUF files of V2 and V3 have one architecture, and differ in how the router scores experts. The first files of
+    // GLM-4.7-Flash have no key for that, but only sigmoid scores come with a correction.
+    let has_correction = settings.is_gguf() && model.has(&format!("blk.{}.exp_probs_b.bias", model.layers - 1));
+    if settings.maybe_count(GATING_FUNCTION)?.map_or(has_correction, |function| function == SIGMOID) {
         return deepseek_v3::read(model);
     }
     settings.only(GATING_FUNCTION, SOFTMAX)?;

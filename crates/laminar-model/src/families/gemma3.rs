@@ -1,10 +1,11 @@
 //! Gemma 3: five sliding-window layers to each global one, and an RMSNorm on both sides of each block.
 
 use super::family::Family;
-use crate::blocks::attention::AttentionStyle;
-use crate::reading::keys::{ATTENTION_BIAS, HEADS, Key, POST_ATTENTION_NORM};
+use crate::blocks::attention::{AttentionStyle, QkNorms};
+use crate::reading::keys::{ATTENTION_BIAS, HEADS, Key};
 use crate::reading::reader::Reader;
-use crate::{Body, Gating, Layer, ModelError, ModelSpec, Rope};
+use crate::reading::scope::Scope;
+use crate::{Body, Gating, Layer, ModelError, ModelSpec};
 
 pub(super) const FAMILY: Family = Family {
     model_types: &["gemma3", "gemma3_text"],
@@ -16,33 +17,37 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
+pub(super) const FEED_FORWARD_NORM: Key = Key("pre_feedforward_layernorm", "ffn_norm");
+
 /// The depth of the 27B model, the only one whose scores are not scaled by the width of a head.
 const LAYERS_27B: usize = 62;
 
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.gains_less_one = true;
     let settings = &model.settings;
-    let width = model.width;
-    let style = AttentionStyle { qk_norms: true, ..AttentionStyle::with_biases(settings.flag(ATTENTION_BIAS)?) };
+    let plain = AttentionStyle::with_biases(settings.flag(ATTENTION_BIAS)?);
+    let style = AttentionStyle { qk_norms: QkNorms::EachHead, local_theta: Some(1e4), ..plain };
     let score_scale = score_scale(model)?;
-    let local_theta = settings.maybe_positive(Key("", "rope.freq_base_swa"))?.unwrap_or(1e4);
-    let spec = model.decoder(|scope| {
+    decoder(model, |scope| {
         let mut attention = scope.attention(AttentionStyle { window: scope.interleaved_window(6)?, ..style })?;
         attention.scale = score_scale.unwrap_or(attention.scale);
-        // A GGUF file's RoPE settings are those of the global layers.
-        if settings.is_gguf() && attention.window.is_some() {
-            attention.rope = attention.rope.map(|global| Rope::new(global.dims, local_theta, None));
-        }
-        let mut mixer = scope.mixer_block(Body::Attention(attention));
-        mixer.post_norm = Some(scope.norm("mixer_post_norm", POST_ATTENTION_NORM, width));
+        let feed_forward = scope.feed_forward_block(FEED_FORWARD_NORM, scope.dense_with(gating(scope)?, false)?);
+        Ok(scope.post_norm_layer(scope.mixer_block(Body::Attention(attention)), feed_forward))
+    })
+}
 
-        let dense = scope.dense_with(scope.gating_or(Key("hidden_activation", ""), Gating::Gelu)?, false)?;
-        let mut feed_forward = scope.feed_forward_block(Key("pre_feedforward_layernorm", "ffn_norm"), dense);
-        let post_norm = Key("post_feedforward_layernorm", "post_ffw_norm");
-        feed_forward.post_norm = Some(scope.norm("ffn_post_norm", post_norm, width));
-        Ok(Layer { blocks: vec![mixer, feed_forward] })
-    })?;
-    Ok(ModelSpec { embedding_scale: (width as f64).sqrt(), ..spec })
+pub(super) fn gating(scope: &Scope) -> Result<Gating, ModelError> {
+    scope.gating_or(Key("hidden_activation", ""), Gating::Gelu)
+}
+
+/// The model of these layers, with Gemma's scaled embedding and its soft-capping of logits.
+pub(super) fn decoder(
+    model: &Reader,
+    layer: impl Fn(&Scope) -> Result<Layer, ModelError>,
+) -> Result<ModelSpec, ModelError> {
+    let cap = Key("final_logit_softcapping", "final_logit_softcapping");
+    let logit_cap = model.settings.maybe_float(cap)?.filter(|cap| *cap != 0.0);
+    Ok(ModelSpec { embedding_scale: (model.width as f64).sqrt(), logit_cap, ..model.decoder(layer)? })
 }
 
 /// What multiplies attention's scores, or `None` for the usual scale. GGUF files have no key for it.

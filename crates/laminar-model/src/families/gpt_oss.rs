@@ -4,7 +4,6 @@ use laminar_formats::{Scales, View, ViewStep};
 
 use super::family::Family;
 use crate::blocks::attention::AttentionStyle;
-use crate::quant::stored::StoredQuant;
 use crate::reading::keys::{ATTENTION_BIAS, Key, POST_ATTENTION_NORM, WINDOW};
 use crate::reading::reader::Reader;
 use crate::reading::scope::{Scope, rows_of_each};
@@ -52,7 +51,7 @@ fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
         let experts = scope.with_router(count, settings.routing(true)?, routed, true);
         let mixer = scope.mixer_block(Body::Attention(attention));
         let feed_forward = scope.feed_forward_block(POST_ATTENTION_NORM, Body::Experts(experts));
-        Ok(Layer { blocks: vec![mixer, feed_forward] })
+        Ok(Layer::of([mixer, feed_forward]))
     })
 }
 
@@ -62,7 +61,7 @@ fn folder_experts(scope: &Scope, count: usize, inner: usize, gating: Gating) -> 
     let gate_up = Key("mlp.experts.gate_up_proj", "");
     let down = Key("mlp.experts.down_proj", "");
     let matrix = |key, rows, cols| {
-        let is_declared_mxfp4 = scope.model.stored_quant == StoredQuant::Mxfp4 && !scope.holds(key, "");
+        let is_declared_mxfp4 = scope.model.stored_quant.has_mxfp4_experts && !scope.holds(key, "");
         if scope.holds(key, "_blocks") || is_declared_mxfp4 {
             let scales = Some(Scales::Mxfp4 { tensors: vec![scope.tensor(key, "_scales")] });
             View { scales, ..View::whole(scope.tensor(key, "_blocks"), [count, rows, cols]) }

@@ -5,11 +5,20 @@ mod deepseek_v2;
 mod deepseek_v3;
 mod family;
 mod gemma3;
+mod gemma4;
+mod gemma4_attention;
+mod glm4_moe;
 mod gpt_oss;
-mod granitemoe;
+mod granite;
+mod lfm2;
 mod llama;
+mod minimax_m2;
+mod ministral3;
 mod mistral;
+mod mistral4;
 mod mixtral;
+mod olmo3;
+mod phi3;
 mod qwen2;
 mod qwen3;
 mod qwen3_5;
@@ -31,9 +40,30 @@ pub(crate) const FAMILIES: &[Family] = &[
     qwen3_5::FAMILY,
     qwen3_5_moe::FAMILY,
     gemma3::FAMILY,
-    granitemoe::FAMILY,
+    granite::MOE,
     gpt_oss::FAMILY,
     deepseek_v2::FAMILY,
     deepseek_v3::FAMILY,
     smollm3::FAMILY,
+    gemma4::FAMILY,
+    gemma4::UNIFIED,
+    qwen2::VL,
+    qwen3::VL,
+    qwen3_moe::VL,
+    ministral3::FAMILY,
+    mistral4::FAMILY,
+    granite::DENSE,
+    granite::DENSE_4,
+    olmo3::FAMILY,
+    olmo3::OLMO2,
+    lfm2::DENSE,
+    lfm2::MOE,
+    phi3::FAMILY,
+    glm4_moe::FAMILY,
+    deepseek_v3::GLM4_MOE_LITE,
+    minimax_m2::FAMILY,
 ];
+
+/// The multimodal `model_type`s whose text model is of whichever family `text_config` names, each with the one that it has by default.
+pub(crate) const WRAPPERS: &[(&str, &str)] =
+    &[("mistral3", "mistral"), ("kimi_k25", "deepseek_v3"), ("lfm2_vl", "lfm2")];

@@ -15,6 +15,15 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
+/// The text models of Qwen2.5-VL and Qwen2-VL.
+pub(super) const VL: Family = Family {
+    model_types: &["qwen2_5_vl", "qwen2_5_vl_text", "qwen2_vl", "qwen2_vl_text"],
+    architectures: &["qwen2vl"],
+    defaults: r#"{"rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_position_embeddings": 32768, "vocab_size": 152064,
+        "num_key_value_heads": 8, "sliding_window": 4096, "max_window_layers": 80}"#,
+    read,
+};
+
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.decoder(|scope| {
         let style = AttentionStyle { qkv_bias: true, window: window(scope)?, ..Default::default() };

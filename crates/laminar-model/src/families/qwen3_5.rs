@@ -18,5 +18,6 @@ pub(super) const FAMILY: Family = Family {
 
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.gains_less_one = true;
+    model.rope_style.is_partial = true;
     model.decoder(|scope| scope.hybrid_layer(Inputs::Apart, scope.dense(false)?))
 }

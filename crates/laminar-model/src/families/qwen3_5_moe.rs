@@ -20,6 +20,7 @@ pub(super) const FAMILY: Family = Family {
 
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.gains_less_one = true;
+    model.rope_style.is_partial = true;
     let settings = &model.settings;
     settings.only(NORMALIZE_TOP_K, true)?;
     let count = settings.size(Key("num_experts", "expert_count"))?;

@@ -2,7 +2,7 @@
 
 use super::family::Family;
 use super::qwen3::with_native_context;
-use crate::blocks::attention::AttentionStyle;
+use crate::blocks::attention::{AttentionStyle, QkNorms};
 use crate::reading::keys::{ATTENTION_BIAS, EXPERT_INNER, Key, NORMALIZE_TOP_K};
 use crate::reading::reader::Reader;
 use crate::reading::scope::Scope;
@@ -17,10 +17,24 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
+/// The text model of Qwen3-VL with MoE, whose routing is always normalised.
+pub(super) const VL: Family = Family {
+    model_types: &["qwen3_vl_moe", "qwen3_vl_moe_text"],
+    architectures: &["qwen3vlmoe"],
+    defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 5e5, "max_position_embeddings": 128000, "vocab_size": 151936,
+        "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24, "num_attention_heads": 16,
+        "num_key_value_heads": 16, "num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408,
+        "norm_topk_prob": true}"#,
+    read: |model| {
+        model.settings.only(NORMALIZE_TOP_K, true)?;
+        read(model)
+    },
+};
+
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     let settings = &model.settings;
     let plain = AttentionStyle::with_biases(settings.flag(ATTENTION_BIAS)?);
-    let style = AttentionStyle { qk_norms: true, window: settings.switched_window()?, ..plain };
+    let style = AttentionStyle { qk_norms: QkNorms::EachHead, window: settings.switched_window()?, ..plain };
     let spec = model.decoder(|scope| {
         let feed_forward = match experts(scope)? {
             Some(experts) => Body::Experts(experts),

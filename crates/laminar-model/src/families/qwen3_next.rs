@@ -21,6 +21,7 @@ pub(super) const FAMILY: Family = Family {
 
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.gains_less_one = true;
+    model.rope_style.is_partial = true;
     model.decoder(|scope| {
         let feed_forward = match qwen3_moe::experts(scope)? {
             Some(experts) => Body::Experts(with_shared_expert(scope, experts)?),

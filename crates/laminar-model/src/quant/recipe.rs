@@ -1,6 +1,6 @@
 //! Which format each weight takes when a checkpoint of floats is quantised at load.
 
-use laminar_formats::{Format, Scales, WeightSource};
+use laminar_formats::{Format, WeightSource};
 use serde::{Deserialize, Serialize};
 
 use crate::{Care, ModelError, ModelSpec};
@@ -50,15 +50,14 @@ impl ModelSpec {
     pub fn format_of(&self, name: &str, source: &dyn WeightSource, quant: Option<Quant>) -> Result<Format, ModelError> {
         let Some(weight) = self.weights.get(name) else { return Ok(Format::F32) };
         let is_in_source = |tensor: &String| source.info(tensor).is_some();
-        let is_held = self.sized_as.is_none() && weight.view.tensors.first().is_some_and(is_in_source);
-        let stored = match weight.view.scales {
-            _ if is_held => weight.view.format(source)?,
-            Some(Scales::Mxfp4 { .. }) => Format::Mxfp4,
-            Some(_) => Format::F32,
-            None => weight.declared.map_or(Format::Bf16, |declared| declared.format),
+        let stored = if !self.is_only_sized && weight.view.tensors.first().is_some_and(is_in_source) {
+            weight.view.format(source)?
+        } else {
+            let declared = weight.declared.map_or(Format::Bf16, |declared| declared.format);
+            weight.view.expected_format(Format::Bf16).unwrap_or(declared)
         };
         let Some(quant) = quant else { return Ok(stored) };
-        if !stored.is_float() {
+        if !stored.can_be_quantised() {
             return Err(ModelError::AlreadyQuantised { name: weight.view.tensors[0].clone(), format: stored });
         }
         Ok(quant.format(weight.care, weight.cols).unwrap_or(stored))

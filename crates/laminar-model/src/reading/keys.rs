@@ -25,6 +25,8 @@ pub(crate) const SLIDING: &str = "sliding_attention";
 pub(crate) const LINEAR: &str = "linear_attention";
 
 pub(crate) const HEADS: Key = Key("num_attention_heads", "attention.head_count");
+pub(crate) const KV_HEADS: Key = Key("num_key_value_heads", "attention.head_count_kv");
+pub(crate) const HEAD_DIM: Key = Key("head_dim", "attention.key_length");
 pub(crate) const ATTENTION_BIAS: Key = Key("attention_bias", "");
 pub(crate) const WINDOW: Key = Key("sliding_window", "attention.sliding_window");
 pub(crate) const USE_WINDOW: Key = Key("use_sliding_window", "");
@@ -35,6 +37,11 @@ pub(crate) const ACTIVATION: Key = Key("hidden_act", "");
 pub(crate) const MLP_BIAS: Key = Key("mlp_bias", "");
 pub(crate) const INNER: Key = Key("intermediate_size", "feed_forward_length");
 pub(crate) const EXPERT_INNER: Key = Key("moe_intermediate_size", "expert_feed_forward_length");
+pub(crate) const ROUTED_SCALE: Key = Key("routed_scaling_factor", "expert_weights_scale");
+/// How a GGUF file's router scores experts, and its two values.
+pub(crate) const GATING_FUNCTION: Key = Key("", "expert_gating_func");
+pub(crate) const SOFTMAX: usize = 1;
+pub(crate) const SIGMOID: usize = 2;
 pub(crate) const NORMALIZE_TOP_K: Key = Key("norm_topk_prob", "expert_weights_norm");
 
 pub(crate) const MLX_QUANTISATION: &str = "quantization";
@@ -51,3 +58,7 @@ pub(crate) const TEXT_MODEL_PREFIXES: [&str; 5] =
 pub(crate) const ATTENTION_OUT: Key = Key("self_attn.o_proj", "attn_output");
 /// The norm that transformers calls `post_attention_layernorm`, in the families whose GGUF files keep that name.
 pub(crate) const POST_ATTENTION_NORM: Key = Key("post_attention_layernorm", "post_attention_norm");
+/// The usual norm ahead of a feed-forward.
+pub(crate) const FEED_FORWARD_NORM: Key = Key("post_attention_layernorm", "ffn_norm");
+/// The norm after a feed-forward, in the families that have one.
+pub(crate) const POST_FEED_FORWARD_NORM: Key = Key("post_feedforward_layernorm", "post_ffw_norm");

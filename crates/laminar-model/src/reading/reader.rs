@@ -1,17 +1,19 @@
 //! What a family reads a checkpoint through: its settings, its tensors, and the weights defined so far.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use laminar_formats::{Format, View, WeightSource};
 
 use super::keys::{Key, MTP_LAYERS, TEXT_MODEL_PREFIXES};
+use super::rope::{LayerRope, RopeStyle};
 use super::settings::{MAX_LAYERS, Settings};
-use crate::quant::stored::StoredQuant;
-use crate::{Declared, ModelError, Rope, Weight, WeightName};
+use crate::quant::stored::{StoredQuant, quantised_names};
+use crate::{Declared, ModelError, Weight, WeightName};
 
 const LAYERS: Key = Key("num_hidden_layers", "block_count");
 const EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
+const LFM2_EPS: Key = Key("norm_eps", "");
 
 /// A folder's names for the output matrix.
 const LM_HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
@@ -28,6 +30,9 @@ pub(crate) struct Reader<'a> {
     pub eps: f64,
     /// Whether a folder holds each norm's gains less one. GGUF files hold the gains themselves.
     pub gains_less_one: bool,
+    /// The modules that this family has names of its own for, each after its usual name.
+    pub renamed: &'static [(&'static str, &'static str)],
+    pub rope_style: RopeStyle,
     pub stored_quant: StoredQuant,
     /// What the config says of weights that are not quantised, if they are wider than 16 bits.
     pub wide_floats: Option<Declared>,
@@ -35,8 +40,10 @@ pub(crate) struct Reader<'a> {
     pub prefix: &'static str,
     /// The weights defined so far.
     pub weights: RefCell<BTreeMap<WeightName, Weight>>,
-    /// The RoPE of each layer type that has been read, with YaRN's factor for the scores.
-    pub ropes: RefCell<BTreeMap<&'static str, (Rope, f64)>>,
+    /// The modules whose tensors are not needed.
+    pub skipped: RefCell<HashSet<String>>,
+    /// The RoPE of each layer type and width of head that has been read.
+    pub ropes: RefCell<BTreeMap<(&'static str, usize), LayerRope>>,
 }
 
 impl<'a> Reader<'a> {
@@ -47,11 +54,14 @@ impl<'a> Reader<'a> {
         if !(1..=MAX_LAYERS).contains(&layers) {
             return Err(settings.bad(LAYERS, format!("from {} to {}", mtp_layers + 1, mtp_layers + MAX_LAYERS)));
         }
-        let eps = settings.float(EPS)?;
+        let eps_key = [EPS, LFM2_EPS].into_iter().find(|key| settings.get(*key).is_some()).unwrap_or(EPS);
+        let eps = settings.float(eps_key)?;
         if eps < 0.0 {
-            return Err(settings.bad(EPS, "zero or more"));
+            return Err(settings.bad(eps_key, "zero or more"));
         }
-        let has_final_norm = |prefix: &&str| source.info(&format!("{prefix}norm.weight")).is_some();
+        let has_final_norm = |prefix: &&str| {
+            ["norm", "embedding_norm"].iter().any(|norm| source.info(&format!("{prefix}{norm}.weight")).is_some())
+        };
         let folder_prefix = TEXT_MODEL_PREFIXES.into_iter().find(has_final_norm).unwrap_or(TEXT_MODEL_PREFIXES[0]);
         let dtype = settings.get(Key("dtype", "")).or(settings.get(Key("torch_dtype", "")));
         let is_f32 = dtype.is_some_and(|dtype| dtype == "float32");
@@ -62,17 +72,21 @@ impl<'a> Reader<'a> {
             layers,
             eps,
             gains_less_one: false,
+            renamed: &[],
+            rope_style: RopeStyle::default(),
             stored_quant,
             wide_floats: is_f32.then_some(Declared { format: Format::F32, bits: 32.0 }),
             prefix: settings.spell(Key(folder_prefix, "")),
             weights: RefCell::default(),
+            skipped: RefCell::default(),
             ropes: RefCell::default(),
             settings,
         })
     }
 
+    /// Whether the checkpoint holds `tensor`, under that name or under the one that it has when quantised.
     pub fn has(&self, tensor: &str) -> bool {
-        self.source.info(tensor).is_some()
+        self.source.info(tensor).is_some() || quantised_names(tensor).any(|name| self.source.info(&name).is_some())
     }
 
     /// The values of a small tensor that a GGUF file may hold in place of settings.
@@ -80,6 +94,7 @@ impl<'a> Reader<'a> {
         if !self.has(tensor) {
             return Ok(None);
         }
+        self.skipped.borrow_mut().insert(tensor.trim_end_matches(".weight").into());
         let values = View::whole(tensor, vec![len]).open(self.source)?.to_f32();
         Ok(Some(values.into_iter().map(f64::from).collect()))
     }

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use laminar_formats::GgufMetadata;
+use laminar_formats::{FormatError, GgufMetadata};
 use serde_json::Value;
 
 use super::keys::{FULL, Key, LAYER_TYPES, MTP_LAYERS, ROPE_THETA, SLIDING, USE_WINDOW, WINDOW};
 use super::reader::Reader;
 use crate::{Body, ModelError, ModelSpec, ResidualBlock};
 
-/// Settings of a config that must be absent, null or false.
+/// Settings of a config that must be absent, null or false, unless the family reads them.
 const NOT_IMPLEMENTED: &[&str] = &[
     "attn_logit_softcapping",
     "final_logit_softcapping",
@@ -44,10 +44,18 @@ const DESCRIPTIVE: &[&str] = &[
     "attention.key_length",
     "attention.value_length",
     "attention.layer_norm_epsilon",
+    "attention.value_length_swa",
+    "n_deepstack_layers",
     "pooling_type",
     "rope.dimension_sections",
     "rope.scaling.finetuned",
     "rope.scaling.original_context_length",
+    // Granite 4's files have these even with no state-space layer.
+    "ssm.conv_kernel",
+    "ssm.group_count",
+    "ssm.inner_size",
+    "ssm.state_size",
+    "ssm.time_step_rank",
 ];
 
 /// GGUF keys whose value 1 means what happens without them.
@@ -60,8 +68,36 @@ const NEUTRAL_AT_ONE: &[&str] = &[
     "expert_group_used_count",
 ];
 
-/// The prefixes of tensors that plain text decoding does not use: vision towers and multi-token prediction.
-const OTHER_PARTS: &[&str] = &["visual.", "vision_tower.", "multi_modal_projector.", "mtp."];
+/// The prefixes of tensors that plain text decoding does not use: towers for images and sound, and multi-token prediction.
+const OTHER_PARTS: &[&str] = &[
+    "visual.",
+    "vision_tower.",
+    "vision_embedder.",
+    "embed_vision.",
+    "audio_tower.",
+    "embed_audio.",
+    "multi_modal_projector.",
+    "mm_projector.",
+    "mtp.",
+];
+
+/// The ends of the names of what a quantised matrix or an attention may have beside it, for engines that round activations or
+/// the KV cache as it was calibrated. Laminar rounds them by their own values, or not at all.
+const CALIBRATION: &[&str] = &[
+    "input_scale",
+    "input_scale_ub",
+    "input_global_scale",
+    "input_zero_point",
+    "activation_scale",
+    "output_scale",
+    ".q_scale",
+    ".k_scale",
+    ".v_scale",
+    ".kv_scale",
+    ".prob_scale",
+    ".k_zero_point",
+    ".v_zero_point",
+];
 
 /// Tables that older checkpoints saved, and that transformers computes anew.
 const BUFFERS: &[&str] = &["rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"];
@@ -82,8 +118,8 @@ impl Reader<'_> {
     pub fn check_settings(&self, spec: &ModelSpec) -> Result<(), ModelError> {
         let settings = &self.settings;
         settings.only(Key("is_causal", "attention.causal"), true)?;
-        for name in NOT_IMPLEMENTED {
-            settings.only(Key(name, ""), false)?;
+        for key in NOT_IMPLEMENTED.iter().map(|name| Key(name, "")).filter(|key| !settings.is_read(*key)) {
+            settings.only(key, false)?;
         }
         self.check_vllm_settings()?;
         self.check_files()?;
@@ -155,13 +191,12 @@ impl Reader<'_> {
         if names.is_empty() {
             return Ok(());
         }
-        // Older checkpoints of these formats declare them in a file of their own.
-        if let Some(name) = names.iter().find(|name| name.ends_with(".qweight")) {
-            return Err(ModelError::Unsupported { what: format!("the GPTQ or AWQ quantisation of `{name}`") });
-        }
         let mut read = HashSet::from(["rope_freqs.weight", self.head_tensor()]);
         for weight in spec.weights.values() {
-            weight.view.format(self.source)?;
+            let format = weight.view.format(self.source)?;
+            if !format.is_supported() {
+                return Err(FormatError::UnsupportedFormat { name: weight.view.tensors[0].clone(), format }.into());
+            }
             read.extend(weight.view.reads());
         }
         let mtp_count =
@@ -169,17 +204,18 @@ impl Reader<'_> {
         let mtp_layers = self.layers..self.layers + mtp_count.unwrap_or(0);
         let prefix = self.layer_prefix();
         let layer_of = |name: &str| name.strip_prefix(&prefix)?.split('.').next()?.parse().ok();
-        // Activations are not rounded to FP8 here, so the input scales of an FP8 matrix are skipped.
-        let is_input_scale = |name: &str| {
-            let module = name.strip_suffix("input_scale").or(name.strip_suffix("activation_scale"));
-            let is_read = |module, end| read.contains(format!("{module}weight_scale{end}").as_str());
-            module.is_some_and(|module| is_read(module, "") || is_read(module, "_inv"))
+        let skipped = self.skipped.borrow();
+        let is_in_skipped = |name: &str| {
+            skipped.contains(name) || name.rsplit_once('.').is_some_and(|(module, _)| skipped.contains(module))
         };
+        let is_quantised = self.settings.quantisation().is_some()
+            || spec.weights.values().any(|weight| weight.view.scales.is_some() || weight.factor.is_some());
         let is_skipped = |name: &str| {
             OTHER_PARTS.iter().any(|part| name.strip_prefix("model.").unwrap_or(name).starts_with(part))
                 || layer_of(name).is_some_and(|layer| mtp_layers.contains(&layer))
                 || BUFFERS.iter().any(|buffer| name.ends_with(buffer))
-                || is_input_scale(name)
+                || is_in_skipped(name)
+                || (is_quantised && CALIBRATION.iter().any(|end| name.ends_with(end)))
         };
         match names.into_iter().find(|name| !read.contains(name) && !is_skipped(name)) {
             Some(name) => Err(ModelError::UnreadTensor { name: name.into(), family: self.family.into() }),

@@ -1,25 +1,45 @@
-//! Reads RoPE and its scaling (linear, Llama 3's or YaRN), under any of the spellings that configs and GGUF files use.
+//! Reads RoPE, under any of the spellings that configs and GGUF files use.
 
 use std::collections::btree_map::Entry;
 
 use serde_json::{Map, Value};
 
-use super::keys::{CONTEXT, Key, ROPE_THETA, SLIDING, YARN_LOG_MULTIPLIER};
+use super::keys::{CONTEXT, Key, ROPE_THETA, SLIDING};
 use super::reader::Reader;
-use super::settings::Settings;
-use crate::{ModelError, Rope, Scaling};
+use super::rope_scaling::{FACTOR, ORIGINAL, SHARE, original_context};
+use super::settings::{MAX_SIZE, Settings};
+use crate::{LongRope, ModelError, Rope, Temperature};
 
 /// Far more than any model rotates of a head; bounds the size of the tables.
 const MAX_DIMS: usize = 4096;
-
-const SHARE: Key = Key("partial_rotary_factor", "");
-const FACTOR: Key = Key("factor", "rope.scaling.factor");
-const ORIGINAL: Key = Key("original_max_position_embeddings", "rope.scaling.original_context_length");
 
 /// The entries of `rope_parameters` that may go unread. For text, every section of a multimodal RoPE has the same
 /// position. The other entries mean nothing to the RoPE types that do not read them.
 const HARMLESS: &[&str] =
     &["mrope_section", "mrope_interleaved", "finetuned", FACTOR.in_folder(), ORIGINAL.in_folder(), CONTEXT.in_folder()];
+
+/// What a family makes of the RoPE settings, beyond the usual.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RopeStyle {
+    /// Whether `partial_rotary_factor` applies.
+    pub is_partial: bool,
+    /// Whether queries have a temperature, and if so its beta where a GGUF file gives none.
+    pub temperature: Option<f64>,
+    /// Whether the RoPE types are Phi-3's, which has LongRoPE under three names and no YaRN.
+    pub is_long: bool,
+    /// Whether a GGUF file's `yarn_log_multiplier` is `mscale_all_dim` itself. In DeepSeek's it is a tenth of that.
+    pub has_whole_multiplier: bool,
+}
+
+/// All that the RoPE settings say of one type of layer.
+#[derive(Clone)]
+pub(crate) struct LayerRope {
+    pub rope: Rope,
+    /// YaRN's factor for the scores of MLA.
+    pub score_factor: f64,
+    pub temperature: Option<Temperature>,
+    pub long: Option<LongRope>,
+}
 
 /// A config's RoPE settings for layers of `layer_type`, gathered from the top level, `rope_parameters` and the older
 /// `rope_scaling`.
@@ -72,101 +92,65 @@ fn gather(settings: &Settings, layer_type: &str) -> Result<Settings, ModelError>
     Ok(Settings::of_values(values))
 }
 
-/// The context that the model was trained on before its RoPE was stretched.
-fn original_context(rope: &Settings) -> Result<f64, ModelError> {
-    match rope.maybe_positive(ORIGINAL)? {
-        Some(original) => Ok(original),
-        None => rope.positive(CONTEXT),
-    }
-}
-
-/// YaRN's scaling, and its factor for the scores of MLA.
-fn yarn(rope: &Settings) -> Result<(Scaling, f64), ModelError> {
-    let original = original_context(rope)?;
-    let factor = match rope.maybe_positive(FACTOR)? {
-        Some(factor) => factor,
-        None => rope.positive(CONTEXT)? / original,
-    };
-    // Zero does not switch this off, so it cannot be left to the check of unread keys.
-    rope.only(Key("extrapolation_factor", "rope.scaling.yarn_ext_factor"), 1)?;
-    let nonzero = |key| Ok::<_, ModelError>(rope.maybe_float(key)?.filter(|x| *x != 0.0));
-    let gain = |by: f64| 1.0 + 0.1 * by * factor.max(1.0).ln();
-    // A GGUF file holds a tenth of `mscale_all_dim`, and `mscale` is taken to equal it.
-    let in_gguf = nonzero(YARN_LOG_MULTIPLIER)?.map(|tenth| tenth * 10.0);
-    let mscale = nonzero(Key("mscale", ""))?.or(in_gguf);
-    let mscale_all_dim = nonzero(Key("mscale_all_dim", ""))?.or(in_gguf);
-    let derived = match (mscale, mscale_all_dim) {
-        (Some(mscale), Some(mscale_all_dim)) => gain(mscale) / gain(mscale_all_dim),
-        _ => gain(1.0),
-    };
-    let scaling = Scaling::Yarn {
-        factor,
-        slow: nonzero(Key("beta_slow", "rope.scaling.yarn_beta_slow"))?.unwrap_or(1.0),
-        fast: nonzero(Key("beta_fast", "rope.scaling.yarn_beta_fast"))?.unwrap_or(32.0),
-        original,
-        truncate: rope.maybe_flag(Key("truncate", ""))?.unwrap_or(true),
-        magnitude: rope.maybe_float(Key("attention_factor", ""))?.unwrap_or(derived),
-    };
-    Ok((scaling, mscale_all_dim.map_or(1.0, |mscale| gain(mscale).powi(2))))
-}
-
 impl Reader<'_> {
-    /// The RoPE of heads `head_dim` wide in layers of `layer_type`, and YaRN's factor for the scores of MLA. `partial`
-    /// lets a config rotate only part of a head. The settings are read once for each layer type.
-    pub fn rope(&self, head_dim: usize, layer_type: &'static str, partial: bool) -> Result<(Rope, f64), ModelError> {
-        match self.ropes.borrow_mut().entry(layer_type) {
+    /// The RoPE of heads `head_dim` wide in layers of `layer_type`. The settings are read once for each.
+    pub fn rope(&self, head_dim: usize, layer_type: &'static str) -> Result<LayerRope, ModelError> {
+        match self.ropes.borrow_mut().entry((layer_type, head_dim)) {
             Entry::Occupied(known) => Ok(known.get().clone()),
-            Entry::Vacant(new) => Ok(new.insert(self.read_rope(head_dim, layer_type, partial)?).clone()),
+            Entry::Vacant(new) => Ok(new.insert(self.read_rope(head_dim, layer_type)?).clone()),
         }
     }
 
-    fn read_rope(&self, head_dim: usize, layer_type: &str, partial: bool) -> Result<(Rope, f64), ModelError> {
-        let gathered = if self.settings.is_gguf() { None } else { Some(gather(&self.settings, layer_type)?) };
-        let rope = gathered.as_ref().unwrap_or(&self.settings);
-        if !partial {
-            rope.only(SHARE, 1.0)?;
+    /// Has RoPE rotate `dims` of `head_dim` elements, unless the config gives a share.
+    pub fn rotate_only(&mut self, dims: usize, head_dim: usize) {
+        if self.settings.get(SHARE).is_none() {
+            // The half keeps the product from being rounded down to one element fewer.
+            self.settings.set(SHARE.in_folder(), ((dims as f64 + 0.5) / head_dim as f64).into());
         }
-        let share = rope.maybe_positive(SHARE)?.unwrap_or(1.0);
-        let dims = rope.maybe_size(Key("", "rope.dimension_count"))?.unwrap_or((head_dim as f64 * share) as usize);
+    }
+
+    fn read_rope(&self, head_dim: usize, layer_type: &str) -> Result<LayerRope, ModelError> {
+        let gathered = if self.settings.is_gguf() { None } else { Some(gather(&self.settings, layer_type)?) };
+        let settings = gathered.as_ref().unwrap_or(&self.settings);
+        let rope_type = settings.maybe_text(Key("rope_type", "rope.scaling.type"))?;
+        let rope_type = rope_type.or(settings.maybe_text(Key("type", ""))?);
+        // This type gives the rest of a head frequencies of zero, so its pairs lie as in a whole rotation.
+        let is_proportional = rope_type == Some("proportional");
+        if !self.rope_style.is_partial && !is_proportional {
+            settings.only(SHARE, 1.0)?;
+        }
+        let share = settings.maybe_positive(SHARE)?.filter(|_| !is_proportional).unwrap_or(1.0);
+        let dims = settings.maybe_size(Key("", "rope.dimension_count"))?.unwrap_or((head_dim as f64 * share) as usize);
         if dims == 0 || dims > head_dim.min(MAX_DIMS) || dims % 2 == 1 {
             return Err(ModelError::Unsupported {
                 what: format!("a rotation of {dims} of a head's {head_dim} elements"),
             });
         }
-        let linear = |factor| Scaling::Linear { factor };
-        let rope_type = rope.maybe_text(Key("rope_type", "rope.scaling.type"))?.or(rope.maybe_text(Key("type", ""))?);
-        let (mut scaling, score_factor) = match rope_type {
-            // In a GGUF file a factor of no type is linear, under either of its names.
-            None => {
-                let factor =
-                    rope.maybe_float(Key("", FACTOR.in_gguf()))?.or(rope.maybe_float(Key("", "rope.scale_linear"))?);
-                (factor.filter(|factor| ![0.0, 1.0].contains(factor)).map(linear), 1.0)
-            }
-            Some("default" | "none") => (None, 1.0),
-            Some("linear") => (Some(linear(rope.positive(FACTOR)?)), 1.0),
-            Some("yarn") => yarn(rope).map(|(scaling, score_factor)| (Some(scaling), score_factor))?,
-            Some("llama3") => {
-                let banded = Scaling::Banded {
-                    factor: rope.positive(FACTOR)?,
-                    low: rope.float(Key("low_freq_factor", ""))?,
-                    high: rope.float(Key("high_freq_factor", ""))?,
-                    original: original_context(rope)?,
-                };
-                (Some(banded), 1.0)
-            }
-            Some(other) => return Err(ModelError::Unsupported { what: format!("the rope type `{other}`") }),
+        let stretch = self.rope_scaling(settings, rope_type, dims)?;
+        let layer_rope = LayerRope {
+            rope: Rope { dims, theta: settings.positive(ROPE_THETA)?, scaling: stretch.scaling },
+            score_factor: stretch.score_factor,
+            temperature: self.temperature(settings)?,
+            long: stretch.long,
         };
-        if let Some(by) = self.gguf_values("rope_freqs.weight", dims / 2)? {
-            if scaling.is_some() {
-                return Err(ModelError::Unsupported { what: "`rope_freqs.weight` with a rope scaling".into() });
-            }
-            scaling = Some(Scaling::Divided { by });
-        }
-        let theta = rope.positive(ROPE_THETA)?;
         let mut unread = gathered.iter().flat_map(Settings::unread);
         match unread.find(|(name, value)| !HARMLESS.contains(name) && !value.is_null()) {
-            Some((name, _)) => Err(rope.unsupported(Key(name, ""))),
-            None => Ok((Rope { dims, theta, scaling }, score_factor)),
+            Some((name, _)) => Err(settings.unsupported(Key(name, ""))),
+            None => Ok(layer_rope),
         }
+    }
+
+    fn temperature(&self, settings: &Settings) -> Result<Option<Temperature>, ModelError> {
+        let Some(in_gguf) = self.rope_style.temperature else { return Ok(None) };
+        let given = settings.maybe_float(Key("llama_4_scaling_beta", "attention.temperature_scale"))?;
+        let beta = given.unwrap_or(if settings.is_gguf() { in_gguf } else { 0.0 });
+        if beta == 0.0 {
+            return Ok(None);
+        }
+        let period = match settings.maybe_size(Key("", "attention.temperature_length"))? {
+            Some(period) => period,
+            None => original_context(settings)?.clamp(1.0, MAX_SIZE as f64) as usize,
+        };
+        Ok(Some(Temperature { beta, period }))
     }
 }

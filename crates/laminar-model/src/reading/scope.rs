@@ -35,7 +35,12 @@ impl<'a> Scope<'a> {
 
     /// The checkpoint's name of a tensor in this scope.
     pub fn tensor(&self, key: Key, suffix: &str) -> String {
-        format!("{}{}{suffix}", self.tensor_prefix, self.model.settings.spell(key))
+        let usual = self.model.settings.spell(key);
+        let renamed = self.model.renamed.iter().find_map(|(module, own)| {
+            let rest = usual.strip_prefix(module).filter(|rest| rest.is_empty() || rest.starts_with('.'))?;
+            Some(format!("{own}{rest}"))
+        });
+        format!("{}{}{suffix}", self.tensor_prefix, renamed.as_deref().unwrap_or(usual))
     }
 
     /// Whether the checkpoint holds a tensor in this scope.
@@ -52,11 +57,16 @@ impl<'a> Scope<'a> {
     }
 
     /// Adds a weight to the model.
-    pub fn define(&self, name: &str, view: View, [rows, cols]: [usize; 2], care: Care) -> WeightName {
+    pub fn define(&self, name: &str, view: View, shape: [usize; 2], care: Care) -> WeightName {
         let name = format!("{}{name}", self.program_prefix);
-        let weight = Weight { rows, cols, view, care, declared: self.model.wide_floats };
+        let weight = Weight { declared: self.model.wide_floats, ..Weight::new(view, shape, care) };
         self.model.weights.borrow_mut().insert(name.clone(), weight);
         name
+    }
+
+    /// Notes that the checkpoint may hold the tensors of `module`, though they change no answer.
+    pub fn skip(&self, module: Key) {
+        self.model.skipped.borrow_mut().insert(self.tensor(module, ""));
     }
 
     /// A vector that is one whole tensor, after `step`.

@@ -29,6 +29,9 @@ const OUTER_SETTINGS: [&str; 7] = [
 /// Older names of layer types, which transformers still takes, each with its current name.
 const RENAMED_LAYERS: [(&str, &str); 2] = [("attention", FULL), ("mamba", LINEAR)];
 
+/// The GGUF architectures whose first files have no key for the base of RoPE, which was then always 10,000. No other's is assumed.
+const FROM_BEFORE_ROPE_BASES: [&str; 2] = ["llama", "phi3"];
+
 /// A value as an error message shows it: at most 200 characters.
 fn shown(value: &Value) -> String {
     let text = value.to_string();
@@ -95,7 +98,9 @@ impl Settings {
         let prefix = format!("{architecture}.");
         let under_prefix = |(key, value): (&str, _)| Some((key.strip_prefix(&prefix)?.to_owned(), json(value)));
         let mut values: Map<String, Value> = metadata.iter().filter_map(under_prefix).collect();
-        values.entry(ROPE_THETA.in_gguf()).or_insert(10000.into());
+        if FROM_BEFORE_ROPE_BASES.contains(&architecture) {
+            values.entry(ROPE_THETA.in_gguf()).or_insert(10000.into());
+        }
         Self { gguf_prefix: Some(prefix), ..Self::of_values(values) }
     }
 
@@ -118,6 +123,11 @@ impl Settings {
     /// The settings that nothing has looked up.
     pub fn unread(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.values.iter().filter(|(name, _)| !self.read.borrow().contains(*name)).map(|(name, value)| (&**name, value))
+    }
+
+    /// Whether something has looked `key` up.
+    pub fn is_read(&self, key: Key) -> bool {
+        self.read.borrow().contains(self.spell(key))
     }
 
     fn full_name(&self, key: Key) -> String {
@@ -172,6 +182,30 @@ impl Settings {
 
     pub fn size(&self, key: Key) -> Result<usize, ModelError> {
         self.maybe_size(key)?.ok_or_else(|| self.bad(key, ""))
+    }
+
+    /// A layer's entry in a list of whole numbers, or the one number that stands for every layer.
+    pub fn layer_count(&self, key: Key, layer: usize) -> Result<Option<usize>, ModelError> {
+        if !self.get(key).is_some_and(Value::is_array) || !self.is_gguf() {
+            return self.maybe_count(key);
+        }
+        let expected = format!("a list with a whole number up to {MAX_SIZE} for each layer");
+        self.typed(key, &expected, |list| list[layer].as_u64().filter(|n| *n <= MAX_SIZE).map(|n| n as usize))
+    }
+
+    /// The same, above zero.
+    pub fn layer_size(&self, key: Key, layer: usize) -> Result<Option<usize>, ModelError> {
+        match self.layer_count(key, layer)? {
+            Some(0) => Err(self.bad(key, "above zero")),
+            size => Ok(size),
+        }
+    }
+
+    /// A list of `len` numbers above zero.
+    pub fn positives(&self, key: Key, len: usize) -> Result<Vec<f64>, ModelError> {
+        let positive = |value: &Value| value.as_f64().filter(|x| *x > 0.0);
+        let read = |list: &Value| list.as_array().filter(|list| list.len() == len)?.iter().map(positive).collect();
+        self.typed(key, &format!("a list of {len} numbers above zero"), read)?.ok_or_else(|| self.bad(key, ""))
     }
 
     pub fn maybe_float(&self, key: Key) -> Result<Option<f64>, ModelError> {

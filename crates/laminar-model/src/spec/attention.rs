@@ -1,5 +1,7 @@
 //! Softmax attention: multi-head or grouped-query (GQA), with or without a sliding window, and latent (MLA).
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Linear, Norm, Pairing, Rope, WeightName};
 
 /// Causal softmax attention. With fewer KV heads than query heads, it is grouped-query attention (GQA).
@@ -12,18 +14,18 @@ pub struct Attention {
     pub kv_heads: usize,
     /// The query projection.
     pub q: Linear,
-    /// The key projection.
-    pub k: Linear,
-    /// The value projection.
-    pub v: Linear,
+    /// The norm of the queries, ahead of RoPE: of each head, or of them all if it is that wide.
+    pub q_norm: Option<Norm>,
+    /// Where the keys and values come from.
+    pub kv: KvSource,
     /// The output projection.
     pub out: Linear,
-    /// Norms of each query head and each key head, ahead of RoPE.
-    pub qk_norms: Option<(Norm, Norm)>,
     /// The RoPE of the front of each query and key head. Without it (NoPE), only the causal mask tells positions apart.
     pub rope: Option<Rope>,
     /// Which elements RoPE rotates together.
     pub pairing: Pairing,
+    /// What queries are multiplied by as positions grow.
+    pub temperature: Option<Temperature>,
     /// Multiplies the scores.
     pub scale: f64,
     /// The sliding window: how many positions a query sees, its own included.
@@ -32,6 +34,46 @@ pub struct Attention {
     pub sinks: Option<WeightName>,
     /// A projection whose sigmoid multiplies the heads' outputs.
     pub gate: Option<Linear>,
+}
+
+/// Where an attention's keys and values come from.
+#[derive(Clone, Debug)]
+pub enum KvSource {
+    /// It projects them, and keeps them in a KV cache.
+    Own(KvProjections),
+    /// It reads the KV cache of this earlier layer, whose attention has the same KV heads and window.
+    Layer(usize),
+}
+
+/// How an attention makes its keys and values.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KvProjections {
+    /// The key projection.
+    pub k: Linear,
+    /// The norm of the keys, like that of the queries.
+    pub k_norm: Option<Norm>,
+    /// The value projection. Without one, the values are the keys before their norm and RoPE.
+    pub v: Option<Linear>,
+    /// The epsilon of a norm of each value head, which has no gains.
+    pub v_norm_eps: Option<f64>,
+}
+
+/// A factor for queries that grows with the logarithm of their position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Temperature {
+    /// What the logarithm is multiplied by.
+    pub beta: f64,
+    /// The positions from one step of the factor to the next.
+    pub period: usize,
+}
+
+impl Temperature {
+    /// The factor at `position`.
+    pub fn at(self, position: usize) -> f64 {
+        1.0 + self.beta * ((position / self.period) as f64).ln_1p()
+    }
 }
 
 /// Multi-head latent attention (MLA): the KV cache holds one latent and one rotary key, which all heads share.
@@ -62,6 +104,8 @@ pub struct LatentAttention {
     pub rope: Rope,
     /// Which elements RoPE rotates together.
     pub pairing: Pairing,
+    /// What queries are multiplied by as positions grow.
+    pub temperature: Option<Temperature>,
     /// Multiplies the scores.
     pub scale: f64,
 }

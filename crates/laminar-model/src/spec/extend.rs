@@ -1,4 +1,4 @@
-//! Contexts that YaRN extends past what a model was trained on.
+//! Contexts that YaRN or LongRoPE extends past what a model was trained on.
 
 use crate::{Body, ModelError, ModelSpec, Rope, Scaling};
 
@@ -32,6 +32,17 @@ impl ModelSpec {
         Ok(())
     }
 
+    /// Takes LongRoPE's long factors if `ctx` is past the original context. transformers switches when a sequence gets that long, but
+    /// then a token's logits would depend on how it was reached.
+    pub fn choose_long_rope(&mut self, ctx: usize) {
+        let Some(long) = self.long_rope.take_if(|long| ctx > long.original) else { return };
+        for (rope, _) in self.ropes() {
+            if let Some(Scaling::Longrope { by, .. }) = &mut rope.scaling {
+                by.clone_from(&long.by);
+            }
+        }
+    }
+
     /// Raises `max_positions` to what YaRN reaches. A config that is edited as Qwen's cards advise keeps its old maximum.
     pub(crate) fn count_yarn(&mut self) {
         let reach = |(rope, _): (&mut Rope, bool)| match rope.scaling {
@@ -47,7 +58,8 @@ impl ModelSpec {
         let ropes = blocks.filter_map(|block| match &mut block.body {
             Body::Attention(attention) => Some((attention.rope.as_mut()?, attention.window.is_some())),
             Body::LatentAttention(attention) => Some((&mut attention.rope, false)),
-            Body::DeltaNet(_) | Body::Dense(_) | Body::Experts(_) => None,
+            Body::DeltaNet(_) | Body::ShortConv(_) | Body::Dense(_) | Body::Experts(_) => None,
+            Body::LayerEmbedding(_) | Body::Sum(_) => None,
         });
         ropes.collect()
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Linear, WeightName};
+use crate::{Linear, Norm, WeightName};
 
 /// A gated MLP: `down(gating(gate(x), up(x)))`.
 #[derive(Clone, Debug)]
@@ -34,18 +34,43 @@ pub enum Gating {
     },
 }
 
+/// Gemma 4's per-layer embedding: `out(gating(gate(x), own))`. The layer's `own` embedding of the token is the sum, over √2, of its
+/// row of `table` times the root of that row's width, and of a normed `projection` of the model's embedding.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerEmbedding {
+    /// The layer's token table.
+    pub table: WeightName,
+    /// The projection of the model's embedding. Its result is divided by the root of the model's width.
+    pub projection: Linear,
+    /// The norm of that result.
+    pub norm: Norm,
+    /// The projection that goes through the activation.
+    pub gate: Linear,
+    /// How it combines with the embedding.
+    pub gating: Gating,
+    /// The projection back to the model's width.
+    pub out: Linear,
+}
+
 /// A mixture of experts (MoE).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Experts {
     /// The projection to one logit for each expert.
     pub router: Linear,
+    /// The norm of the router's input, if that is not the block's own.
+    pub router_norm: Option<Norm>,
+    /// Multiplies the router's logits.
+    pub router_scale: f64,
     /// Added to the scores to choose experts, but not to weigh them.
     pub correction: Option<WeightName>,
     /// How logits become choices and weights.
     pub routing: Routing,
     /// The experts, stacked.
     pub routed: GatedMlp,
+    /// What each expert's output is multiplied by: `[experts, 1]`.
+    pub factors: Option<WeightName>,
     /// An expert that every row goes through.
     pub shared: Option<GatedMlp>,
     /// A projection to one number whose sigmoid multiplies the shared expert's output.
@@ -68,6 +93,13 @@ pub struct Routing {
     /// Limits the choice to the best groups of neighbouring experts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<Within>,
+}
+
+impl Routing {
+    /// The `top` experts of a softmax.
+    pub(crate) fn softmax(top: usize, normalize: bool) -> Self {
+        Self { top, score: Score::Softmax, normalize, scale: 1.0, within: None }
+    }
 }
 
 /// What turns a router's logits into scores.

@@ -1,6 +1,6 @@
 //! A layer: a list of residual blocks.
 
-use crate::{Attention, Experts, GatedDelta, GatedMlp, LatentAttention, Norm};
+use crate::{Attention, Experts, GatedDelta, GatedMlp, LatentAttention, LayerEmbedding, Norm, ShortConv, WeightName};
 
 /// One layer. Each of its blocks in turn reads the residual stream and adds its output to it.
 #[derive(Clone, Debug)]
@@ -8,6 +8,20 @@ use crate::{Attention, Experts, GatedDelta, GatedMlp, LatentAttention, Norm};
 pub struct Layer {
     /// The blocks, in order. A usual transformer has two: attention, then a feed-forward.
     pub blocks: Vec<ResidualBlock>,
+    /// A number that multiplies the residual stream after the last block.
+    pub scale: Option<WeightName>,
+}
+
+impl Layer {
+    /// A layer of these `blocks` and nothing else.
+    pub(crate) fn of(blocks: impl Into<Vec<ResidualBlock>>) -> Self {
+        Self { blocks: blocks.into(), scale: None }
+    }
+
+    /// The body of each block.
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        self.blocks.iter().map(|block| &block.body)
+    }
 }
 
 /// A block whose output is `scale * post_norm(body(pre_norm(x)))`, for the residual stream `x`.
@@ -31,7 +45,7 @@ impl ResidualBlock {
     }
 }
 
-/// What a residual block computes. The first three are mixers, which carry information between positions. The others
+/// What a residual block computes. The first four are mixers, which carry information between positions. The others
 /// are feed-forwards, which transform each position alone.
 #[derive(Clone, Debug)]
 pub enum Body {
@@ -41,8 +55,14 @@ pub enum Body {
     LatentAttention(LatentAttention),
     /// A gated DeltaNet.
     DeltaNet(GatedDelta),
+    /// A gated short convolution.
+    ShortConv(ShortConv),
     /// A dense feed-forward.
     Dense(GatedMlp),
     /// A mixture of experts (MoE).
     Experts(Experts),
+    /// A gated embedding of the token, which is the layer's own.
+    LayerEmbedding(LayerEmbedding),
+    /// The sum of two feed-forwards, each with norms of its own.
+    Sum(Box<[ResidualBlock; 2]>),
 }

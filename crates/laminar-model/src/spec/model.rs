@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use laminar_formats::Storage;
 
-use crate::{Layer, Norm, Weight, WeightName};
+use crate::{Layer, LongRope, Norm, Weight, WeightName};
 
 /// A decoder: an embedding, a list of layers and a head.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct ModelSpec {
     pub max_positions: usize,
     /// The context from which YaRN would extend it.
     pub native_positions: usize,
+    /// LongRoPE's factors for long contexts, while the layers have those for short ones.
+    pub long_rope: Option<LongRope>,
     /// The token table, `[vocabulary, width]`.
     pub embedding: WeightName,
     /// Multiplies the embedding.
@@ -28,10 +30,14 @@ pub struct ModelSpec {
     pub output: WeightName,
     /// Multiplies the logits.
     pub logit_scale: f64,
+    /// Soft-capping: each logit then becomes `cap * tanh(logit / cap)`.
+    pub logit_cap: Option<f64>,
     /// Every weight that the fields above name.
     pub weights: BTreeMap<WeightName, Weight>,
-    /// The checkpoint's quantisation, if it is one that can only be sized. See [`ModelSpec::read_sizes`].
-    pub sized_as: Option<&'static str>,
+    /// The method that the config names, if its safetensors are quantised to anything but FP8 or gpt-oss's MXFP4.
+    pub stored_as: Option<&'static str>,
+    /// Whether that method can only be sized. See [`ModelSpec::read_sizes`].
+    pub is_only_sized: bool,
 }
 
 impl ModelSpec {
@@ -42,6 +48,8 @@ impl ModelSpec {
 
     /// The number of parameters of the text model, with tied weights counted once.
     pub fn parameters(&self) -> u64 {
-        self.weights.values().map(|weight| weight.rows as u64 * weight.cols as u64).sum()
+        let size = |weight: &Weight| weight.rows as u64 * weight.cols as u64;
+        let of_formats = self.weights.values().flat_map(|weight| weight.factor.iter().chain(&weight.order));
+        self.weights.values().map(size).sum::<u64>() - of_formats.map(|name| size(&self.weights[name])).sum::<u64>()
     }
 }

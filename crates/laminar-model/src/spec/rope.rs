@@ -32,6 +32,18 @@ pub enum Scaling {
     Yarn { factor: f64, slow: f64, fast: f64, original: f64, truncate: bool, magnitude: f64 },
     /// Each frequency has its own divisor.
     Divided { by: Vec<f64> },
+    /// LongRoPE: the same, with cosines and sines multiplied by `magnitude`.
+    Longrope { by: Vec<f64>, magnitude: f64 },
+}
+
+/// LongRoPE's second set of divisors.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LongRope {
+    /// They are for contexts longer than this.
+    pub original: usize,
+    /// A divisor for each frequency.
+    pub by: Vec<f64>,
 }
 
 /// Which two elements of a head are rotated together.
@@ -71,7 +83,9 @@ impl Rope {
             match self.scaling {
                 None => plain,
                 Some(Scaling::Linear { factor }) => plain / factor,
-                Some(Scaling::Divided { ref by }) => by.get(i).map_or(f64::NAN, |by| plain / by),
+                Some(Scaling::Divided { ref by } | Scaling::Longrope { ref by, .. }) => {
+                    by.get(i).map_or(f64::NAN, |by| plain / by)
+                }
                 Some(Scaling::Banded { factor, low, high, original }) => {
                     blend(factor, ((original * plain / TAU - low) / (high - low)).clamp(0.0, 1.0))
                 }
@@ -93,7 +107,7 @@ impl Rope {
     /// What cosines and sines are multiplied by.
     pub fn magnitude(&self) -> f64 {
         match self.scaling {
-            Some(Scaling::Yarn { magnitude, .. }) => magnitude,
+            Some(Scaling::Yarn { magnitude, .. } | Scaling::Longrope { magnitude, .. }) => magnitude,
             _ => 1.0,
         }
     }

@@ -17,8 +17,20 @@ pub struct Weight {
     pub view: View,
     /// How much the model suffers if this weight is quantised.
     pub care: Care,
-    /// The storage that the config declares, if not 16-bit floats. Used only when there is no tensor to look at.
+    /// The storage that the config declares, if not 16-bit floats.
     pub declared: Option<Declared>,
+    /// What its products are multiplied by, where its format keeps that apart, as NVFP4 does: one number for each matrix.
+    pub factor: Option<WeightName>,
+    /// The input that each of its columns takes, where they have been sorted by GPTQ's `g_idx`: one row for each matrix.
+    pub order: Option<WeightName>,
+    /// How many matrices it is a stack of, if they are experts.
+    pub(crate) experts: Option<usize>,
+}
+
+impl Weight {
+    pub(crate) fn new(view: View, [rows, cols]: [usize; 2], care: Care) -> Self {
+        Self { rows, cols, view, care, declared: None, factor: None, order: None, experts: None }
+    }
 }
 
 /// How a config says that a matrix is stored.

@@ -1,6 +1,7 @@
 //! Turns generated ids into content, reasoning and tool calls, and applies stop strings.
 
 mod json;
+mod keywords;
 mod lookahead;
 mod output;
 mod parser;

@@ -7,6 +7,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::json::JsonArguments;
+use super::keywords::KeywordArguments;
 use super::lookahead::{Wait, ending, starts};
 use super::output::Output;
 use super::xml::{Reading, XmlArguments};
@@ -60,6 +61,7 @@ enum State {
         tool: usize,
         arguments: XmlArguments,
     },
+    Keywords(KeywordArguments),
     /// After a call's arguments.
     Tail,
     /// After a call, where another may start.
@@ -146,8 +148,13 @@ impl Parser {
         let mut rest = String::new();
         match &mut self.state {
             State::Content if !self.after_markup => output.content(&space, self.offset),
-            State::Json(arguments) if is_cut => arguments.mender.cut(&mut rest),
-            State::Json(arguments) => arguments.mender.close(&mut rest),
+            State::Json(JsonArguments { mender, .. }) | State::Keywords(KeywordArguments { mender, .. }) => {
+                if is_cut {
+                    mender.cut(&mut rest)
+                } else {
+                    mender.close(&mut rest)
+                }
+            }
             State::Xml { arguments, .. } if is_cut => arguments.cut(&mut rest),
             State::Xml { arguments, .. } => arguments.close(&mut rest),
             _ => {}
@@ -218,6 +225,11 @@ impl Parser {
                 let len = arguments.step(text, c, reading, &mut json)?;
                 output.arguments(&json);
                 return Ok(if arguments.is_closed { self.enter(State::Tail, len) } else { len });
+            }
+            State::Keywords(arguments) => {
+                let len = arguments.step(text, c, at_end, &mut json)?;
+                output.arguments(&json);
+                return Ok(if arguments.mender.is_closed() { self.enter(State::Tail, len) } else { len });
             }
             State::Tail => {
                 let len = ending(self.format.tails, text, at_end)?;
@@ -324,7 +336,8 @@ impl Parser {
                 }
                 (_, None) => continue,
                 (Arguments::Json, _) => (json(), "{"),
-                (Arguments::Xml, Some(tool)) => (State::Xml { tool, arguments: XmlArguments::default() }, "{"),
+                (Arguments::Xml(tags), Some(tool)) => (State::Xml { tool, arguments: XmlArguments::new(tags) }, "{"),
+                (Arguments::Keywords(keywords), _) => (State::Keywords(KeywordArguments::new(keywords)), "{"),
                 (Arguments::Absent, _) => (State::Between, "{}"),
             };
             output.call(name);

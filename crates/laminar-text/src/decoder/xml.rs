@@ -5,10 +5,11 @@ use serde_json::Value;
 use super::lookahead::{Wait, ending, starts};
 use crate::dialect::json::write_escaped;
 use crate::dialect::pattern::{Match, find};
-use crate::dialect::xml::{CLOSE, OPEN, Parameter};
+use crate::dialect::xml::{Parameter, Tags};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct XmlArguments {
+    tags: &'static Tags,
     /// The parameters so far.
     names: Vec<String>,
     value: Option<OpenValue>,
@@ -34,6 +35,10 @@ pub(super) struct Reading<'a> {
 }
 
 impl XmlArguments {
+    pub fn new(tags: &'static Tags) -> Self {
+        Self { tags, names: Vec::new(), value: None, is_closed: false }
+    }
+
     /// Takes a tag or the character `next` from the start of `text`, and gives the length taken.
     pub fn step(&mut self, text: &str, next: char, reading: Reading, out: &mut String) -> Result<usize, Wait> {
         if self.value.is_none() {
@@ -45,8 +50,7 @@ impl XmlArguments {
         }
         if let Some(value) = &mut self.value {
             match std::mem::replace(&mut value.has_begun, true) {
-                // The newline after the opening tag is not part of the value.
-                false if next == '\n' => {}
+                false if self.tags.padding.contains(next) => {}
                 _ if value.parameter.is_text() => write_escaped(next, out),
                 _ => value.kept.push(next),
             }
@@ -69,7 +73,8 @@ impl XmlArguments {
     }
 
     fn open_value(&mut self, text: &str, reading: Reading, out: &mut String) -> Result<usize, Wait> {
-        if let Some((len, name)) = starts(OPEN, text, reading.at_end)? {
+        let open = format!("~{}", self.tags.open);
+        if let Some((len, name)) = starts(&open, text, reading.at_end)? {
             let parameter = Parameter::of(reading.schema, name);
             let comma = if self.names.is_empty() { "" } else { ", " };
             let quote = if parameter.is_text() { "\"" } else { "" };
@@ -79,7 +84,7 @@ impl XmlArguments {
             return Ok(len);
         }
         // The answer ends partway through a tag.
-        if find(OPEN, text, false) == Match::Unsure {
+        if find(&open, text, false) == Match::Unsure {
             return Ok(text.len());
         }
         self.close(out);
@@ -97,24 +102,24 @@ impl XmlArguments {
     /// The length of the end of a value, if one starts `text`. A tag is part of the value unless the call goes on with it.
     fn value_end(&self, text: &str, reading: Reading) -> Result<Option<usize>, Wait> {
         let at_end = reading.at_end;
-        let tag = text.strip_prefix('\n').unwrap_or(text);
-        let newline = text.len() - tag.len();
-        if let Some((len, _)) = starts(CLOSE, tag, at_end)? {
-            let goes_on = ending(&["~<parameter=", "~</function>", "~</tool_call>"], &tag[len..], at_end)?;
-            return Ok(goes_on.map(|_| newline + len));
+        let tag = text.strip_prefix(self.tags.padding).unwrap_or(text);
+        let padding = text.len() - tag.len();
+        if let Some((len, _)) = starts(self.tags.close, tag, at_end)? {
+            let goes_on = ending(self.tags.followers, &tag[len..], at_end)?;
+            return Ok(goes_on.map(|_| padding + len));
         }
         if reading.is_constrained {
             return Ok(None);
         }
         // The model may leave the closing tag out.
-        if let Some((_, name)) = starts(OPEN.trim_start_matches('~'), tag, at_end)? {
+        if let Some((_, name)) = starts(self.tags.open, tag, at_end)? {
             let properties = reading.schema["properties"].as_object().filter(|properties| !properties.is_empty());
             let is_known = properties.is_none_or(|properties| properties.contains_key(name));
-            return Ok((is_known && !self.names.iter().any(|earlier| earlier == name)).then_some(newline));
+            return Ok((is_known && !self.names.iter().any(|earlier| earlier == name)).then_some(padding));
         }
-        for (closing, following) in [("</function>", "~</tool_call>"), ("</tool_call>", "~<tool_call>")] {
+        for (closing, following) in self.tags.ends {
             if let Some((len, _)) = starts(closing, tag, at_end)? {
-                return Ok(ending(&[following], &tag[len..], at_end)?.map(|_| newline));
+                return Ok(ending(&[following], &tag[len..], at_end)?.map(|_| padding));
             }
         }
         Ok(None)

@@ -60,6 +60,11 @@ impl Mender {
         matches!(self.token, Token::Text { .. })
     }
 
+    /// Whether a quote has come that may or may not have ended a string.
+    pub fn is_after_quote(&self) -> bool {
+        matches!(self.token, Token::Quote { .. })
+    }
+
     /// Reads `c`, and appends to `out` what is then certain.
     pub fn push(&mut self, c: char, out: &mut String) {
         match take(&mut self.token) {

@@ -4,9 +4,15 @@
 //! Every piece of markup is a [`pattern`]. Of several, the first is the one that the models were trained on and that a
 //! grammar forces; the others are variations that the decoder accepts too.
 
+mod formats;
 pub(crate) mod json;
+pub(crate) mod keywords;
 pub(crate) mod pattern;
 pub(crate) mod xml;
+
+pub(crate) use formats::{FORMATS, HERMES};
+use keywords::Keywords;
+use xml::Tags;
 
 /// The markup that one answer may have.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,15 +34,16 @@ pub(crate) struct Thinking {
     pub content: &'static [&'static str],
 }
 
-pub(crate) static THINKING: [Thinking; 3] = [
+pub(crate) static THINKING: [Thinking; 4] = [
     Thinking {
         open: "<|channel|>analysis<|message|>",
         close: "<|end|>",
         next: "<|start|>assistant",
-        content: &["<|channel|>final<|message|>", "<|channel|>#~(<|constrain|>)~(#)<|message|>"],
+        content: &["<|channel|>final<|message|>", "<|channel|>#~⟨<|constrain|>⟩~⟨#⟩<|message|>"],
     },
     Thinking { open: "<think>", close: "</think>", next: "", content: &[] },
     Thinking { open: "[THINK]", close: "[/THINK]", next: "", content: &[] },
+    Thinking { open: "<|channel>thought", close: "<channel|>", next: "", content: &[] },
 ];
 
 /// Granite 3.3 also wraps its content, when its prompt asks for [`WRAPPED_CUE`].
@@ -59,6 +66,10 @@ pub(crate) struct CallFormat {
     pub close: &'static str,
     /// Whether calls are read only before any content, because no marker tells a call from content.
     pub only_before_content: bool,
+    /// The words by which a template that lists tools, but writes no calls, is known to be for this format.
+    pub cue: Option<&'static str>,
+    /// The pattern of a call's id, if the models read the tool's name from it.
+    pub id: Option<&'static str>,
 }
 
 /// What follows a head.
@@ -67,8 +78,9 @@ pub(crate) enum Arguments {
     Json,
     /// A JSON object, and then [`LATE_NAME`].
     JsonThenName,
-    /// See [`xml`].
-    Xml,
+    Xml(&'static Tags),
+    /// The head ends with their opening bracket.
+    Keywords(&'static Keywords),
     /// Nothing, not even a tail.
     Absent,
 }
@@ -76,107 +88,10 @@ pub(crate) enum Arguments {
 /// The end of a call whose name comes after its arguments.
 pub(crate) const LATE_NAME: &str = r#"~, "name"~: "@"~}"#;
 
-pub(crate) const HERMES: CallFormat = CallFormat {
-    name: "Hermes",
-    open: "<tool_call>\n",
-    heads: &[
-        (r#"{~"name"~: "@"~, "arguments"~: "#, Arguments::Json),
-        (r#"{~"name"~: "@"~, "parameters"~: "#, Arguments::Json),
-        (r#"{~"arguments"~: "#, Arguments::JsonThenName),
-        (r#"{~'name'~: '@'~, 'arguments'~: "#, Arguments::Json),
-        (r#"{~"name"~: "@"~(, "arguments"~: null~)(, "arguments"~: ""~)}"#, Arguments::Absent),
-    ],
-    tails: &["~}", r##"~, "id"~: "#"~}"##],
-    between: Some("\n</tool_call>\n<tool_call>\n"),
-    close: "\n</tool_call>",
-    misspelt: None,
-    only_before_content: false,
-};
-
-const DEEPSEEK: CallFormat = CallFormat {
-    name: "DeepSeek-V3.1",
-    open: "<｜tool▁calls▁begin｜>~<｜tool▁call▁begin｜>",
-    heads: &[("@<｜tool▁sep｜>~", Arguments::Json)],
-    tails: &[""],
-    between: Some("~<｜tool▁call▁end｜>~<｜tool▁call▁begin｜>"),
-    close: "~<｜tool▁call▁end｜>~<｜tool▁calls▁end｜>",
-    misspelt: None,
-    only_before_content: false,
-};
-
-pub(crate) static FORMATS: [CallFormat; 9] = [
-    HERMES,
-    CallFormat {
-        name: "Qwen XML",
-        misspelt: Some(""),
-        heads: &[("<function=@>\n", Arguments::Xml)],
-        tails: &["~</function>"],
-        ..HERMES
-    },
-    CallFormat {
-        name: "Granite 3",
-        open: "<|tool_call|>~[~",
-        misspelt: Some("<tool_call>~[~"),
-        between: Some("~, "),
-        close: "~]",
-        ..HERMES
-    },
-    CallFormat { name: "Mistral list", open: "[TOOL_CALLS]( )[~", between: Some("~, "), close: "~]", ..HERMES },
-    CallFormat {
-        name: "Mistral",
-        open: "[TOOL_CALLS]~",
-        heads: &[("@([CALL_ID]#)[ARGS]~", Arguments::Json)],
-        tails: &[""],
-        between: Some("~[TOOL_CALLS]~"),
-        close: "",
-        misspelt: None,
-        only_before_content: false,
-    },
-    DEEPSEEK,
-    CallFormat {
-        name: "DeepSeek-V3",
-        heads: &[("function<｜tool▁sep｜>@\n```json\n", Arguments::Json)],
-        tails: &["\n```"],
-        between: Some("~<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>"),
-        ..DEEPSEEK
-    },
-    CallFormat {
-        name: "harmony",
-        open: "",
-        heads: &[
-            ("<|channel|>commentary to=functions.@ (<|constrain|>)json<|message|>~", Arguments::Json),
-            // The recipient may come before the channel or after it, and the model may write either twice.
-            (
-                "(<|channel|>#~)(<|constrain|>#~)to=functions.@~(<|channel|>#~)(to=#~)(<|constrain|>)~(#)~<|message|>~",
-                Arguments::Json,
-            ),
-        ],
-        tails: &[""],
-        between: None,
-        close: "",
-        misspelt: None,
-        only_before_content: false,
-    },
-    CallFormat {
-        name: "Llama 3",
-        open: "(<|python_tag|>)",
-        heads: &[
-            (r#"{~"name"~: "@"~, "parameters"~: "#, Arguments::Json),
-            (r#"~(;)~{~("type"~: "function"~, )"name"~: "@"~, "parameters"~: "#, Arguments::Json),
-            (r#"~(;)~{~("type"~: "function"~, )"name"~: "@"~, "arguments"~: "#, Arguments::Json),
-        ],
-        tails: &["~}"],
-        between: None,
-        close: "",
-        misspelt: None,
-        only_before_content: true,
-    },
-];
-
 impl CallFormat {
     /// The one marker that tells content from the calls after it, if there is such a marker.
     pub fn trigger(&self) -> Option<&'static str> {
-        self.open.split(['~', '\n', '(']).next().filter(|trigger| !trigger.is_empty() && !self.only_before_content)
+        self.open.split(['~', '\n', '⟨']).next().filter(|trigger| !trigger.is_empty() && !self.only_before_content)
     }
 
     /// The head that the models were trained on, and the form of the arguments after it.
@@ -184,11 +99,21 @@ impl CallFormat {
         self.heads[0]
     }
 
-    /// Calls, given as names and JSON arguments, as the model would write them.
+    /// Arguments, given as JSON, as they follow the usual head.
+    pub fn write_arguments(&self, json: &str) -> String {
+        match self.usual_head() {
+            (_, Arguments::Keywords(keywords)) => keywords.write(json),
+            _ => json.into(),
+        }
+    }
+
+    /// Calls, given as names and written arguments, as the model would write them.
     pub fn write<'a>(&self, calls: impl Iterator<Item = (&'a str, &'a str)>) -> String {
         let (head, _) = self.usual_head();
         let spell = |markup| pattern::spell(markup, "");
-        let calls = calls.map(|(name, arguments)| pattern::spell(head, name) + arguments + &spell(self.tails[0]));
+        let calls = calls.enumerate().map(|(number, (name, arguments))| {
+            pattern::spell_numbered(head, name, number) + arguments + &spell(self.tails[0])
+        });
         spell(self.open) + &calls.collect::<Vec<_>>().join(&spell(self.between.unwrap_or("\n"))) + &spell(self.close)
     }
 }
@@ -214,7 +139,13 @@ impl Dialect {
             [thinking.open, thinking.close, thinking.next].into_iter().chain(thinking.content.iter().copied())
         });
         let calls = self.calls.iter().flat_map(|format| {
-            format.heads.iter().map(|(head, _)| *head).chain([format.open, format.close]).chain(format.misspelt)
+            let within = match format.usual_head() {
+                (_, Arguments::Xml(tags)) => vec![tags.open, tags.close],
+                (_, Arguments::Keywords(keywords)) => Vec::from_iter(keywords.quote),
+                _ => Vec::new(),
+            };
+            let heads = format.heads.iter().map(|(head, _)| *head);
+            heads.chain([format.open, format.close]).chain(format.misspelt).chain(within)
         });
         thinking.chain(calls).any(|markup| markup.contains(token))
     }

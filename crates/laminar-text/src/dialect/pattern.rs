@@ -6,14 +6,15 @@
 //! | `~` | the same | nothing |
 //! | `@` | a tool's name | the name |
 //! | `#` | a word, such as an id | |
+//! | `$` | a number | the call's number |
 //! | `%` | a parameter's name | the name |
-//! | `(` `)` | what is inside, or nothing; they do not nest | nothing |
+//! | `⟨` `⟩` | what is inside, or nothing; they do not nest | nothing |
 
 /// The most characters that one symbol matches, as whitespace or as a name. This bounds the text that the decoder
 /// holds back, and so its work.
 const MAX_REPEAT: usize = 128;
 
-/// Whether a tool's name may have this character. No call format escapes these, or uses one to end a name.
+/// Whether a tool's name may have this character. No call format escapes these.
 pub(crate) fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.:/".contains(c)
 }
@@ -44,11 +45,12 @@ fn walk<'t>(pattern: &str, text: &'t str, at_end: bool, mut len: usize, mut name
         let (belongs, may_be_empty): (fn(char) -> bool, _) = match symbol {
             ' ' | '\n' | '~' => (char::is_whitespace, true),
             '@' | '#' => (is_name_char, false),
+            '$' => (|c| c.is_ascii_digit(), false),
             '%' => (|c| c != '>' && c != '\n', false),
-            ')' => continue,
-            '(' => match walk(symbols.as_str(), text, at_end, len, name) {
+            '⟩' => continue,
+            '⟨' => match walk(symbols.as_str(), text, at_end, len, name) {
                 Match::No => {
-                    symbols.find(|&symbol| symbol == ')');
+                    symbols.find(|&symbol| symbol == '⟩');
                     continue;
                 }
                 found => return found,
@@ -59,9 +61,13 @@ fn walk<'t>(pattern: &str, text: &'t str, at_end: bool, mut len: usize, mut name
             }
             _ => return if rest.is_empty() && !at_end { Match::Unsure } else { Match::No },
         };
-        let matched: usize = rest.chars().take(MAX_REPEAT).take_while(|&c| belongs(c)).map(char::len_utf8).sum();
+        let mut matched: usize = rest.chars().take(MAX_REPEAT).take_while(|&c| belongs(c)).map(char::len_utf8).sum();
         if matched == rest.len() && !at_end {
             return Match::Unsure;
+        }
+        // A name may hold the character that ends it, as in `functions.a:b:0`, so it ends at the last of them.
+        if let Some(end) = symbols.clone().next().filter(|&end| matches!(symbol, '@' | '%') && belongs(end)) {
+            matched = rest[..matched].rfind(end).unwrap_or(0);
         }
         if matched == 0 && !may_be_empty {
             return Match::No;
@@ -74,15 +80,21 @@ fn walk<'t>(pattern: &str, text: &'t str, at_end: bool, mut len: usize, mut name
     Match::Whole { len, name }
 }
 
-/// The segments of a pattern as they are written, each with whether it may be left out. `#` stays as it is.
-pub(crate) fn segments(pattern: &str, name: &str) -> impl Iterator<Item = (String, bool)> {
-    let segments = pattern.split(['(', ')']).enumerate();
-    segments.map(move |(index, segment)| (segment.replace('~', "").replace(['@', '%'], name), index % 2 == 1))
+/// The segments of a pattern, without `~`, each with whether it may be left out.
+pub(crate) fn segments(pattern: &str) -> impl Iterator<Item = (String, bool)> {
+    let segments = pattern.split(['⟨', '⟩']).enumerate();
+    segments.map(|(index, segment)| (segment.replace('~', ""), index % 2 == 1))
 }
 
-/// The usual way to write a pattern.
+/// The usual way to write a pattern that has no `#` or `$`.
 pub(crate) fn spell(pattern: &str, name: &str) -> String {
-    segments(pattern, name).filter(|(_, optional)| !optional).map(|(text, _)| text).collect()
+    let usual: String = segments(pattern).filter(|(_, optional)| !optional).map(|(text, _)| text).collect();
+    usual.replace(['@', '%'], name)
+}
+
+/// The usual way to write a pattern for the call with this number.
+pub(crate) fn spell_numbered(pattern: &str, name: &str, number: usize) -> String {
+    spell(&pattern.replace('$', &number.to_string()), name)
 }
 
 /// A regular expression for a pattern, where `@` is one of `names`.
@@ -91,8 +103,9 @@ pub(crate) fn regex(pattern: &str, names: &[&str]) -> String {
         ' ' | '\n' | '~' => r"[ \t\r\n]*".into(),
         '@' => format!("({})", names.iter().map(|name| escape(name)).collect::<Vec<_>>().join("|")),
         '#' => "[A-Za-z0-9_]+".into(),
-        '(' => "(".into(),
-        ')' => ")?".into(),
+        '$' => "[0-9]+".into(),
+        '⟨' => "(".into(),
+        '⟩' => ")?".into(),
         _ => escape(&symbol.to_string()),
     });
     symbols.collect()

@@ -1,13 +1,51 @@
-//! Qwen's XML arguments. A string has no quotes there, so only the tool's schema tells `7` from `"7"`.
+//! Arguments in XML tags. A string has no quotes there, so only the tool's schema tells `7` from `"7"`.
 
 use serde_json::Value;
 
 use super::json::{from_python, mend};
 
-/// The pattern before a value. A newline follows it.
-pub(crate) const OPEN: &str = "~<parameter=%>";
-/// What ends a value. A newline goes before it.
-pub(crate) const CLOSE: &str = "</parameter>";
+/// The tags around one parameter's value.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Tags {
+    /// The pattern before a value, which names the parameter.
+    pub open: &'static str,
+    pub close: &'static str,
+    /// What stands on both sides of a value, inside the tags, and is no part of it.
+    pub padding: &'static str,
+    /// The pattern that is written after `close`.
+    pub after: &'static str,
+    /// The patterns with which a call may go on after `close`. Before anything else, `close` is part of the value.
+    pub followers: &'static [&'static str],
+    /// The tags that end a value whose `close` was left out, each with the pattern that must follow it.
+    pub ends: &'static [(&'static str, &'static str)],
+}
+
+pub(super) static QWEN: Tags = Tags {
+    open: "<parameter=%>",
+    close: "</parameter>",
+    padding: "\n",
+    after: "\n",
+    followers: &["~<parameter=", "~</function>", "~</tool_call>"],
+    ends: &[("</function>", "~</tool_call>"), ("</tool_call>", "~<tool_call>")],
+};
+
+pub(super) static GLM: Tags = Tags {
+    open: "<arg_key>%</arg_key>⟨\n⟩<arg_value>",
+    close: "</arg_value>",
+    padding: "",
+    after: "⟨\n⟩",
+    followers: &["~<arg_key>", "~</tool_call>"],
+    ends: &[("</tool_call>", "~<tool_call>")],
+};
+
+pub(super) static MINIMAX: Tags = Tags {
+    open: "<parameter name=\"%\">",
+    close: "</parameter>",
+    padding: "",
+    after: "\n",
+    followers: &["~<parameter name=", "~</invoke>"],
+    ends: &[("</invoke>", "~</minimax:tool_call>")],
+};
 
 /// Keywords that say nothing about which values are valid.
 pub(crate) const ANNOTATIONS: [&str; 8] =

@@ -10,11 +10,15 @@ use super::capabilities::Capabilities;
 use super::quote::Markers;
 use super::shape::to_json;
 use crate::Message;
+use crate::dialect::pattern::spell_numbered;
 use crate::dialect::{CallFormat, HERMES, RESULT};
 
 /// The template's `messages` variable. The given messages are already quoted, except for their calls' arguments.
 pub(super) fn messages(messages: &[Message], capabilities: &Capabilities, markers: &Markers) -> Vec<Value> {
     let mut messages = messages.to_vec();
+    if let Some(pattern) = capabilities.format.and_then(|format| format.id) {
+        number_calls(&mut messages, pattern);
+    }
     link_results(&mut messages, capabilities);
     if capabilities.calls && !capabilities.several_calls {
         messages = one_call_a_turn(messages);
@@ -57,6 +61,22 @@ fn join(text: &mut String, more: &str) {
         *text += "\n\n";
     }
     *text += more;
+}
+
+/// Replaces the ids that a client chose by those that the model was trained on, which name the tool and count calls.
+fn number_calls(messages: &mut [Message], pattern: &str) {
+    let mut new_ids = HashMap::new();
+    let mut count = 0;
+    for message in messages {
+        for call in &mut message.tool_calls {
+            let id = spell_numbered(pattern, &call.name, count);
+            new_ids.insert(std::mem::replace(&mut call.id, id.clone()), id);
+            count += 1;
+        }
+        if let Some(id) = message.tool_call_id.as_ref().and_then(|id| new_ids.get(id)) {
+            message.tool_call_id = Some(id.clone());
+        }
+    }
 }
 
 /// Gives each result its call's name. If the template demands Mistral's ids, of nine letters or digits, other ids are
@@ -113,9 +133,11 @@ fn spell_out(mut message: Message, capabilities: &Capabilities, markers: &Marker
     if !capabilities.calls {
         let calls = take(&mut message.tool_calls);
         let arguments = calls.iter().map(|call| Some(call.arguments.trim()).filter(|text| !text.is_empty()));
-        let arguments = Vec::from_iter(arguments.map(|text| markers.quote(text.unwrap_or("{}"))));
+        let format = capabilities.format.unwrap_or(&HERMES);
+        let arguments = arguments.map(|text| markers.quote(&format.write_arguments(text.unwrap_or("{}"))));
+        let arguments = Vec::from_iter(arguments);
         let calls = calls.iter().zip(&arguments).map(|(call, arguments)| (call.name.as_str(), arguments.as_str()));
-        join(&mut message.content, &capabilities.format.unwrap_or(&HERMES).write(calls));
+        join(&mut message.content, &format.write(calls));
     } else if !capabilities.content_with_calls && !message.content.trim().is_empty() {
         return vec![Message::assistant(take(&mut message.content)), message];
     } else if !capabilities.content_with_reasoning

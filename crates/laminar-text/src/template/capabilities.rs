@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::quote::{InlineReasoning, Markers};
 use super::renderer::Renderer;
 use super::shape::{NoContent, ROLES, Shape, to_json};
-use crate::dialect::pattern::{Match, find};
+use crate::dialect::pattern::{Match, find, spell_numbered};
 use crate::dialect::{Arguments, CallFormat, FORMATS, THINKING, Thinking};
 use crate::{Bounds, Message, ToolCall};
 
@@ -69,7 +69,12 @@ impl Capabilities {
         let question = [Message::user("Question")];
         let offer = probe.render(&question, &[full_tool()], shape).filter(|text| text.contains(TOOL));
         let format = FORMATS.iter().find(|format| match (&written, &offer) {
-            (Some((_, text)), _) => has_call(format, text),
+            (Some((_, text)), _) => match format.id {
+                // Such a template may write the id in place of the name.
+                Some(id) => exchange(&answer_calling(&[(&spell_numbered(id, TOOL, 0), "ProbeValue")]))
+                    .is_some_and(|text| has_call(format, &text)),
+                None => has_call(format, text),
+            },
             (None, Some(text)) => describes_calls(format, text),
             (None, None) => false,
         });
@@ -156,7 +161,7 @@ impl Probe<'_> {
         let shapes = [NoContent::Empty, NoContent::Absent, NoContent::Null]
             .map(|no_content| [false, true].map(|text_arguments| Shape { text_arguments, no_content, ..plain }));
         let written = shapes.into_iter().flatten().filter_map(|shape| Some((shape, self.exchange(caller, shape)?)));
-        let written = written.filter(|(_, text)| text.contains("ProbeValue") && !text.contains("'ProbeValue'"));
+        let written = written.filter(|(_, text)| text.contains("ProbeValue") && !text.contains(": 'ProbeValue'"));
         written.min_by_key(|(shape, text)| (shape.text_arguments, text.len()))
     }
 
@@ -226,16 +231,21 @@ fn has(rendering: &Option<String>, words: &[&str]) -> bool {
 
 /// Whether `text` tells the model to write calls in this format, as a template that writes no calls itself may do.
 fn describes_calls(format: &CallFormat, text: &str) -> bool {
-    format.usual_head().1 == Arguments::Json
+    let asks_for_json = format.usual_head().1 == Arguments::Json
         && format.trigger().is_some_and(|trigger| text.contains(trigger))
-        && text.to_lowercase().contains("json")
+        && text.to_lowercase().contains("json");
+    asks_for_json || format.cue.is_some_and(|cue| text.contains(cue))
 }
 
 /// Whether `text` has the probe's call in this format.
 fn has_call(format: &CallFormat, text: &str) -> bool {
     format.heads.iter().any(|(head, arguments)| {
-        let arguments = if *arguments == Arguments::Xml { "~<parameter=key>" } else { r#"{~"key": "ProbeValue""# };
-        let pattern = [format.open, head, arguments].concat();
+        let arguments = match arguments {
+            Arguments::Xml(tags) => format!("~{}", tags.open.replace('%', "key")),
+            Arguments::Keywords(keywords) => format!("key{}", keywords.assign),
+            _ => r#"{~"key": "ProbeValue""#.into(),
+        };
+        let pattern = [format.open, head, &arguments].concat();
         text.char_indices().any(|(at, _)| matches!(find(&pattern, &text[at..], true), Match::Whole { .. }))
     })
 }

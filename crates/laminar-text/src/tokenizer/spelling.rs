@@ -63,6 +63,12 @@ fn byte_of(c: char) -> Option<u8> {
     }
 }
 
+/// The character that stands for a byte.
+pub(super) fn char_of(byte: u8) -> char {
+    let stand_in = || ('\u{100}'..='\u{143}').find(|&c| byte_of(c) == Some(byte));
+    byte_of(byte.into()).map(char::from).or_else(stand_in).unwrap_or_default()
+}
+
 fn lone_byte(token: &str) -> Option<u8> {
     let hex = token.strip_prefix("<0x")?.strip_suffix('>').filter(|hex| hex.len() == 2)?;
     u8::from_str_radix(hex, 16).ok()

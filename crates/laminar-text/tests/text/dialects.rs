@@ -51,7 +51,47 @@ pub const LLAMA: Family = Family {
     two: "",
 };
 
-pub const FAMILIES: [Family; 9] = [
+pub const GLM: Family = Family {
+    call: "<tool_call>{{ f.name }}{% for k, v in f.arguments | items %}<arg_key>{{ k }}</arg_key><arg_value>{{ v }}\
+           {% endfor %}",
+    one: "<tool_call>find<arg_key>code</arg_key><arg_value>007</arg_value><arg_key>count</arg_key>\
+          <arg_value>7</arg_value></tool_call>",
+    two: "<tool_call>find<arg_key>code</arg_key><arg_value>007</arg_value><arg_key>count</arg_key>\
+          <arg_value>7</arg_value></tool_call><tool_call>ping</tool_call>",
+};
+
+pub const MINIMAX: Family = Family {
+    call: "<minimax:tool_call><invoke name=\"{{ f.name }}\">\
+           {% for k, v in f.arguments | items %}<parameter name=\"{{ k }}\">{{ v }}{% endfor %}",
+    one: "<minimax:tool_call>\n<invoke name=\"find\">\n<parameter name=\"code\">007</parameter>\n\
+          <parameter name=\"count\">7</parameter>\n</invoke>\n</minimax:tool_call>",
+    two: "<minimax:tool_call>\n<invoke name=\"find\">\n<parameter name=\"code\">007</parameter>\n\
+          <parameter name=\"count\">7</parameter>\n</invoke>\n<invoke name=\"ping\">\n</invoke>\n</minimax:tool_call>",
+};
+
+pub const KIMI: Family = Family {
+    call: "<|tool_calls_section_begin|><|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>\
+           {{ f.arguments | tojson }}",
+    one: "<|tool_calls_section_begin|><|tool_call_begin|>functions.find:0<|tool_call_argument_begin|>ARGS\
+          <|tool_call_end|><|tool_calls_section_end|>",
+    two: "<|tool_calls_section_begin|><|tool_call_begin|>functions.find:9<|tool_call_argument_begin|>ARGS\
+          <|tool_call_end|><|tool_call_begin|>functions.ping:10<|tool_call_argument_begin|>{}<|tool_call_end|>\
+          <|tool_calls_section_end|>",
+};
+
+pub const GEMMA: Family = Family {
+    call: "<|tool_call>call:{{ f.name + '{' }}{% for k, v in f.arguments | items %}{{ k }}:{{ v }}{% endfor %}",
+    one: r#"<|tool_call>call:find{code:<|"|>007<|"|>,count:7}<tool_call|>"#,
+    two: r#"<|tool_call>call:find{code:<|"|>007<|"|>,count:7}<tool_call|><|tool_call>call:ping{}<tool_call|>"#,
+};
+
+pub const PYTHON: Family = Family {
+    call: "<|tool_call_start|>[{{ f.name }}({% for k, v in f.arguments | items %}{{ k }}='{{ v }}'{% endfor %})]",
+    one: r#"<|tool_call_start|>[find(code="007", count=7)]<|tool_call_end|>"#,
+    two: r#"<|tool_call_start|>[find(code="007", count=7), ping()]<|tool_call_end|>"#,
+};
+
+pub const FAMILIES: [Family; 16] = [
     HERMES,
     XML,
     HARMONY,
@@ -83,6 +123,23 @@ pub const FAMILIES: [Family; 9] = [
               <｜tool▁call▁end｜><｜tool▁calls▁end｜>",
         two: "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>find\n```json\nARGS\n```<｜tool▁call▁end｜>\n\
               <｜tool▁call▁begin｜>function<｜tool▁sep｜>ping\n```json\n{}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+    },
+    GLM,
+    Family {
+        one: "<tool_call>find\n<arg_key>code</arg_key>\n<arg_value>007</arg_value>\n<arg_key>count</arg_key>\n\
+              <arg_value>7</arg_value>\n</tool_call>",
+        two: "<tool_call>find\n<arg_key>code</arg_key>\n<arg_value>007</arg_value>\n<arg_key>count</arg_key>\n\
+              <arg_value>7</arg_value>\n</tool_call>\n<tool_call>ping\n</tool_call>",
+        ..GLM
+    },
+    MINIMAX,
+    KIMI,
+    GEMMA,
+    PYTHON,
+    Family {
+        call: "<function_calls>{{ f.name }}({% for k, v in f.arguments | items %}{{ k }}={{ v | tojson }}{% endfor %})",
+        one: r#"<function_calls>find(code="007", count=7)</function_calls>"#,
+        two: "<function_calls>find(code=\"007\", count=7)\nping()</function_calls>",
     },
 ];
 
@@ -123,7 +180,10 @@ pub fn tool_chat() -> Chat {
 
 pub const MARKERS: &str = "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> <|python_tag|> \
     [TOOL_CALLS] [CALL_ID] [ARGS] <｜tool▁calls▁begin｜> <｜tool▁call▁begin｜> <｜tool▁sep｜> <｜tool▁call▁end｜> \
-    <｜tool▁calls▁end｜> <|channel|> <|message|> <|constrain|> <|start|> <|end|>";
+    <｜tool▁calls▁end｜> <|channel|> <|message|> <|constrain|> <|start|> <|end|> <arg_key> </arg_key> <arg_value> \
+    </arg_value> <minimax:tool_call> </minimax:tool_call> <|tool_calls_section_begin|> <|tool_calls_section_end|> \
+    <|tool_call_begin|> <|tool_call_argument_begin|> <|tool_call_end|> <|tool_call> <tool_call|> <|\"|> <|channel> \
+    <channel|> <|tool_call_start|> <function_calls> </function_calls>";
 
 /// Vocabularies in which the markers are plain text, added tokens and special tokens, and one that straddles them.
 pub fn tokenizers() -> [Tokenizer; 4] {

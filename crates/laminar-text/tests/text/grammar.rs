@@ -11,7 +11,7 @@ use crate::assert_refused;
 use crate::dialects::*;
 
 /// More than any of the vocabularies has tokens.
-pub const LOGITS: usize = 352;
+pub const LOGITS: usize = 384;
 
 pub static MODELS: LazyLock<[(Grammars, Tokenizer); 4]> =
     LazyLock::new(|| tokenizers().map(|tokenizer| (Grammars::new(&tokenizer, LOGITS).unwrap(), tokenizer)));
@@ -100,7 +100,7 @@ fn the_tool_choice_is_enforced_in_every_format() {
         let header = if family.call == HARMONY.call { "<|channel|>final<|message|>" } else { "" };
         let prose = format!("{header}No {{call}} <here>.");
         let json = format!(r#"{header}{{"a": true}}"#);
-        let wrong = filled(family.one).replace(" 7", " 7.5").replace("\n7", "\n7.5");
+        let wrong = filled(family.one).replace("007", "0O").replace('7', "7.5").replace("0O", "007");
         let two = if family.two.is_empty() { family.one.repeat(2) } else { family.two.into() };
         let several = !family.two.is_empty();
         // Which of one call, two calls, wrong arguments, prose and JSON are allowed.

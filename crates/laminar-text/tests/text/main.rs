@@ -8,6 +8,7 @@ mod families;
 mod generation;
 mod grammar;
 mod jinja;
+mod keywords;
 mod markers;
 mod notations;
 mod pieces;

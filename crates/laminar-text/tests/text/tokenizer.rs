@@ -28,6 +28,33 @@ fn a_folder_and_its_gguf_give_the_ids_of_transformers() {
 }
 
 #[test]
+fn a_tiktoken_model_merges_by_rank() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let bytes = (0..=255).map(|byte| vec![byte]);
+    let tokens = bytes.chain(["bc", "ab", "bcd", "xyz", "中"].map(Vec::from));
+    let lines = tokens.enumerate().map(|(rank, token)| format!("{} {rank}\r\n", BASE64_STANDARD.encode(token)));
+    let file: String = lines.collect();
+    let load = |class: &str| {
+        let added =
+            json!({"261": {"content": "[EOS]", "special": true}, "270": {"content": "<|im_end|>", "special": true}});
+        let settings = json!({"tokenizer_class": class, "added_tokens_decoder": added, "eos_token": "[EOS]"});
+        in_folder(&[("tokenizer_config.json", settings)], |metadata| {
+            let laminar_formats::Metadata::Folder { path, .. } = metadata else { unreachable!() };
+            std::fs::write(path.join("tiktoken.model"), &file).unwrap();
+            Tokenizer::of(metadata)
+        })
+    };
+    let tokenizer = load("TikTokenTokenizer").unwrap();
+    // `bc` is joined before `ab`. No merge makes `xyz` or `中`, so they are found only as whole words.
+    let text = "abcd\nxyz中 xyz<|im_end|>";
+    let ids = tokenizer.encode(text, true).unwrap();
+    assert_eq!(ids, [97, 258, 10, 259, 260, 32, 120, 121, 122, 270]);
+    assert_eq!(tokenizer.decode(&ids[..9]).unwrap(), "abcd\nxyz中 xyz");
+    assert_eq!((tokenizer.end_tokens(), tokenizer.vocab_size()), (&[261][..], 271));
+    assert_refused(load("OtherTokenizer"), "OtherTokenizer");
+}
+
+#[test]
 fn saved_truncation_and_padding_are_ignored() {
     let mut file = byte_level();
     file["truncation"] = json!({"direction": "Right", "max_length": 3, "strategy": "LongestFirst", "stride": 0});

@@ -141,12 +141,12 @@ fn a_bias_that_every_chip_adds_is_rejected() {
 
 #[test]
 fn reordered_collectives_are_rejected() {
-    // A layer's two reductions depend on each other, so a chip's own certificate already forbids swapping them.
+    // A layer's first two reductions depend on each other, so a chip's own certificate already forbids swapping them.
     each_model(|family, Compiled { graphs, chips, .. }| {
         let mut chips = chips.clone();
         let stages = &mut chips[1].program.kinds[0].program.stages;
         let meets = |at: &usize| matches!(&stages[*at].steps[0].task, Task::Op(_, kind) if kind.is_collective());
-        let [a, b] = (0..stages.len()).filter(meets).collect::<Vec<_>>()[..] else { panic!("{family}") };
+        let [a, b, ..] = (0..stages.len()).filter(meets).collect::<Vec<_>>()[..] else { panic!("{family}") };
         let first = stages[a].steps.clone();
         stages[a].steps = std::mem::replace(&mut stages[b].steps, first);
         fault(graphs, &chips, family);

@@ -110,7 +110,9 @@ fn bench_times_the_kernels_that_are_named() {
 #[test]
 fn inspect_counts_each_stored_parameter_and_each_layer_once() {
     for family in FAMILIES {
-        let text = tensors(family).into_iter().filter(|tensor| !tensor.name.contains("visual."));
+        let text = tensors(family)
+            .into_iter()
+            .filter(|tensor| !["visual.", "vision_tower.", "projector."].iter().any(|part| tensor.name.contains(part)));
         let stored: usize = text.map(|tensor| tensor.values.len()).sum();
         let config = format!("{}/config.json", path(family));
         let settings = laminar_formats::read_json(&config).unwrap();

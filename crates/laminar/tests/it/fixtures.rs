@@ -23,7 +23,28 @@ pub const FAMILIES: &[&str] = &[
     "deepseek_v2",
     "deepseek_v3",
     "smollm3",
+    "granite",
+    "gemma4_edge",
+    "gemma4_moe",
+    "qwen3_vl",
+    "qwen3_vl_moe",
+    "mistral3",
+    "ministral3",
+    "mistral4",
+    "phi3",
+    "olmo3",
+    "lfm2",
+    "lfm2_moe",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "minimax_m2",
 ];
+
+/// The families for the suites that run on every back end: all but those that `LAMINAR_SKIP_FAMILIES` lists.
+pub fn families() -> Vec<&'static str> {
+    let skipped = std::env::var("LAMINAR_SKIP_FAMILIES").unwrap_or_default();
+    FAMILIES.iter().copied().filter(|family| !skipped.split(',').any(|name| name == *family)).collect()
+}
 
 /// llama.cpp's converter drops these families' sliding window, so they have no GGUF twin.
 const FOLDER_ONLY: &[&str] = &["mistral"];

@@ -12,7 +12,7 @@ use crate::fixtures::{assert_close, compile, exact, same_bits, tokens};
 use crate::rounding::{F16, INT8, assert_explained, assert_follows_the_reference};
 
 /// Each block format, with its ggml type and the places in a block of its scale and of its min.
-const BLOCKS: [(Format, u32, usize, Option<usize>); 13] = [
+const BLOCKS: [(Format, u32, usize, Option<usize>); 26] = [
     (Format::Q8_0, 8, 0, None),
     (Format::Q4_0, 2, 0, None),
     (Format::Q4_1, 3, 0, Some(2)),
@@ -26,8 +26,22 @@ const BLOCKS: [(Format, u32, usize, Option<usize>); 13] = [
     (Format::IQ4_NL, 20, 0, None),
     (Format::IQ4_XS, 23, 0, None),
     (Format::Mxfp4, 39, 0, None),
+    (Format::IQ1_S, 19, 0, None),
+    (Format::IQ1_M, 29, 48, None),
+    (Format::IQ2_XXS, 16, 0, None),
+    (Format::IQ2_XS, 17, 0, None),
+    (Format::IQ2_S, 22, 0, None),
+    (Format::IQ3_XXS, 18, 0, None),
+    (Format::IQ3_S, 21, 0, None),
+    (Format::TQ1_0, 34, 52, None),
+    (Format::TQ2_0, 35, 64, None),
+    (Format::Q1_0, 41, 0, None),
+    (Format::Q2_0, 42, 0, None),
+    (Format::Nvfp4, 40, 0, None),
+    (Format::Q8_K, 15, 0, None),
 ];
-const OTHERS: [(Format, u32); 4] = [(Format::F32, 0), (Format::F16, 1), (Format::Bf16, 30), (Format::IQ2_XS, 17)];
+/// The last has a number that only a fork of llama.cpp gives out.
+const OTHERS: [(Format, u32); 4] = [(Format::F32, 0), (Format::F16, 1), (Format::Bf16, 30), (Format::U8, 141)];
 
 const WIDTH: usize = 256;
 /// Ends within the first half of a panel.
@@ -48,6 +62,18 @@ fn random(format: Format, seed: u64, len: usize, spread: f32) -> Vec<u8> {
         let mut set = |scale: f32, min: f32| {
             match format {
                 Format::Mxfp4 => block[0] = (128.0 + scale.abs().log2()).round() as u8,
+                // Four scales with an exponent of four bits, whose bias is 7, and a mantissa that stays random.
+                Format::Nvfp4 => {
+                    let exponent = (7.0 + scale.abs().log2()).round() as u8;
+                    block[..4].iter_mut().for_each(|byte| *byte = exponent << 3 | *byte & 7);
+                }
+                // The scale is spread over the top four bits of four 16-bit words.
+                Format::IQ1_M => {
+                    for (word, shift) in block[scale_at..].chunks_exact_mut(2).zip([0, 4, 8, 12]) {
+                        word[1] = word[1] & 15 | ((f16::from_f32(scale).to_bits() >> shift) as u8) << 4;
+                    }
+                }
+                Format::Q8_K => block[..4].copy_from_slice(&scale.to_le_bytes()),
                 _ => block[scale_at..][..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes()),
             }
             min_at.inspect(|at| block[*at..][..2].copy_from_slice(&f16::from_f32(min).to_le_bytes()));
@@ -118,7 +144,7 @@ fn check(file: &NamedTempFile, what: &str) {
     let tokens = tokens(1, 23, VOCAB);
     let compiled = compile(model, &exact());
     let expected = compiled.reference_logits(&tokens).unwrap();
-    for device in Device::all() {
+    for device in Device::able_to_run(&compiled) {
         let what = format!("{what} on {device:?}");
         let [exact, fast] = [exact(), Options::default()].map(|options| {
             let whole = device.logits(model, &options.clone().threads(1), &tokens);
@@ -146,9 +172,11 @@ fn every_block_format_follows_the_reference_and_is_invariant() {
 fn layers_that_mix_formats_are_one_kind() {
     let floats = [Format::F32, Format::F16, Format::Bf16];
     // Layers have seven matrices, so each of them is floats in one layer and blocks in the next.
-    let file = model(4, WIDTH, |n| if n % 2 == 0 { floats[n / 2 % 3] } else { BLOCKS[n / 2 % BLOCKS.len()].0 });
-    assert_eq!(compile(path(&file), &Options::default()).program.kinds.len(), 1);
-    check(&file, "mixed formats");
+    for blocks in BLOCKS.chunks(13) {
+        let file = model(4, WIDTH, |n| if n % 2 == 0 { floats[n / 2 % 3] } else { blocks[n / 2 % blocks.len()].0 });
+        assert_eq!(compile(path(&file), &Options::default()).program.kinds.len(), 1);
+        check(&file, "mixed formats");
+    }
 }
 
 #[test]
@@ -177,12 +205,28 @@ fn k_recipes_follow_the_reference_on_the_same_weights() {
 }
 
 #[test]
-fn another_format_is_refused_with_its_tensor() {
+fn a_type_that_gguf_does_not_define_is_refused_with_its_tensor() {
+    let file = model(1, WIDTH, |n| if n == 8 { Format::U8 } else { Format::Q4_K });
+    laminar(&["logits", path(&file), "--tokens", "1"]).refused(&["blk.0.ffn_down.weight", "141"]);
+    laminar(&["plan", path(&file), "--card", "h200"]).refused(&["blk.0.ffn_down.weight", "141"]);
+}
+
+#[test]
+fn a_format_without_gpu_kernels_is_refused_there_and_no_format_is_quantised_twice() {
     let file = model(1, WIDTH, |n| if n == 8 { Format::IQ2_XS } else { Format::Q4_K });
     let run = |flags: &[&str]| laminar(&[&["logits", path(&file), "--tokens", "1"], flags].concat());
-    for flags in [&[][..], &["--numerics", "exact"], &["--reference"]] {
-        run(flags).refused(&["blk.0.ffn_down.weight", "IQ2_XS", "not supported"]);
-    }
+    run(&["--device", "cuda"]).refused(&["IQ2_XS", "GPU"]);
     run(&["--quant", "q4_k_m"]).refused(&["Q4_K", "--quant"]);
-    assert_eq!(laminar(&["plan", path(&file), "--card", "h200", "--json"]).json()["fits"], true);
+}
+
+#[test]
+fn matrices_keep_their_stored_width() {
+    for (format, ..) in BLOCKS {
+        let file = model(1, WIDTH, |_| format);
+        for tensor in
+            compile(path(&file), &Options::default()).layout.tensors.iter().filter(|it| it.name.ends_with(".up"))
+        {
+            assert_eq!(tensor.bytes, format.bytes((WIDTH * WIDTH) as u64), "{format}");
+        }
+    }
 }

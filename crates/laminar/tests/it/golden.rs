@@ -1,7 +1,7 @@
 //! The reference and `exact` numerics give the logits that transformers does.
 
 use crate::backends::{Device, for_each_model};
-use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path, tokens};
+use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, families, golden, path, tokens};
 
 #[test]
 fn the_reference_gives_the_golden_logits() {
@@ -15,7 +15,7 @@ fn the_reference_gives_the_golden_logits() {
 
 #[test]
 fn exact_numerics_give_the_golden_logits_on_every_back_end() {
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let golden = golden(family);
         for model in checkpoints(family) {
             for device in Device::all() {
@@ -31,7 +31,7 @@ fn exact_numerics_give_the_golden_logits_on_every_back_end() {
 /// The golden sequences fit one block of the cache. This one fills several, and wraps a window's ring.
 #[test]
 fn exact_numerics_follow_the_reference_over_a_long_sequence() {
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let model = path(family);
         let options = exact().max_rows(13);
         let compiled = compile(&model, &options);

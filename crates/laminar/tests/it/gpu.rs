@@ -18,7 +18,7 @@ use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 
 use crate::backends::{LAUNCHES, check_ports, cuda_device, gpu, on_gpu, program_with_ports, share_prefix};
 use crate::command::{Outcome, command, laminar};
-use crate::fixtures::{FAMILIES, assert_close, compile, exact, golden, path, same_bits};
+use crate::fixtures::{assert_close, compile, exact, families, golden, path, same_bits};
 use crate::rounding::{INT8, assert_explained, gain};
 
 /// A window, experts with sinks, a DeltaNet and latent attention: between them, every kernel.
@@ -85,7 +85,7 @@ fn blocks_as_large_as_a_real_gpus_give_the_golden_logits() {
 fn nvrtc_compiles_every_family() {
     let mut sources = BTreeSet::new();
     let quantised = [Quant::Q4_0, Quant::Q4_K_M].map(|quant| ("gpt_oss", Options::default().quant(quant)));
-    for (family, options) in FAMILIES.iter().map(|family| (*family, Options::default())).chain(quantised) {
+    for (family, options) in families().into_iter().map(|family| (family, Options::default())).chain(quantised) {
         let gpu = emulator();
         let loaded = gpu.sources();
         on_gpu(Box::new(gpu), &path(family), &options, &GpuSettings::default());

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, TestRunner};
 
 use crate::backends::{Device, for_each_model};
-use crate::fixtures::{FAMILIES, compile, exact, path, same_bits, tokens};
+use crate::fixtures::{compile, exact, families, path, same_bits, tokens};
 
 /// Long enough to fill several blocks of the cache, and for a window to wrap its ring.
 const LENGTHS: [usize; 3] = [230, 200, 70];
@@ -66,7 +66,7 @@ impl Schedule {
 }
 
 fn check(options: Options) {
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let model = path(family);
         let vocab = compile(&model, &options).program.vocab;
         let sequences = LENGTHS.map(|len| tokens(len as u64, len, vocab));
@@ -129,7 +129,7 @@ fn quantised_caches_are_invariant() {
 
 #[test]
 fn a_region_forgets_the_sequence_that_it_held() {
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         for device in Device::all() {
             let mut backend = device.load(&path(family), &Options::default().max_rows(16));
             let vocab = backend.program().vocab;

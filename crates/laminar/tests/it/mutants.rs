@@ -170,7 +170,11 @@ fn overlap(dice: &mut Dice, program: &mut Program, layout: &mut Layout) -> Optio
         };
         spatial.buffers.iter().enumerate().filter_map(place)
     };
-    let pairs = shared().flat_map(|a| shared().map(move |b| (a, b)));
+    // The residual's blocks are written anew after each update, and may be dead in between.
+    let steps = || spatial.stages.iter().flat_map(|stage| &stage.steps);
+    let is_written_once =
+        |buffer| steps().filter(|step| step.result.is_some_and(|out| out.buffer == buffer)).count() == 1;
+    let pairs = shared().filter(|a| is_written_once(a.0)).flat_map(|a| shared().map(move |b| (a, b)));
     let live =
         pairs.filter(|(a, b)| a.0 != b.0 && life(a.0).zip(life(b.0)).is_some_and(|(a, b)| a.contains(b.start())));
     let ((_, offset, _), (moved, _, bytes)) = dice.pick(live)?;

@@ -4,14 +4,14 @@ use laminar::{Chat, Message, Model, Options, Prompt, Request, Row};
 use laminar_runtime::{CacheEdit, StateSlot};
 
 use crate::backends::{Device, for_each_model, share_prefix};
-use crate::fixtures::{FAMILIES, compile, load, path, same_bits, tokens};
+use crate::fixtures::{compile, families, load, path, same_bits, tokens};
 
 /// Three sequences grow, take snapshots, and share each other's pages at random, until the sliding windows'
 /// rings have wrapped.
 #[test]
 fn any_prefix_that_a_back_end_offers_gives_the_same_logits() {
     let options = Options::default().sequences(3).snapshots(3).max_rows(20).ctx(400).threads(2);
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let model = path(family);
         let device = Device::all()[0];
         let vocab = compile(&model, &options).program.vocab;

@@ -12,7 +12,7 @@ use laminar::{CacheFormat, Compiled, Cut, Format, FormatError, Options, Quant, S
 use laminar_formats::View;
 
 use crate::backends::{Device, for_each_model};
-use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, golden, path, tokens};
+use crate::fixtures::{FAMILIES, assert_close, checkpoints, compile, exact, families, golden, path, tokens};
 
 const SQRT_12: f64 = 3.464;
 // The noise that one rounding adds, as a share of the signal.
@@ -95,7 +95,7 @@ fn rounded_runs_stay_near_the_golden_logits() {
         (with_cache(CacheFormat::Int8Hadamard), &[INT8]),
         (Options::default().quant(Quant::Q8_0), &[F16, INT8, INT8]),
     ];
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let golden = golden(family);
         let gain = gain(family);
         for model in checkpoints(family) {
@@ -196,7 +196,7 @@ impl WeightSource for Quantised {
 /// Four-bit noise could hide a fault in a kernel. Giving the reference the same rounded weights takes that noise away.
 #[test]
 fn quantised_kernels_follow_the_reference_on_the_same_weights() {
-    for_each_model(FAMILIES, |family| {
+    for_each_model(&families(), |family| {
         let golden = golden(family);
         let gain = gain(family);
         let folder = path(family);

@@ -89,9 +89,9 @@ fn scales_that_are_missing_unused_or_misshapen_are_refused() {
 }
 
 #[test]
-fn gptq_and_awq_are_named_though_the_config_declares_neither() {
-    let model = Edited::of("llama").renamed(|name| name.replace("up_proj.weight", "up_proj.qweight"));
-    model.refused(&["GPTQ or AWQ", "up_proj.qweight"]);
+fn integers_that_the_config_does_not_declare_are_named() {
+    let model = Edited::of("quantised/gptq").with(json!({ "quantization_config": null }));
+    model.refused(&["qweight", "declares no quantisation"]);
 }
 
 #[test]

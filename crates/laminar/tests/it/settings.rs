@@ -190,7 +190,7 @@ fn mixed_formats_favour_the_layers_that_llama_cpp_does() {
 fn arithmetic_that_is_not_implemented_is_refused_by_name() {
     for (fixture, key, value) in [
         ("gemma3", "attn_logit_softcapping", json!(50.0)),
-        ("gemma3", "final_logit_softcapping", json!(30.0)),
+        ("llama", "final_logit_softcapping", json!(30.0)),
         ("gemma3", "use_bidirectional_attention", json!(true)),
         ("llama", "partial_rotary_factor", json!(0.5)),
         ("llama", "sliding_window", json!(4)),
@@ -215,10 +215,9 @@ fn arithmetic_that_is_not_implemented_is_refused_by_name() {
         ("deepseek_v2", "topk_method", json!("noaux_tc")),
         ("deepseek_v3", "scoring_func", json!("softmax")),
         ("deepseek_v3", "moe_layer_freq", json!(2)),
-        ("gemma3.gguf", "final_logit_softcapping", json!(30.0)),
+        ("llama.gguf", "final_logit_softcapping", json!(30.0)),
         ("qwen3.gguf", "attention.causal", json!(false)),
         ("llama.gguf", "rope.scaling.attn_factor", json!(1.2)),
-        ("gpt_oss.gguf", "rope.scaling.yarn_attn_factor", json!(1.0)),
         ("gpt_oss.gguf", "rope.scaling.yarn_ext_factor", json!(0.0)),
         ("qwen3_moe.gguf", "expert_gating_func", json!(2)),
         ("qwen3_moe.gguf", "expert_weights_scale", json!(2.5)),
@@ -230,7 +229,7 @@ fn arithmetic_that_is_not_implemented_is_refused_by_name() {
     for (name, changes) in [
         ("longrope", json!({ "rope_parameters": { "rope_type": "longrope" } })),
         ("dynamic", json!({ "rope_parameters": { "type": "dynamic", "factor": 2 } })),
-        ("attn_factor", json!({ "rope_parameters": { "type": "yarn", "factor": 2, "attn_factor": 0.9 } })),
+        ("attn_gain", json!({ "rope_parameters": { "type": "yarn", "factor": 2, "attn_gain": 0.9 } })),
         ("gptq", json!({ "quantization_config": { "quant_method": "gptq" } })),
         ("awq", json!({ "quantization_config": { "quant_method": "awq" } })),
         ("pack-quantized", json!({ "compression_config": { "format": "pack-quantized" } })),

@@ -4,7 +4,7 @@ use laminar::{CacheFormat, Options, Row, StateFormat};
 use laminar_ir::MAX_TENTATIVE;
 
 use crate::backends::{Device, for_each_model};
-use crate::fixtures::{FAMILIES, compile, exact, path, same_bits, tokens};
+use crate::fixtures::{compile, exact, families, path, same_bits, tokens};
 
 /// Long enough to wrap every ring and to cross a block of the cache.
 const LENGTH: usize = 120;
@@ -64,12 +64,12 @@ fn check(families: &[&str], options: Options) {
 
 #[test]
 fn with_exact_numerics() {
-    check(FAMILIES, exact());
+    check(&families(), exact());
 }
 
 #[test]
 fn with_fast_numerics() {
-    check(FAMILIES, Options::default());
+    check(&families(), Options::default());
 }
 
 #[test]

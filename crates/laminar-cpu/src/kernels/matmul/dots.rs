@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use crate::kernels::quantise::Block;
-use crate::panels::{Packed, STEPS, Scales, codes};
+use crate::panels::{Packed, STEPS, Scales, Terms, codes};
 use crate::simd::{ROUNDER, Simd};
 
 /// What turns a sub-block's sums into floats, for half a panel.
@@ -16,6 +16,18 @@ pub(super) struct Factors<S: Simd> {
     /// See [`Simd::scale_dot`].
     pub excess: S::F,
     pub min: S::F,
+}
+
+impl<S: Simd> Factors<S> {
+    /// For levels that are multiplied by `scale`, and then have `min` added.
+    #[inline(always)]
+    pub fn of<T: Terms>(s: S, mut scale: S::F, min: S::F) -> Self {
+        if T::LEVELS.stretch() > 0 {
+            scale = s.mul(scale, s.splat(1.0 / (1 << T::LEVELS.stretch()) as f32));
+        }
+        // A scale has at most 22 significant bits and the rounder has 2, so their product is exact.
+        Self { scale, excess: s.mul(scale, s.splat(-ROUNDER)), min }
+    }
 }
 
 /// The weights of a panel for one group of inputs.
@@ -51,12 +63,8 @@ impl<S: Simd, P: Packed> Group<S> for PackedGroup<'_, P> {
 
     #[inline(always)]
     fn factors(&self, s: S, half: usize, sub_block: usize) -> Factors<S> {
-        let [mut scale, min] = self.scales.of::<S, P>(s, self.block, self.index * P::SUB_BLOCKS + sub_block, half);
-        if P::LEVELS.stretch() > 0 {
-            scale = s.mul(scale, s.splat(1.0 / (1 << P::LEVELS.stretch()) as f32));
-        }
-        // A scale has at most 19 significant bits and the rounder has 2, so their product is exact.
-        Factors { scale, excess: s.mul(scale, s.splat(-ROUNDER)), min }
+        let [scale, min] = self.scales.of::<S, P>(s, self.block, self.index * P::SUB_BLOCKS + sub_block, half);
+        Factors::of::<P>(s, scale, min)
     }
 }
 
@@ -70,7 +78,7 @@ macro_rules! unrolled {
 
 /// Adds to `sums` the products of `R` rows' blocks with `H` halves of `group`, from `half` on.
 #[inline(always)]
-pub(super) fn add_group<S: Simd, P: Packed, const H: usize, const R: usize>(
+pub(super) fn add_group<S: Simd, P: Terms, const H: usize, const R: usize>(
     s: S,
     group: &impl Group<S>,
     half: usize,
@@ -84,7 +92,7 @@ pub(super) fn add_group<S: Simd, P: Packed, const H: usize, const R: usize>(
 }
 
 #[inline(always)]
-fn add_sub_block<S: Simd, P: Packed, G: Group<S>, const H: usize, const R: usize>(
+fn add_sub_block<S: Simd, P: Terms, G: Group<S>, const H: usize, const R: usize>(
     s: S,
     group: &G,
     half: usize,
@@ -118,7 +126,7 @@ fn add_sub_block<S: Simd, P: Packed, G: Group<S>, const H: usize, const R: usize
 
 /// Adds to `dots` the products of the four inputs from `4 * step` on.
 #[inline(always)]
-fn add_step<S: Simd, P: Packed, const H: usize, const R: usize>(
+fn add_step<S: Simd, P: Terms, const H: usize, const R: usize>(
     s: S,
     group: &impl Group<S>,
     half: usize,
@@ -168,7 +176,7 @@ fn add_steps_in_pairs<S: Simd, const H: usize, const R: usize>(
 impl Block {
     /// -128 times the sum of the codes that meet a sub-block of `P`'s weights, plus the bits of the rounder.
     #[inline(always)]
-    fn centred_start<P: Packed>(&self, sub_block: usize) -> i32 {
+    fn centred_start<P: Terms>(&self, sub_block: usize) -> i32 {
         let [whole, front] = self.starts;
         match (P::SUB_BLOCKS, sub_block) {
             (1, _) => whole,
@@ -179,13 +187,13 @@ impl Block {
 
     /// See [`Simd::dot_start`].
     #[inline(always)]
-    fn start<P: Packed>(&self, sub_block: usize) -> i32 {
+    fn start<P: Terms>(&self, sub_block: usize) -> i32 {
         if P::LEVELS.is_centred { self.centred_start::<P>(sub_block) } else { ROUNDER.to_bits() as i32 }
     }
 
     /// The sum of the activations that meet a sub-block.
     #[inline(always)]
-    fn sum_for<P: Packed>(&self, sub_block: usize) -> f32 {
+    fn sum_for<P: Terms>(&self, sub_block: usize) -> f32 {
         if P::SUB_BLOCKS == 1 {
             return self.sum;
         }

@@ -9,6 +9,7 @@ mod prefetch;
 mod quantised;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::ops::Range;
 
@@ -20,8 +21,10 @@ use laminar_ir::{BLOCK, OperandFormat, PANEL};
 use self::floats::{BF16, F16};
 pub(super) use self::floats::{F32, Floats};
 pub(super) use self::prefetch::{Prefetcher, sweeps};
+use self::quantised::Sums;
+use super::quantise::Block;
 use super::register_tile::each_register_tile;
-use crate::panels::{dequantise_in_pieces, with_packed};
+use crate::panels::{Fp8Block, dequantise_in_pieces, with_packed, with_worded};
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
 use crate::views::{Inputs, MatrixView, View, ViewMut, Views};
 
@@ -74,11 +77,22 @@ fn multiply<S: Simd>(s: S, inputs: Inputs, matrix: &MatrixView, outputs: usize, 
             Format::F32 => product.compute::<S, F32>(s, panel),
             Format::F16 => product.compute::<S, F16>(s, panel),
             Format::Bf16 => product.compute::<S, BF16>(s, panel),
+            format if format.is_scaled_fp8() && x.rows() == 1 => product.compute_one_row_of_fp8(s, format, panel),
             format if x_is_floats => product.compute_dequantised(s, format, panel),
             format => product.compute_quantised(s, format, panel),
         }
         col += len;
     }
+}
+
+/// Adds the products of a `panel` of quantised weights with each row of `x` to that row's `sums`.
+#[inline(always)]
+fn accumulate_blocks<S: Simd>(s: S, format: Format, panel: &[u8], x: &[&[Block]], sums: &mut [Sums<S>]) {
+    with_packed!(
+        format,
+        P => quantised::accumulate::<S, P>(s, panel, x, sums),
+        with_worded!(format, W => words::accumulate::<S, W>(s, panel, x, sums))
+    )
 }
 
 /// One panel of weights times all the rows of a tile.
@@ -107,11 +121,9 @@ impl PanelProduct<'_, '_, '_> {
                     rows.push(&self.x.row(row)[blocks.clone()]);
                     sums.push([s.splat(0.0); 2]);
                 }
-                with_packed!(format, P => quantised::accumulate::<S, P>(s, panel, &rows, &mut sums));
-                for (row, [low, high]) in band.zip(&sums) {
-                    let out = &mut self.out.row(row)[self.outputs.clone()];
-                    s.store_front(*low, out);
-                    s.store_front(*high, out.get_mut(LANES..).unwrap_or_default());
+                accumulate_blocks(s, format, panel, &rows, &mut sums);
+                for (row, sums) in band.zip(&sums) {
+                    self.store(s, row, *sums);
                 }
             }
         })
@@ -160,6 +172,35 @@ impl PanelProduct<'_, '_, '_> {
                 }
             }
         })
+    }
+
+    /// The same sums as [`Self::compute_dequantised`], with no copy of the weights that only one row would read.
+    #[inline(never)]
+    fn compute_one_row_of_fp8<S: Simd>(&mut self, s: S, format: Format, panel: &[u8]) {
+        vectorised!(s, {
+            let x = &self.x.row::<f32>(0)[self.inputs.clone()];
+            let mut ahead = Prefetcher::new(panel, x.len(), 1);
+            let mut sums = [s.splat(0.0); 2];
+            for (block, x) in panel.chunks_exact(PANEL * format.block_bytes()).zip(x.chunks_exact(format.block_len())) {
+                let block = Fp8Block::new(s, block);
+                for (inputs, x) in block.inputs.chunks_exact(BLOCK).zip(x.chunks_exact(BLOCK)) {
+                    ahead.fetch(s);
+                    for (codes, x) in inputs.iter().zip(x) {
+                        for half in 0..2 {
+                            sums[half] = s.fma(block.weights(s, codes, half), s.splat(*x), sums[half]);
+                        }
+                    }
+                }
+            }
+            self.store(s, 0, sums);
+        })
+    }
+
+    #[inline(always)]
+    fn store<S: Simd>(&mut self, s: S, row: usize, [low, high]: Sums<S>) {
+        let out = &mut self.out.row(row)[self.outputs.clone()];
+        s.store_front(low, out);
+        s.store_front(high, out.get_mut(LANES..).unwrap_or_default());
     }
 
     /// Quantised weights by f32 activations: the same sums as if the weights had been stored as f32.

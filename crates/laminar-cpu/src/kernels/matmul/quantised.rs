@@ -12,7 +12,7 @@ use super::dots::{Factors, Group, PackedGroup, add_group};
 use super::prefetch::{Prefetcher, sweeps};
 use crate::kernels::quantise::Block;
 use crate::kernels::register_tile::{converting_rows, each_register_tile};
-use crate::panels::{Packed, STEPS, Scales};
+use crate::panels::{Packed, STEPS, Scales, Terms};
 use crate::simd::{Simd, vectorised};
 
 /// The vectors of weights in a piece: 16 KB, which leaves room in the smallest first-level caches.
@@ -28,7 +28,10 @@ pub(super) type Sums<S> = [<S as Simd>::F; 2];
 pub(super) fn accumulate<S: Simd, P: Packed>(s: S, panel: &[u8], x: &[&[Block]], sums: &mut [Sums<S>]) {
     // Sub-scales make unpacking dearer, so fewer rows pay for doing it ahead.
     if x.len() > if P::CODING.sub.is_some() { 8 } else { 16 } {
-        return many_rows::<S, P>(s, panel, x, sums);
+        let piece_bytes = Piece::<S, P>::GROUPS / P::ACTIVATION_BLOCKS * P::BYTES;
+        return by_pieces::<S, P>(s, panel, piece_bytes, x, sums, &|piece, ahead, blocks| {
+            piece.unpack(s, ahead, blocks)
+        });
     }
     let mut ahead = Prefetcher::new(panel, x[0].len() * BLOCK, sweeps::<S>(x.len(), converting_rows::<S>()));
     each_register_tile!(x.len(), converting_rows::<S>(), row, R => {
@@ -121,20 +124,33 @@ fn few_rows<S: Simd, P: Packed, const H: usize, const R: usize>(
 }
 
 /// The most rows in a register tile that holds both their dot products and their sums without spilling.
-const fn register_rows<S: Simd, P: Packed>() -> usize {
+const fn register_rows<S: Simd, P: Terms>() -> usize {
     let fitting = if S::MANY_REGISTERS && P::SUB_BLOCKS == 1 { 6 } else { 4 };
     if fitting < S::REGISTER_ROWS { fitting } else { S::REGISTER_ROWS }
 }
 
+/// Fills an empty piece from some blocks of a panel.
+pub(super) type Unpack<'a, S, P> = &'a dyn Fn(&mut Piece<S, P>, &mut Prefetcher, &[u8]);
+
+/// The product through pieces, each of which `unpack` makes from `piece_bytes` of the panel.
 #[inline(never)]
-fn many_rows<S: Simd, P: Packed>(s: S, panel: &[u8], x: &[&[Block]], sums: &mut [Sums<S>]) {
+pub(super) fn by_pieces<S: Simd, P: Terms>(
+    s: S,
+    panel: &[u8],
+    piece_bytes: usize,
+    x: &[&[Block]],
+    sums: &mut [Sums<S>],
+    unpack: Unpack<S, P>,
+) {
     let piece_groups = Piece::<S, P>::GROUPS;
     let sweeps = sweeps::<S>(x.len(), register_rows::<S, P>());
     // Unpacking is one more sweep, during which memory must not idle either.
     let mut ahead = Prefetcher::new(panel, x[0].len() * BLOCK, sweeps + 1);
     let mut piece = Piece::<S, P> { format: PhantomData, weights: ArrayVec::new(), factors: ArrayVec::new() };
-    for (index, blocks) in panel.chunks(piece_groups / P::ACTIVATION_BLOCKS * P::BYTES).enumerate() {
-        piece.unpack(s, &mut ahead, blocks);
+    for (index, blocks) in panel.chunks(piece_bytes).enumerate() {
+        piece.weights.clear();
+        piece.factors.clear();
+        unpack(&mut piece, &mut ahead, blocks);
         let first = index * piece_groups;
         each_register_tile!(x.len(), register_rows::<S, P>(), row, R => {
             let x = x[row..].first_chunk::<R>().expect("the tile is within the rows");
@@ -149,7 +165,7 @@ fn many_rows<S: Simd, P: Packed>(s: S, panel: &[u8], x: &[&[Block]], sums: &mut 
 }
 
 /// Some groups of a panel, unpacked.
-struct Piece<S: Simd, P> {
+pub(super) struct Piece<S: Simd, P> {
     format: PhantomData<P>,
     weights: ArrayVec<S::I, PIECE_WEIGHTS>,
     factors: ArrayVec<S::F, PIECE_FACTORS>,
@@ -163,6 +179,19 @@ struct UnpackedGroup<'a, S: Simd, P> {
 }
 
 impl<S: Simd, P: Packed> Piece<S, P> {
+    #[inline(never)]
+    fn unpack(&mut self, s: S, ahead: &mut Prefetcher, blocks: &[u8]) {
+        vectorised!(s, {
+            each_group!(s, blocks, _, group => {
+                ahead.fetch(s);
+                self.push_half(s, &group, 0);
+                self.push_half(s, &group, 1);
+            });
+        })
+    }
+}
+
+impl<S: Simd, P: Terms> Piece<S, P> {
     /// The vectors that a step of half a panel takes, and the factors of half a sub-block.
     const STEP_VECTORS: usize = if !S::HAS_BYTE_DOTS && P::LEVELS.bits == 8 { 2 } else { 1 };
     const FACTOR_VECTORS: usize = 2 + P::HAS_MIN as usize;
@@ -170,39 +199,32 @@ impl<S: Simd, P: Packed> Piece<S, P> {
     const GROUP_WEIGHTS: usize = 2 * STEPS * Self::STEP_VECTORS;
     const GROUP_FACTORS: usize = 2 * P::SUB_BLOCKS * Self::FACTOR_VECTORS;
     /// The groups that fit: whole blocks of every format.
-    const GROUPS: usize = PIECE_WEIGHTS / Self::GROUP_WEIGHTS;
+    pub const GROUPS: usize = PIECE_WEIGHTS / Self::GROUP_WEIGHTS;
 
-    #[inline(never)]
-    fn unpack(&mut self, s: S, ahead: &mut Prefetcher, blocks: &[u8]) {
-        vectorised!(s, {
-            self.weights.clear();
-            self.factors.clear();
-            each_group!(s, blocks, _, group => {
-                ahead.fetch(s);
-                let mut weights = [s.splat_int(0); 4 * STEPS];
-                let mut factors = [s.splat(0.0); 12];
-                for half in 0..2 {
-                    for step in 0..STEPS {
-                        let vectors = if const { S::HAS_ROW_PAIRS } {
-                            [group.paired_weights(s, half, step / 2 * 2)[step % 2]; 2]
-                        } else {
-                            group.weights(s, half, step)
-                        };
-                        for n in 0..Self::STEP_VECTORS {
-                            weights[(half * STEPS + step) * Self::STEP_VECTORS + n] = vectors[n];
-                        }
-                    }
-                    for sub_block in 0..P::SUB_BLOCKS {
-                        let Factors::<S> { scale, excess, min } = group.factors(s, half, sub_block);
-                        for n in 0..Self::FACTOR_VECTORS {
-                            factors[(half * P::SUB_BLOCKS + sub_block) * Self::FACTOR_VECTORS + n] = [scale, excess, min][n];
-                        }
-                    }
-                }
-                self.weights.try_extend_from_slice(&weights[..Self::GROUP_WEIGHTS]).expect("the blocks fit");
-                self.factors.try_extend_from_slice(&factors[..Self::GROUP_FACTORS]).expect("the blocks fit");
-            });
-        })
+    /// Adds one half of a `group`. A group's first half comes first.
+    #[inline(always)]
+    pub fn push_half(&mut self, s: S, group: &impl Group<S>, half: usize) {
+        let mut weights = [s.splat_int(0); 2 * STEPS];
+        for step in 0..STEPS {
+            let vectors = if const { S::HAS_ROW_PAIRS } {
+                [group.paired_weights(s, half, step / 2 * 2)[step % 2]; 2]
+            } else {
+                group.weights(s, half, step)
+            };
+            for n in 0..Self::STEP_VECTORS {
+                weights[step * Self::STEP_VECTORS + n] = vectors[n];
+            }
+        }
+        self.weights.try_extend_from_slice(&weights[..Self::GROUP_WEIGHTS / 2]).expect("the blocks fit");
+
+        let mut factors = [s.splat(0.0); 6];
+        for sub_block in 0..P::SUB_BLOCKS {
+            let Factors::<S> { scale, excess, min } = group.factors(s, half, sub_block);
+            for n in 0..Self::FACTOR_VECTORS {
+                factors[sub_block * Self::FACTOR_VECTORS + n] = [scale, excess, min][n];
+            }
+        }
+        self.factors.try_extend_from_slice(&factors[..Self::GROUP_FACTORS / 2]).expect("the blocks fit");
     }
 
     /// Adds the piece's products to the sums of `R` rows, `H` halves of the panel at a time. It meets the rows' blocks from
@@ -235,7 +257,7 @@ impl<S: Simd, P: Packed> Piece<S, P> {
     }
 }
 
-impl<S: Simd, P: Packed> Group<S> for UnpackedGroup<'_, S, P> {
+impl<S: Simd, P: Terms> Group<S> for UnpackedGroup<'_, S, P> {
     const IS_PAIRED: bool = S::HAS_ROW_PAIRS;
 
     #[inline(always)]

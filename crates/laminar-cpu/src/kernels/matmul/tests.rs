@@ -3,7 +3,7 @@
 use laminar_formats::Format;
 use laminar_ir::{BLOCK, PANEL};
 
-use super::quantised::accumulate;
+use super::accumulate_blocks;
 use crate::Isa;
 use crate::kernels::quantise::Block;
 use crate::kernels::tests::{FORMATS, bytes, panel, portable};
@@ -24,7 +24,10 @@ fn activations() -> Vec<Vec<f32>> {
 
 /// Random weights, then the same scales with the lowest codes and with the highest.
 fn panels(format: Format) -> [Vec<u8>; 3] {
-    let (block_bytes, header) = with_packed!(format, P => (P::BYTES, P::HEADER));
+    let block_bytes = PANEL * format.block_bytes();
+    // IQ1_M has no head, and with all bits set its scale would be no number.
+    let head = |head: usize| if format == Format::IQ1_M { block_bytes } else { PANEL * head };
+    let header = with_packed!(format, P => P::HEADER, head(format.word_coding().unwrap().head.len()));
     let random = with_simd!(portable(), s => panel(s, format, DEPTH));
     let with_codes = |byte| {
         let mut panel = random.clone();
@@ -39,7 +42,7 @@ fn product<S: Simd>(s: S, format: Format, panel: &[u8], x: &[Vec<f32>]) -> Vec<V
     let x = Vec::from_iter(x.iter().map(|row| Vec::from_iter(row.as_chunks().0.as_chunks().0.iter().map(block))));
     let x = Vec::from_iter(x.iter().map(Vec::as_slice));
     let mut sums = vec![[s.splat(0.0); 2]; x.len()];
-    with_packed!(format, P => accumulate::<S, P>(s, panel, &x, &mut sums));
+    accumulate_blocks(s, format, panel, &x, &mut sums);
     sums.into_iter().map(|sums| sums.into_iter().flat_map(|half| s.store(half)).collect()).collect()
 }
 

@@ -6,12 +6,12 @@ use std::net::TcpListener;
 use super::mock::{Hub, blob_id};
 use super::{MODEL, User};
 use crate::checkpoint::folder::{ADAPTER, CONFIG, WEIGHTS};
-use crate::{Checkpoint, Fetch, hub::Wanted};
+use crate::{Checkpoint, Fetch};
 
 const TEMPLATE: &str = "chat_template.jinja";
 
 impl Hub {
-    fn commit(&self, commit: &str, files: &[(&str, &str)]) {
+    pub(super) fn commit(&self, commit: &str, files: &[(&str, &str)]) {
         let mut state = self.state();
         state.commit = commit.into();
         state.files.extend(files.iter().map(|(name, content)| (name.to_string(), content.as_bytes().into())));
@@ -129,7 +129,7 @@ fn only_the_header_of_a_changed_gguf_file_is_fetched_to_look_at_it() {
     let empty = |padding: &str| format!("GGUF\x03\0\0\0{}{padding}", "\0".repeat(24));
     let hub = Hub::start(&[("m.gguf", &empty(""))]);
     let user = User::of(&hub);
-    let header = || Wanted::parse("owner/name:m.gguf", Fetch::Config).unwrap().header(&user.settings).unwrap();
+    let header = || user.headers("owner/name:m.gguf", Fetch::Config).unwrap();
     user.gguf("m.gguf");
     hub.commit("beef", &[("README.md", "new")]);
     assert!(header().is_none());

@@ -17,6 +17,10 @@ pub struct State {
     pub etag: Option<String>,
     /// The status line and headers that answer every request for a file.
     pub refusal: Option<String>,
+    /// The same for the next requests of any kind, each of which takes one.
+    pub busy: Vec<&'static str>,
+    /// The branch that has the commit, as an address spells it, if that is not `main`.
+    pub branch: Option<&'static str>,
     /// The store hangs up on reaching this offset in a file.
     pub cut_at: Option<usize>,
     pub ignores_ranges: bool,
@@ -103,13 +107,19 @@ fn serve(mut stream: TcpStream, at_store: bool, state: &Mutex<State>) {
 
 impl State {
     /// The status line and headers, the body, and how many bytes to leave off its end.
-    fn answer(&self, request: &Request) -> (String, Vec<u8>, usize) {
+    fn answer(&mut self, request: &Request) -> (String, Vec<u8>, usize) {
         let path = request.path.as_str();
         let empty = |head: String| (head, Vec::new(), 0);
+        if let Some(head) = self.busy.pop() {
+            return empty(head.into());
+        }
         if path.contains("/owner/renamed/") {
             return empty(format!("307 Moved\r\nlocation: {}", path.replace("/renamed/", "/name/")));
         }
-        if path == "/api/models/owner/name/revision/main" {
+        if let Some(revision) = path.strip_prefix("/api/models/owner/name/revision/") {
+            if revision != self.branch.unwrap_or("main") && revision != self.commit {
+                return empty("404 Not Found\r\nx-error-code: RevisionNotFound".into());
+            }
             let siblings: Vec<_> = self.files.keys().map(|name| json!({"rfilename": name})).collect();
             return ("200 OK".into(), json!({"sha": self.commit, "siblings": siblings}).to_string().into(), 0);
         }

@@ -1,14 +1,18 @@
 mod changes;
 mod mock;
+mod names;
 mod secrets;
+mod stored;
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
 use self::mock::{Hub, blob_id};
 use super::*;
+use crate::checkpoint::folder::{CONFIG, INDEX, TOKENIZER, WEIGHTS};
 
 const MODEL: &[(&str, &str)] = &[
     ("config.json", "{}"),
@@ -28,11 +32,17 @@ impl User {
         let home = tempfile::tempdir().unwrap();
         let endpoint = hub.endpoint.clone();
         let authorization = Some("Bearer secret".into());
-        User { settings: Settings { endpoint, cache: home.path().into(), authorization, ..Settings::default() }, home }
+        let cache = home.path().into();
+        let first_retry_wait = Duration::ZERO;
+        User { settings: Settings { endpoint, cache, authorization, first_retry_wait, ..Settings::default() }, home }
     }
 
     fn get(&self, model: &str, fetch: Fetch) -> Result<PathBuf, FormatError> {
-        Wanted::parse(model, fetch)?.locate(&self.settings, &mut |_| {})
+        Wanted::new(&hub_name(model)?, fetch, &self.settings)?.locate(&mut |_| {})
+    }
+
+    fn headers(&self, model: &str, fetch: Fetch) -> Result<Option<Checkpoint>, FormatError> {
+        Wanted::new(&hub_name(model)?, fetch, &self.settings)?.headers(&mut |_| {})
     }
 
     fn weights(&self) -> String {
@@ -100,8 +110,8 @@ fn shards_come_from_the_index() {
 #[test]
 fn gguf_files_are_listed_and_fetched_by_name() {
     let user = User::of(&Hub::start(&[("a.gguf", "A"), ("sub/b c.gguf", "B")]));
-    user.assert_refused("owner/name", "as in owner/name:a.gguf. It has a.gguf, sub/b c.gguf");
     user.assert_refused("owner/name:z.gguf", "has no z.gguf");
+    user.assert_refused("owner/name:Q9", "as in owner/name:a.gguf. It has a.gguf, sub/b c.gguf");
     let path = user.get("owner/name:sub/b c.gguf", Fetch::Weights).unwrap();
     assert_eq!(path, user.path("snapshots/c0ffee/sub/b c.gguf"));
     assert_eq!(fs::read(path).unwrap(), b"B");
@@ -133,8 +143,9 @@ fn an_interrupted_download_resumes() {
 
         hub.state().cut_at = None;
         let mut seen = Vec::new();
-        let wanted = Wanted::parse("owner/name", Fetch::Weights).unwrap();
-        wanted.locate(&user.settings, &mut |progress| seen.push(progress)).unwrap();
+        let name = hub_name("owner/name").unwrap();
+        let wanted = Wanted::new(&name, Fetch::Weights, &user.settings).unwrap();
+        wanted.locate(&mut |progress| seen.push(progress)).unwrap();
         assert_eq!(seen[0].done, if ignores_ranges { 0 } else { 4 });
         assert_eq!(seen.last(), Some(&Progress { file: WEIGHTS.into(), done: 10, total: 10 }));
         assert_eq!((user.weights(), hub.store_starts()), ("0123456789".into(), vec![0, 4, 4]));
@@ -158,7 +169,8 @@ fn fetches_at_the_same_time_download_once() {
 fn processes_that_fetch_at_once_download_once() {
     if let (Ok(endpoint), Some(cache)) = (env::var("MOCK_HUB"), env::var_os("MOCK_CACHE")) {
         let settings = Settings { endpoint, cache: cache.into(), ..Settings::default() };
-        let folder = Wanted::parse("owner/name", Fetch::Weights).unwrap().locate(&settings, &mut |_| {}).unwrap();
+        let name = hub_name("owner/name").unwrap();
+        let folder = Wanted::new(&name, Fetch::Weights, &settings).unwrap().locate(&mut |_| {}).unwrap();
         return assert_eq!(fs::read(folder.join(WEIGHTS)).unwrap(), b"0123456789");
     }
     let hub = Hub::start(MODEL);
@@ -240,6 +252,33 @@ fn refusals_say_which_they_are() {
 }
 
 #[test]
+fn a_busy_hub_is_asked_again_five_times() {
+    for status in ["429 Too Many Requests\r\nretry-after: 0", "503 Service Unavailable"] {
+        let hub = Hub::start(MODEL);
+        hub.state().busy = vec![status; 6];
+        User::of(&hub).assert_refused("owner/name", &status[..3]);
+        hub.state().busy = vec![status; 5];
+        assert_eq!(User::of(&hub).weights(), "0123456789");
+    }
+}
+
+#[test]
+fn the_headers_of_safetensors_are_read_without_their_weights() {
+    use crate::WeightSource;
+    let header = r#"{"w":{"dtype":"U8","shape":[33554432],"data_offsets":[0,33554432]}}"#;
+    let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &vec![0; 32 << 20]].concat();
+    let hub = Hub::start(MODEL);
+    hub.state().files.insert(WEIGHTS.into(), file);
+    let user = User::of(&hub);
+    let checkpoint = user.headers("owner/name", Fetch::Weights).unwrap().unwrap();
+    assert_eq!(checkpoint.info("w").unwrap().shape, [32 << 20]);
+    assert_eq!(user.snapshot(), [CONFIG, TOKENIZER]);
+    let requests = hub.state().requests.clone();
+    let sent = requests.iter().filter(|request| request.at_store).map(|it| it.last.unwrap() + 1 - it.start);
+    assert!(sent.sum::<usize>() <= 2 << 20);
+}
+
+#[test]
 fn hashes_from_the_server_cannot_be_paths() {
     let hub = Hub::start(MODEL);
     let user = User::of(&hub);
@@ -318,11 +357,11 @@ fn a_gguf_header_is_read_by_ranges_and_leaves_nothing_in_the_cache() {
     hub.state().files.insert("m.gguf".into(), file);
 
     let user = User::of(&hub);
-    let header = || Wanted::parse("owner/name:m.gguf", Fetch::Config).unwrap().header(&user.settings);
+    let header = || user.headers("owner/name:m.gguf", Fetch::Config);
     let checkpoint = header().unwrap().unwrap();
     assert_eq!(checkpoint.info("big").unwrap().shape, [8 << 20]);
     assert_eq!(checkpoint.bytes("rope_freqs.weight").unwrap(), 2.5f32.to_le_bytes());
-    assert!(checkpoint.bytes("big").unwrap_err().to_string().contains("only its header"));
+    assert!(checkpoint.bytes("big").unwrap_err().to_string().contains("only the header"));
     let requests = hub.state().requests.clone();
     let sent = requests.iter().filter(|request| request.at_store).map(|it| it.last.unwrap() + 1 - it.start);
     assert_eq!(sent.sum::<usize>(), (8 << 20) + 4);

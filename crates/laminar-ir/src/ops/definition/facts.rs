@@ -9,6 +9,8 @@ use crate::StateKind;
 pub enum Class {
     /// Cheap work on each row by itself: arithmetic, activations, norms and copies.
     Rowwise,
+    /// The same, where the row's position matters.
+    Positional,
     /// The same, with each row's angles from this RoPE table.
     Rotation(Rope),
     /// An embedding table's rows.

@@ -3,6 +3,7 @@
 use laminar_formats::Format;
 
 use super::modules::{Module, Modules};
+use crate::quant::stored::Packaging;
 use crate::{Care, Declared, ModelSpec, Weight};
 
 /// How a matrix is quantised.
@@ -16,6 +17,8 @@ pub(super) struct Scheme {
     pub group: Option<u64>,
     /// Bits of a group's scale and zero point.
     pub group_bits: f64,
+    /// How it is saved, if that can be run.
+    pub packaging: Option<Packaging>,
 }
 
 impl Scheme {
@@ -31,16 +34,24 @@ pub(super) type Rules = Vec<(Modules, Option<Scheme>)>;
 /// Which matrices a checkpoint has quantised, and how.
 pub(crate) struct Declaration {
     /// The method's name, for display.
-    pub(super) method: &'static str,
+    pub method: &'static str,
     pub(super) rules: Rules,
 }
 
 impl Declaration {
+    fn scheme_of(&self, weight: &Weight) -> Option<Scheme> {
+        let module = Module::of(weight.view.tensors.first().filter(|_| weight.care != Care::Keep)?);
+        self.rules.iter().find(|(modules, _)| modules.covers(&module))?.1
+    }
+
     /// The size of `weight`, unless it stays as floats.
     pub fn size_of(&self, weight: &Weight) -> Option<Declared> {
-        let module = Module::of(weight.view.tensors.first().filter(|_| weight.care != Care::Keep)?);
-        let (_, scheme) = self.rules.iter().find(|(modules, _)| modules.covers(&module))?;
-        scheme.map(|scheme| scheme.of_rows(weight.cols))
+        Some(self.scheme_of(weight)?.of_rows(weight.cols))
+    }
+
+    /// How `weight` is saved, unless it stays as floats or cannot be run.
+    pub fn packaging_of(&self, weight: &Weight) -> Option<Packaging> {
+        self.scheme_of(weight)?.packaging
     }
 
     /// Gives the weights of `spec` their sizes, and marks it as a model that cannot be run.
@@ -48,6 +59,7 @@ impl Declaration {
         for weight in spec.weights.values_mut() {
             weight.declared = self.size_of(weight).or(weight.declared);
         }
-        spec.sized_as = Some(self.method);
+        spec.stored_as = Some(self.method);
+        spec.is_only_sized = true;
     }
 }

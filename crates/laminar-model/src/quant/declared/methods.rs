@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::declaration::{Declaration, Rules, Scheme};
 use super::modules::Modules;
+use crate::quant::stored::Packaging;
 
 /// The keys under which one tool or another lists the modules that stay as floats.
 const SKIPPED: [&str; 5] =
@@ -15,10 +16,10 @@ const SKIPPED: [&str; 5] =
 const MAX_RULES: usize = 1024;
 
 /// Scales for a tensor or a large block are too few to count.
-const FP8: Scheme = Scheme { format: Format::F8_E4M3, bits: 8.0, group: None, group_bits: 0.0 };
-const MXFP8: Scheme = Scheme { group: Some(32), group_bits: 8.0, ..FP8 };
-const MXFP4: Scheme = Scheme { format: Format::Mxfp4, bits: 4.0, group: Some(32), group_bits: 8.0 };
-const NVFP4: Scheme = Scheme { format: Format::Nvfp4, bits: 4.0, group: Some(16), group_bits: 8.0 };
+const FP8: Scheme = Scheme { format: Format::F8_E4M3, bits: 8.0, group: None, group_bits: 0.0, packaging: None };
+const MXFP8: Scheme = Scheme { group: Some(32), group_bits: 8.0, packaging: Some(Packaging::MXFP8), ..FP8 };
+const MXFP4: Scheme = Scheme { format: Format::Mxfp4, bits: 4.0, group: Some(32), group_bits: 8.0, packaging: None };
+const NVFP4: Scheme = Scheme { format: Format::Nvfp4, bits: 4.0, group: Some(16), group_bits: 8.0, packaging: None };
 
 /// Where only the weights are quantised, engines unpack them and multiply in 16 bits.
 const WEIGHT_ONLY: Format = Format::Bf16;
@@ -34,7 +35,9 @@ impl Declaration {
             Some("bitsandbytes") => ("bitsandbytes", layers(bitsandbytes(config)?)),
             Some("compressed-tensors") => ("compressed-tensors", compressed_tensors(config)?),
             Some("modelopt") => ("ModelOpt", modelopt(config)?),
-            Some("fp8" | "fbgemm_fp8") => ("FP8", layers(FP8)),
+            Some("fp8" | "fbgemm_fp8") => {
+                ("FP8", layers(Scheme { packaging: Packaging::fp8(&config["weight_block_size"]), ..FP8 }))
+            }
             Some("mxfp8") if config["moe_quant_algo"].is_null() => ("MXFP8", layers(MXFP8)),
             Some("mxfp4") => ("MXFP4", vec![(Modules::listed(["experts"])?, Some(MXFP4))]),
             Some(_) => return None,
@@ -78,7 +81,13 @@ fn packed_integers(config: &Value) -> Option<Rules> {
         let bits = bits(setting(["bits", "w_bit"]))?;
         let group = group(setting(["group_size", "q_group_size"]));
         let is_integer = setting(["data_type"; 2]).as_str().is_none_or(|kind| kind.starts_with("int"));
-        let packed = Scheme { format: WEIGHT_ONLY, bits, group, group_bits: 16.0 + bits };
+        let packed = Scheme {
+            format: WEIGHT_ONLY,
+            bits,
+            group,
+            group_bits: 16.0 + bits,
+            packaging: Packaging::packed(config, entry),
+        };
         if bits == 16.0 { Some(None) } else { is_integer.then_some(Some(packed)) }
     };
     let entries = |key: &str| config[key].as_object().into_iter().flatten();
@@ -112,9 +121,9 @@ fn packed_integers(config: &Value) -> Option<Rules> {
 fn bitsandbytes(config: &Value) -> Option<Scheme> {
     if config["load_in_4bit"] == true {
         let group_bits = if config["bnb_4bit_use_double_quant"] == true { 8.0 + 32.0 / 256.0 } else { 32.0 };
-        return Some(Scheme { format: WEIGHT_ONLY, bits: 4.0, group: Some(64), group_bits });
+        return Some(Scheme { format: WEIGHT_ONLY, bits: 4.0, group: Some(64), group_bits, packaging: None });
     }
-    (config["load_in_8bit"] == true).then_some(Scheme { format: Format::I8, bits: 8.0, group: None, group_bits: 32.0 })
+    (config["load_in_8bit"] == true).then_some(Scheme { format: Format::I8, group_bits: 32.0, ..FP8 })
 }
 
 fn compressed_tensors(config: &Value) -> Option<Rules> {
@@ -143,7 +152,7 @@ fn compressed_scheme(config_group: &Value, format: &str) -> Option<Scheme> {
     let group = group(&weights["group_size"]);
     let is_float = weights["type"] == "float";
     let zero_point = if weights["symmetric"] == false { bits } else { 0.0 };
-    let integers = Scheme { format: Format::I8, bits, group, group_bits: 16.0 + zero_point };
+    let integers = Scheme { format: Format::I8, bits, group, group_bits: 16.0 + zero_point, packaging: None };
     let scheme = match format {
         "nvfp4-pack-quantized" => NVFP4,
         "mxfp4-pack-quantized" => MXFP4,
@@ -154,14 +163,15 @@ fn compressed_scheme(config_group: &Value, format: &str) -> Option<Scheme> {
         "int-quantized" | "naive-quantized" => Scheme { bits: 8.0, ..integers },
         _ => return None,
     };
-    Some(if config_group["input_activations"].is_null() { Scheme { format: WEIGHT_ONLY, ..scheme } } else { scheme })
+    let multiplied_in = if config_group["input_activations"].is_null() { WEIGHT_ONLY } else { scheme.format };
+    Some(Scheme { format: multiplied_in, packaging: Packaging::compressed(weights, format), ..scheme })
 }
 
 fn modelopt(config: &Value) -> Option<Rules> {
     let scheme = |entry: &Value| {
         let group = group(&entry["group_size"]).or(Some(128));
-        let four_bits = Scheme { format: WEIGHT_ONLY, bits: 4.0, group, group_bits: 32.0 };
-        match &*entry["quant_algo"].as_str()?.to_uppercase() {
+        let four_bits = Scheme { format: WEIGHT_ONLY, bits: 4.0, group, group_bits: 32.0, packaging: None };
+        let scheme = match &*entry["quant_algo"].as_str()?.to_uppercase() {
             "NVFP4" | "NVFP4_AWQ" => Some(NVFP4),
             "W4A16_NVFP4" => Some(Scheme { format: WEIGHT_ONLY, ..NVFP4 }),
             "FP8" | "FP8_PER_CHANNEL_PER_TOKEN" => Some(FP8),
@@ -170,7 +180,8 @@ fn modelopt(config: &Value) -> Option<Rules> {
             "W4A16_AWQ" => Some(four_bits),
             "W4A8_AWQ" => Some(Scheme { format: Format::F8_E4M3, ..four_bits }),
             _ => None,
-        }
+        };
+        Some(Scheme { packaging: Packaging::modelopt(entry), ..scheme? })
     };
     match config["quantized_layers"].as_object().filter(|_| config["quant_algo"] == "MIXED_PRECISION") {
         Some(layers) => by_scheme(layers.iter().map(|(name, entry)| Some((&**name, Some(scheme(entry)?))))),
@@ -183,7 +194,7 @@ fn mlx(config: &Value) -> Option<Rules> {
     let scheme = |entry: &Value| {
         let group_bits = if entry["mode"].as_str().is_none_or(|mode| mode == "affine") { 32.0 } else { 8.0 };
         let group = Some(group(&entry["group_size"])?);
-        Some(Scheme { format: WEIGHT_ONLY, bits: bits(&entry["bits"])?, group, group_bits })
+        Some(Scheme { format: WEIGHT_ONLY, bits: bits(&entry["bits"])?, group, group_bits, packaging: None })
     };
     let exceptions = config.as_object()?.iter().filter(|(_, entry)| entry.is_object() || **entry == false);
     // MLX calls a stack of experts `switch_mlp`.

@@ -22,16 +22,24 @@ pub(super) struct Module {
 }
 
 impl Module {
-    /// The module of `tensor`, which is spelt in the way assumed of a folder with no tensors.
+    /// The module of `tensor`, which is spelt as in a checkpoint of floats.
     pub fn of(tensor: &str) -> Self {
         let name = tensor.strip_suffix(".weight").unwrap_or(tensor);
-        let Some(inner) = name.strip_prefix(TEXT_MODEL_PREFIXES[0]) else {
+        let inner =
+            TEXT_MODEL_PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix)).min_by_key(|inner| inner.len());
+        let Some(inner) = inner.filter(|inner| *inner != "lm_head") else {
+            let name = "lm_head";
             let names = vec![name.to_owned(), format!("language_model.{name}")];
             return Self { names, is_in_layer: false, is_embedding: false };
         };
         let mut spellings = vec![inner.to_owned()];
-        if let Some((layer, stack)) = inner.split_once(".mlp.experts.") {
-            let (usual, mixtral) = if stack == "down_proj" { ("down_proj", "w2") } else { ("gate_proj", "w1") };
+        if let Some((layer, stack)) = inner.split_once(".mlp.experts.").or(inner.split_once(".experts.")) {
+            let (usual, mixtral) = if stack.ends_with("down_proj") || stack.ends_with("w2") {
+                ("down_proj", "w2")
+            } else {
+                ("gate_proj", "w1")
+            };
+            spellings.push(format!("{layer}.experts.0.{usual}"));
             spellings.push(format!("{layer}.mlp.experts.0.{usual}"));
             spellings.push(format!("{layer}.block_sparse_moe.experts.0.{mixtral}"));
         }

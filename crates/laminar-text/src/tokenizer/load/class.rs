@@ -114,7 +114,7 @@ fn class_of<'a>(model_type: &str, declared: Option<&'a str>) -> Option<&'a str> 
         ("mistral" | "mixtral" | "granite" | "granitemoe", _) => None,
         ("qwen2", _) | ("qwen3" | "qwen3_moe" | "qwen3_next", None) => Some("Qwen2Tokenizer"),
         ("qwen3_5" | "qwen3_5_moe" | "qwen3_5_moe_text", _) | ("qwen3_5_text", None) => Some("Qwen3_5Tokenizer"),
-        ("gemma3" | "gemma3_text", None) => Some("GemmaTokenizer"),
+        ("gemma3" | "gemma3_text" | "gemma4" | "gemma4_text", None) => Some("GemmaTokenizer"),
         _ => declared.map(|class| class.trim_end_matches("Fast")),
     }
 }

@@ -12,14 +12,19 @@ use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
 use super::bpe::{self, split_merge};
 use super::class::{self, Steps};
 use super::steps::{NORMALIZER, PRE_TOKENIZER};
+use super::tiktoken;
 use crate::TextError;
 use crate::metadata::{JsonFile, is_present, named_tokens, unnamed_tokens};
+use crate::tokenizer::spelling::Spelling;
 use crate::tokenizer::{Frame, Tokenizer};
 
 /// Sixteen times the largest vocabulary in use.
 const MAX_IDS: u32 = 1 << 22;
 /// The most special tokens around a raw prompt.
 const MAX_FRAME_TOKENS: usize = 16;
+
+/// The `tokenizer_class` of Kimi's checkpoints.
+const KIMI_CLASS: &str = "TikTokenTokenizer";
 
 /// The parts of `tokenizer.json` that are used. The library's reader copies the vocabulary through untyped JSON,
 /// which is slow, and applies truncation.
@@ -79,41 +84,44 @@ enum Ids {
     Many(Vec<i64>),
 }
 
+/// A vocabulary as one kind of file gives it, before `tokenizer_config.json` adds to it.
+struct Base {
+    encoder: tokenizers::Tokenizer,
+    spelling: Spelling,
+    /// The highest id of its BPE model.
+    highest: Option<u32>,
+    added_tokens: Vec<Added>,
+    post_processor: Value,
+}
+
 pub(super) fn read(folder: &Path, config: &Value) -> Result<Tokenizer, TextError> {
-    let path = folder.join("tokenizer.json");
-    if !is_present(&path) {
-        return Err(TextError::NoTokenizer(folder.to_owned()));
-    }
+    let mut paths = ["tokenizer.json", tiktoken::FILE].into_iter().map(|name| folder.join(name));
+    let path = paths.find(|path| is_present(path)).ok_or_else(|| TextError::NoTokenizer(folder.to_owned()))?;
     let malformed = |error: tokenizers::Error| TextError::malformed(path.display(), error);
-    let file: TokenizerFile = serde_json::from_str(&read_text(&path)?).map_err(|error| malformed(error.into()))?;
     let config = JsonFile::config(folder, config);
     let settings = JsonFile::read(folder, "tokenizer_config.json")?;
     let named = named_tokens(folder, &settings)?;
-
-    file.model.check_supported()?;
     if settings.get("split_special_tokens")? == Some(true) {
         return Err(TextError::unsupported("setting of split_special_tokens", true, false));
     }
-    let highest = file.model.vocab.values().max().copied();
+    let listed = settings.get("added_tokens_decoder")?.unwrap_or_default();
+    let Base { mut encoder, spelling, highest, added_tokens, post_processor } = if path.ends_with(tiktoken::FILE) {
+        read_tiktoken(&path, &settings, &listed)?
+    } else {
+        read_json(&path, &config, &settings)?
+    };
     if let Some(id) = highest.filter(|&id| id >= MAX_IDS) {
         return Err(malformed(format!("a token has the id {id}, but ids must be below {MAX_IDS}").into()));
     }
-    let normalizer = NORMALIZER.read::<NormalizerWrapper>(file.normalizer.clone(), &path)?;
-    let pre_tokenizer = PRE_TOKENIZER.read::<PreTokenizerWrapper>(file.pre_tokenizer.clone(), &path)?;
-    let mut encoder = tokenizers::Tokenizer::new(file.model.build().map_err(malformed)?);
-    encoder.with_normalizer(normalizer).map_err(malformed)?.with_pre_tokenizer(pre_tokenizer);
-    let steps = Steps { normalizer: &file.normalizer, pre_tokenizer: &file.pre_tokenizer, decoder: &file.decoder };
-    let spelling = class::apply(&mut encoder, &steps, &config, &settings)?;
-    let listed = settings.get("added_tokens_decoder")?.unwrap_or_default();
     let special = Vec::from_iter(named.values().cloned().chain(unnamed_tokens(folder, &settings)?));
-    add_tokens(&mut encoder, &file.added_tokens, &listed, &special).map_err(malformed)?;
+    add_tokens(&mut encoder, &added_tokens, &listed, &special).map_err(malformed)?;
 
     let mut end_tokens = end_token_ids(folder, &config)?;
     end_tokens.extend(named.get("eos_token").and_then(|token| encoder.token_to_id(token)));
 
     let highest = highest.max(encoder.get_added_vocabulary().get_vocab().values().max().copied());
     let vocab_size = highest.map_or(0, |id| id as usize + 1);
-    let mut frame = frame_of(&file.post_processor, vocab_size, &path)?;
+    let mut frame = frame_of(&post_processor, vocab_size, &path)?;
     // transformers 5 discards these settings, but the files that need them were written for its earlier versions.
     for (role, ids) in [("bos", &mut frame.before), ("eos", &mut frame.after)] {
         if ids.is_empty() && settings.get(&format!("add_{role}_token"))? == Some(true) {
@@ -121,6 +129,31 @@ pub(super) fn read(folder: &Path, config: &Value) -> Result<Tokenizer, TextError
         }
     }
     Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size })
+}
+
+fn read_json(path: &Path, config: &JsonFile, settings: &JsonFile) -> Result<Base, TextError> {
+    let malformed = |error: tokenizers::Error| TextError::malformed(path.display(), error);
+    let file: TokenizerFile = serde_json::from_str(&read_text(path)?).map_err(|error| malformed(error.into()))?;
+    file.model.check_supported()?;
+    let highest = file.model.vocab.values().max().copied();
+    let normalizer = NORMALIZER.read::<NormalizerWrapper>(file.normalizer.clone(), path)?;
+    let pre_tokenizer = PRE_TOKENIZER.read::<PreTokenizerWrapper>(file.pre_tokenizer.clone(), path)?;
+    let mut encoder = tokenizers::Tokenizer::new(file.model.build().map_err(malformed)?);
+    encoder.with_normalizer(normalizer).map_err(malformed)?.with_pre_tokenizer(pre_tokenizer);
+    let steps = Steps { normalizer: &file.normalizer, pre_tokenizer: &file.pre_tokenizer, decoder: &file.decoder };
+    let spelling = class::apply(&mut encoder, &steps, config, settings)?;
+    Ok(Base { encoder, spelling, highest, added_tokens: file.added_tokens, post_processor: file.post_processor })
+}
+
+fn read_tiktoken(path: &Path, settings: &JsonFile, listed: &BTreeMap<u32, Added>) -> Result<Base, TextError> {
+    // The split rule is in the checkpoint's Python code, so only a class whose rule is known will do.
+    let class = settings.get::<&str>("tokenizer_class")?.unwrap_or_default();
+    if class != KIMI_CLASS {
+        return Err(TextError::unsupported("tokenizer class for a tiktoken.model", class, KIMI_CLASS));
+    }
+    let encoder = tiktoken::read(path, listed.iter().map(|(id, added)| (*id, added.content.as_str())))?;
+    let highest = encoder.get_vocab(false).into_values().max();
+    Ok(Base { encoder, spelling: Spelling::ByteLevel, highest, added_tokens: Vec::new(), post_processor: Value::Null })
 }
 
 /// Every `eos_token_id` in `generation_config.json` and in `config`.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use laminar_formats::{GgufMetadata, GgufValue};
 use tokenizers::AddedToken;
-use tokenizers::models::bpe::Vocab;
+use tokenizers::models::bpe::{Merges, Vocab};
 
 use super::bpe::{self, split_merge};
 use super::roles::Roles;
@@ -25,6 +25,16 @@ const UNUSED: u64 = 5;
 /// Finding a SentencePiece token's merges takes time as the square of its length.
 const MAX_PIECE_BYTES: usize = 256;
 
+/// The kinds of vocabulary.
+#[derive(Clone, Copy)]
+enum Model {
+    ByteLevel(&'static SplitRule),
+    /// SentencePiece's pieces, with their scores.
+    Scored,
+    /// SentencePiece's pieces, with a list of merges.
+    Gemma4,
+}
+
 /// A token of the file.
 struct Entry<'a> {
     id: u32,
@@ -33,11 +43,12 @@ struct Entry<'a> {
 }
 
 pub(super) fn read(gguf: &GgufMetadata) -> Result<Tokenizer, TextError> {
-    let rule = match required(gguf, "tokenizer.ggml.model", GgufValue::as_str)? {
-        "gpt2" => Some(SplitRule::named(required(gguf, "tokenizer.ggml.pre", GgufValue::as_str)?)?),
-        "llama" => None,
+    let model = match required(gguf, "tokenizer.ggml.model", GgufValue::as_str)? {
+        "gpt2" => Model::ByteLevel(SplitRule::named(required(gguf, "tokenizer.ggml.pre", GgufValue::as_str)?)?),
+        "llama" => Model::Scored,
+        "gemma4" => Model::Gemma4,
         model => {
-            let supported = "gpt2, which is byte-level BPE, and llama, which is SentencePiece";
+            let supported = "gpt2, which is byte-level BPE, and llama and gemma4, which are SentencePiece";
             return Err(TextError::unsupported("GGUF tokenizer model", model, supported));
         }
     };
@@ -49,18 +60,29 @@ pub(super) fn read(gguf: &GgufMetadata) -> Result<Tokenizer, TextError> {
             entry.kind = CONTROL;
         }
     }
-    let (mut encoder, spelling) = match rule {
-        Some(rule) => (byte_level(gguf, &entries, rule)?, Spelling::ByteLevel),
-        None => {
+    let (mut encoder, spelling) = match model {
+        Model::ByteLevel(rule) => (byte_level(gguf, &entries, rule)?, Spelling::ByteLevel),
+        Model::Gemma4 => {
+            let encoder = sentence_piece(vocab(&entries)?, listed_merges(gguf)?, false)?;
+            (encoder, Spelling::SentencePiece { leading_space: false })
+        }
+        Model::Scored => {
             let leading_space =
                 gguf_value(gguf, "tokenizer.ggml.add_space_prefix", GgufValue::as_bool)?.unwrap_or(true);
-            (sentence_piece(gguf, &entries, leading_space)?, Spelling::SentencePiece { leading_space })
+            let vocab = vocab(&entries)?;
+            let merges = scored_merges(gguf, &entries, &vocab)?;
+            (sentence_piece(vocab, merges, leading_space)?, Spelling::SentencePiece { leading_space })
         }
     };
     encoder.add_tokens(entries.iter().filter_map(Entry::added)).map_err(malformed)?;
 
-    let adds_bos = rule.is_none_or(|rule| rule.adds_bos);
-    let frame = Frame { before: framing(gguf, "bos", adds_bos)?, after: framing(gguf, "eos", false)? };
+    let before = match model {
+        Model::ByteLevel(rule) => framing(gguf, "bos", rule.adds_bos)?,
+        Model::Scored => framing(gguf, "bos", true)?,
+        // The model needs its BOS, though early converters wrote that it does not. llama.cpp overrules them too.
+        Model::Gemma4 => Vec::from_iter(gguf_token(gguf, "bos")?.map(|(id, _)| id)),
+    };
+    let frame = Frame { before, after: framing(gguf, "eos", false)? };
     let end_tokens = Vec::from_iter(roles.ends);
     Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size: entries.len() })
 }
@@ -102,18 +124,18 @@ fn byte_level(gguf: &GgufMetadata, entries: &[Entry], rule: &SplitRule) -> Resul
     if let Some(name) = gguf_value(gguf, scheme, GgufValue::as_str)?.filter(|name| *name != "never") {
         return Err(TextError::unsupported(scheme, name, "never"));
     }
-    let merges = required(gguf, "tokenizer.ggml.merges", |value| each(value, |merge| split_merge(merge.as_str()?)))?;
+    let merges = listed_merges(gguf)?;
     let model = bpe::builder(vocab(entries)?, merges).and_then(|model| model.ignore_merges(rule.whole_words).build());
     let mut encoder = tokenizers::Tokenizer::new(model.map_err(malformed)?);
     rule.install(&mut encoder).map_err(malformed)?;
     Ok(encoder)
 }
 
-fn sentence_piece(
-    gguf: &GgufMetadata,
-    entries: &[Entry],
-    leading_space: bool,
-) -> Result<tokenizers::Tokenizer, TextError> {
+fn listed_merges(gguf: &GgufMetadata) -> Result<Merges, TextError> {
+    required(gguf, "tokenizer.ggml.merges", |value| each(value, |merge| split_merge(merge.as_str()?)))
+}
+
+fn scored_merges(gguf: &GgufMetadata, entries: &[Entry], vocab: &Vocab) -> Result<Merges, TextError> {
     let scores = required(gguf, "tokenizer.ggml.scores", |value| {
         each(value, |score| score.as_f64().filter(|score| !score.is_nan())).filter(|all| all.len() == entries.len())
     })?;
@@ -121,8 +143,10 @@ fn sentence_piece(
     if let Some((long, _)) = scored.clone().find(|(entry, _)| entry.text.len() > MAX_PIECE_BYTES) {
         return Err(malformed(format!("token {} is longer than {MAX_PIECE_BYTES} bytes", long.id)));
     }
-    let vocab = vocab(entries)?;
-    let merges = sentencepiece::merges(&vocab, scored.map(|(entry, score)| (entry.text, score)).collect());
+    Ok(sentencepiece::merges(vocab, scored.map(|(entry, score)| (entry.text, score)).collect()))
+}
+
+fn sentence_piece(vocab: Vocab, merges: Merges, leading_space: bool) -> Result<tokenizers::Tokenizer, TextError> {
     let model = bpe::builder(vocab, merges).and_then(|model| model.byte_fallback(true).build());
     let mut encoder = tokenizers::Tokenizer::new(model.map_err(malformed)?);
     sentencepiece::install(&mut encoder, leading_space).map_err(malformed)?;

@@ -8,6 +8,7 @@ mod roles;
 mod sentencepiece;
 mod split;
 mod steps;
+mod tiktoken;
 
 use laminar_formats::Metadata;
 
@@ -15,7 +16,7 @@ use super::Tokenizer;
 use crate::TextError;
 
 impl Tokenizer {
-    /// Reads a folder's `tokenizer.json`, or a GGUF file's BPE or SentencePiece vocabulary.
+    /// Reads a folder's `tokenizer.json` or `tiktoken.model`, or a GGUF file's BPE or SentencePiece vocabulary.
     ///
     /// Truncation, padding and dropout saved in the file are ignored. A part that is not implemented, such as an
     /// unknown split rule, is refused by name.

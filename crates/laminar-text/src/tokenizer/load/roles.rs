@@ -16,9 +16,11 @@ const END_TOKENS: &[&str] = &[
     "_<EOT>",
     "[EOS]",
     "[EOT]",
+    "[e~[",
     "<end_of_turn>",
     "<end_of_utterance>",
     "<eos>",
+    "<turn|>",
     "<|call|>",
     "<|end|>",
     "<|end_of_text|>",
@@ -28,6 +30,7 @@ const END_TOKENS: &[&str] = &[
     "<|eot_id|>",
     "<|im_end|>",
     "<|return|>",
+    "<|tool_response>",
     "<｜end▁of▁sentence｜>",
 ];
 
@@ -65,7 +68,7 @@ pub(super) struct Roles {
 impl Roles {
     /// `texts` are the file's tokens by id, and `is_control` says which ids the file types as control tokens.
     pub fn of(gguf: &GgufMetadata, texts: &[&str], is_control: impl Fn(u32) -> bool) -> Result<Self, TextError> {
-        let is_bracketed = |text: &str| text.len() > 2 && text.ends_with(['>', ']']);
+        let is_bracketed = |text: &str| text.len() > 2 && text.ends_with(['>', ']', '[']);
         let bracketed = Vec::from_iter((0..).zip(texts.iter().copied()).filter(|(_, text)| is_bracketed(text)));
         let find = |wanted: &str| bracketed.iter().find(|(_, text)| *text == wanted).map(|(id, _)| *id);
 

@@ -26,14 +26,21 @@ pub(super) struct SplitRule {
 
 const GPT2_WORDS: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-pub(super) const GPT2: SplitRule =
-    SplitRule { names: &["gpt-2"], patterns: &[GPT2_WORDS], nfc: false, whole_words: false, adds_bos: false };
+pub(super) const GPT2: SplitRule = SplitRule {
+    names: &["gpt-2", "granite-docling"],
+    patterns: &[GPT2_WORDS],
+    nfc: false,
+    whole_words: false,
+    adds_bos: false,
+};
+
+const OLMO: SplitRule = SplitRule { names: &["olmo"], nfc: true, ..GPT2 };
 
 const SMOLLM: SplitRule =
     SplitRule { names: &["smollm", "refact", "starcoder"], patterns: &[r"\p{N}", GPT2_WORDS], ..GPT2 };
 
 const LLAMA3: SplitRule = SplitRule {
-    names: &["llama-bpe", "llama3", "llama-v3"],
+    names: &["llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "lfm2", "midm-2.0", "pixtral"],
     patterns: &[concat!(
         r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
         r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
@@ -44,7 +51,9 @@ const LLAMA3: SplitRule = SplitRule {
 };
 
 /// Llama 3's pattern, in vocabularies that merge every word.
-const SMAUG: SplitRule = SplitRule { names: &["smaug-bpe", "dbrx"], patterns: LLAMA3.patterns, ..GPT2 };
+const SMAUG: SplitRule = SplitRule { names: &["smaug-bpe", "dbrx", "chatglm-bpe"], patterns: LLAMA3.patterns, ..GPT2 };
+
+const GLM4: SplitRule = SplitRule { names: &["glm4", "glm5"], adds_bos: false, ..LLAMA3 };
 
 pub(super) const QWEN2: SplitRule = SplitRule {
     names: &["qwen2", "deepseek-r1-qwen"],
@@ -89,6 +98,22 @@ const GPT4O: SplitRule = SplitRule {
 
 /// GPT-4o's pattern, in vocabularies that merge every word.
 const KANANA: SplitRule = SplitRule { names: &["kanana2", "talkie"], patterns: GPT4O.patterns, ..GPT2 };
+
+const MINIMAX_M2: SplitRule = SplitRule { names: &["minimax-m2"], nfc: true, ..KANANA };
+
+/// Like GPT-4o's, but Chinese characters are never in one word with other letters.
+pub(super) const KIMI_K2: SplitRule = SplitRule {
+    names: &["kimi-k2"],
+    patterns: &[concat!(
+        r"\p{Han}+",
+        r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&\P{Han}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&\P{Han}]+",
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&\P{Han}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&\P{Han}]*",
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    )],
+    ..GPT4O
+};
 
 const DEEPSEEK_V3: SplitRule = SplitRule {
     names: &["deepseek-v3", "hunyuan-dense", "joyai-llm"],
@@ -142,8 +167,24 @@ const DEEPSEEK_CODER: SplitRule = SplitRule {
     ..GPT2
 };
 
-const RULES: &[SplitRule] =
-    &[GPT2, SMOLLM, LLAMA3, SMAUG, QWEN2, QWEN35, TEKKEN, GPT4O, KANANA, DEEPSEEK_V3, DEEPSEEK_LLM, DEEPSEEK_CODER];
+const RULES: &[SplitRule] = &[
+    GPT2,
+    OLMO,
+    SMOLLM,
+    LLAMA3,
+    SMAUG,
+    GLM4,
+    QWEN2,
+    QWEN35,
+    TEKKEN,
+    GPT4O,
+    KANANA,
+    MINIMAX_M2,
+    KIMI_K2,
+    DEEPSEEK_V3,
+    DEEPSEEK_LLM,
+    DEEPSEEK_CODER,
+];
 
 impl SplitRule {
     /// The rule that `tokenizer.ggml.pre` names.
@@ -209,6 +250,12 @@ mod tests {
     fn deepseeks_rules_split_between_scripts() {
         assert_eq!(words("deepseek-v3", "aя中あ한_b"), "aя|中あ|한|_b");
         assert_eq!(words("deepseek-llm", "éя中あ한，b"), "éя|中あ한|，|b");
+    }
+
+    #[test]
+    fn kimis_rule_keeps_chinese_apart_from_other_letters() {
+        assert_eq!(words("gpt-4o", "ab中文cd 中.\n/"), "ab中文cd| 中|.\n/");
+        assert_eq!(words("kimi-k2", "ab中文cd 中.\n/"), "ab|中文|cd| |中|.\n|/");
     }
 
     #[test]

@@ -25,7 +25,7 @@ const ROW_MOVES: [Move; 8] = [
     Writer::port,
 ];
 /// What only a layer may do.
-const LAYER_MOVES: [Move; 7] = [
+const LAYER_MOVES: [Move; 8] = [
     Writer::attention,
     Writer::latent_attention,
     Writer::conv,
@@ -33,6 +33,7 @@ const LAYER_MOVES: [Move; 7] = [
     Writer::experts,
     Writer::rope,
     Writer::embed,
+    Writer::borrowing_attention,
 ];
 
 /// The program of this seed, for the `llama` fixture.
@@ -41,7 +42,7 @@ pub fn program(seed: u64) -> String {
     let width = writer.pick(&[24, 64, 64, 96]);
     writer.embedding(width);
     for layer in 0..2 {
-        writer.layer(width, LAYER_MOVES[(2 * seed as usize + layer) % LAYER_MOVES.len()]);
+        writer.layer(width, LAYER_MOVES[(2 * seed as usize + layer) % LAYER_MOVES.len()], seed % 4 == 3);
     }
     writer.head(width);
     writer.text
@@ -56,8 +57,17 @@ struct Value {
     choices: Option<usize>,
 }
 
+/// A KV cache of two heads that layers share.
+#[derive(Clone, Copy)]
+struct Lent {
+    key: usize,
+    window: &'static str,
+    is_in_this_layer: bool,
+}
+
 #[derive(Default)]
 struct Writer {
+    lent: Option<Lent>,
     state: u64,
     /// Counts through the elementwise functions, so that a few seeds reach them all.
     turn: usize,
@@ -121,6 +131,11 @@ impl Writer {
     /// A matrix that keeps the size of its input.
     fn matrix(&mut self, rows: usize, cols: usize) -> String {
         self.constant(rows, cols, (3.0 / cols as f32).sqrt())
+    }
+
+    /// Columns for `reorder`, of which some are no whole numbers and some lie outside.
+    fn order(&mut self, rows: usize, cols: usize) -> String {
+        self.constant(rows, cols, 1.1 * cols as f32)
     }
 
     fn state(&mut self, rows: usize, cols: usize) -> String {
@@ -260,6 +275,10 @@ impl Writer {
         let is_input = self.declared.contains(&format!("input {}[{}]", target.name, target.width));
         if b != target.name && !is_input {
             self.line(format!("add_to({}, {b})", target.name));
+            if self.one_in(2) {
+                let factors = self.constant(1, target.width, 1.0);
+                self.line(format!("mul_by({}, {factors})", target.name));
+            }
         }
     }
 
@@ -273,7 +292,11 @@ impl Writer {
         let start = self.below(x.width);
         let width = 1 + self.below(x.width - start);
         let call = format!("slice({}, start={start}, width={width})", self.read(&x));
-        self.define(width, None, call);
+        let x = self.define(width, None, call);
+        if self.one_in(2) {
+            let call = format!("reorder({}, {})", self.read(&x), self.order(1, width));
+            self.define(width, None, call);
+        }
     }
 
     fn concat(&mut self) {
@@ -321,7 +344,10 @@ impl Writer {
         let x = self.operand(width);
         let dims = 2 * (1 + self.below(head / 2));
         let pairing = self.pick(&["halves", "neighbours"]);
-        self.define(width, None, format!("rope({x}, head={head}, dims={dims}, pairing={pairing}, theta=100.0)"));
+        let x =
+            self.define(width, None, format!("rope({x}, head={head}, dims={dims}, pairing={pairing}, theta=100.0)"));
+        let call = format!("temper({}, beta=0.2, period={})", self.read(&x), self.pick(&[1, 9, 70]));
+        self.define(width, None, call);
     }
 
     fn attention(&mut self) {
@@ -335,6 +361,30 @@ impl Writer {
         let sinks = if self.one_in(3) { format!(", {}", self.constant(1, heads, 2.0)) } else { String::new() };
         let attributes = format!("heads={heads}, kv_heads={kv_heads}, scale=0.2{}", self.window());
         self.define(heads * value, None, format!("attention({q}, {keys}, {values}{sinks}, {attributes})"));
+    }
+
+    /// Reads the KV cache that the first layer lends.
+    fn borrowing_attention(&mut self) {
+        let Some(Lent { key, window, is_in_this_layer }) = self.lent else { return };
+        if !is_in_this_layer {
+            self.once(format!("input state lent[{}]", 2 * key));
+        }
+        let heads = self.pick(&[2, 6]);
+        let q = self.operand(heads * key);
+        self.define(
+            heads * key,
+            None,
+            format!("attention({q}, lent, lent, heads={heads}, kv_heads=2, scale=0.2{window})"),
+        );
+    }
+
+    fn lend_cache(&mut self) {
+        let key = self.pick(&HEAD_WIDTHS);
+        let x = self.operand(2 * key);
+        self.line(format!("output state lent[{}]", 2 * key));
+        self.line(format!("append(lent, {x})"));
+        self.lent = Some(Lent { key, window: self.window(), is_in_this_layer: true });
+        self.borrowing_attention();
     }
 
     fn latent_attention(&mut self) {
@@ -393,7 +443,12 @@ impl Writer {
         self.line(format!("{picks}[{top}, {experts}] = {call}"));
 
         let input = self.any_value();
-        let mut y = self.expert_product(&input, &picks, experts, top);
+        let call = format!("reorder_experts({}, {picks}, {})", self.read(&input), self.order(experts, input.width));
+        let reordered = self.define(input.width, Some(top), call);
+        let first = self.pick(&[input.clone(), reordered]);
+        let mut y = self.expert_product(&first, &picks, experts, top);
+        let call = format!("scale_experts({}, {picks}, {})", y.name, self.constant(experts, 1, 1.5));
+        y = self.define(y.width, y.choices, call);
         for _ in 0..self.below(4) {
             y = match self.below(5) {
                 0 => self.function_of(&y),
@@ -465,9 +520,14 @@ impl Writer {
         self.text += "}\n";
     }
 
-    fn layer(&mut self, width: usize, centre: Move) {
+    fn layer(&mut self, width: usize, centre: Move, lends: bool) {
         self.open("layer 0", width);
         self.line(format!("input x[{width}]"));
+        match &mut self.lent {
+            Some(lent) => lent.is_in_this_layer = false,
+            None if lends => self.lend_cache(),
+            None => {}
+        }
         self.moves(4, true);
         centre(self);
         self.unary();

@@ -1,4 +1,4 @@
-//! Quantised safetensors have their true size in a plan, and are refused by name where they would run.
+//! Quantised safetensors have their true size in a plan, even those that cannot be run.
 
 use std::fs;
 
@@ -74,7 +74,14 @@ fn each_tool_s_config_gives_its_size() {
     ] {
         let folder = llama(config.clone());
         assert_near(folder.weight_bytes(), with_layers_of(bits), 5e-4);
-        folder.run("inspect .").refused(&[config["quant_method"].as_str().unwrap(), "not supported"]);
+        match config["quant_method"].as_str().unwrap() {
+            method @ ("bitsandbytes" | "auto-round") => folder.run("inspect .").refused(&[method, "not supported"]),
+            _ => {
+                let tensors = folder.run("inspect . --json").json()["layout"]["tensors"].take();
+                let loaded: f64 = tensors.as_array().unwrap().iter().map(|tensor| number(tensor, "/bytes")).sum();
+                assert!(loaded <= 1.05 * with_layers_of(bits), "{config} takes {loaded} bytes");
+            }
+        }
     }
     let mlx = Folder::of("Llama-3.1-8B", json!({ "quantization": { "bits": 4, "group_size": 64 } }));
     assert_near(mlx.weight_bytes(), (32.0 * LAYER + 2.0 * TABLE) * 4.5 / 8.0, 5e-4);
@@ -115,25 +122,23 @@ fn experts_are_found_under_the_names_that_they_are_stored_by() {
     let layers = Value::from_iter(["gate", "up", "down"].map(named));
     let config = json!({ "quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": layers });
     let mixed = Folder::of("Qwen3-30B-A3B", json!({ "quantization_config": config }));
-    assert_near(plain - mixed.weight_bytes(), experts * 11.5 / 8.0, 1e-9);
+    // Each matrix also has one f32 factor.
+    assert_near(plain - mixed.weight_bytes(), experts * 11.5 / 8.0 - 128.0 * 3.0 * 4.0, 1e-9);
 }
 
 #[test]
 fn a_quantisation_declared_beside_the_config_counts() {
     let modelopt = |algorithm| json!({ "quantization": { "quant_algo": algorithm, "exclude_modules": ["lm_head"] } });
-    for (name, content, bits, refusal) in [
-        ("hf_quant_config.json", modelopt(json!("NVFP4")), 4.5, Some("NVFP4")),
-        ("hf_quant_config.json", modelopt(json!("FP8")), 8.0, None),
-        ("hf_quant_config.json", modelopt(Value::Null), 16.0, None),
-        ("quantize_config.json", json!({ "bits": 4, "group_size": 128 }), 4.156, Some("gptq")),
-        ("quant_config.json", json!({ "w_bit": 4, "q_group_size": 128, "zero_point": true }), 4.156, Some("awq")),
+    for (name, content, bits) in [
+        ("hf_quant_config.json", modelopt(json!("NVFP4")), 4.5),
+        ("hf_quant_config.json", modelopt(json!("FP8")), 8.0),
+        ("hf_quant_config.json", modelopt(Value::Null), 16.0),
+        ("quantize_config.json", json!({ "bits": 4, "group_size": 128 }), 4.156),
+        ("quant_config.json", json!({ "w_bit": 4, "q_group_size": 128, "zero_point": true }), 4.156),
     ] {
         let folder = Folder::of("Llama-3.1-8B", json!({})).with(name, content);
         assert_near(folder.weight_bytes(), with_layers_of(bits), 5e-4);
-        match refusal {
-            Some(method) => folder.run("bench . --random-weights").refused(&[method, "not supported"]),
-            None => drop(folder.run("inspect .").ok()),
-        }
+        folder.run("inspect .").ok();
     }
 }
 
@@ -161,7 +166,7 @@ fn a_folder_with_packed_tensors_is_planned_and_one_of_floats_runs_despite_a_stal
     let mut packed = tensors("llama");
     packed.iter_mut().for_each(|tensor| tensor.name = tensor.name.replace("_proj.weight", "_proj.qweight"));
     model.write(WEIGHTS, "BF16", &packed);
-    model.set("config.json", "quantization_config", json!({ "quant_method": "awq", "bits": 4, "group_size": 32 }));
+    model.set("config.json", "quantization_config", json!({ "quant_method": "awq", "bits": 4, "version": "gemv" }));
     laminar(&["logits", &model.path(), "--tokens", "1"]).refused(&["awq", "not supported"]);
     assert_eq!(laminar(&["plan", &model.path(), "--card", "h200", "--json"]).json()["stored_as"], "AWQ");
 }

@@ -39,7 +39,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let mut options = with_launcher_rank(Options::default().ctx(args.tokens.len()));
     let chunk = args.chunk.map_or(options.max_rows, usize::from).min(args.tokens.len());
     options.max_rows = options.max_rows.max(chunk);
-    let compiled = args.model.compile(options)?;
+    let compiled = args.model.compile_without_text(options)?;
     let written = if args.reference {
         serde_json::to_writer(&mut *out, &Report { logits: compiled.reference_logits(&args.tokens)? })
     } else {

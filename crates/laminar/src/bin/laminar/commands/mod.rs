@@ -1,6 +1,7 @@
 //! The commands. Each has a module with its `Args` and an `execute` function.
 
 mod bench;
+mod cache;
 mod calibrate;
 mod cards;
 mod chat;
@@ -9,6 +10,7 @@ mod inspect;
 mod logits;
 mod perplexity;
 mod plan;
+mod pull;
 mod run;
 mod serve;
 mod tokenize;
@@ -33,6 +35,15 @@ pub enum Command {
     /// Serve a model over OpenAI's and Anthropic's HTTP APIs
     #[command(after_help = examples(&["laminar serve MODEL --quant q8_0 --port 8080"]))]
     Serve(serve::Args),
+    /// Download a model from the hub, unless it would be refused, and print its path
+    #[command(after_help = examples(&["laminar pull MODEL"]))]
+    Pull(pull::Args),
+    /// List the models in the hub cache
+    #[command(after_help = examples(&["laminar list"]))]
+    List(cache::ListArgs),
+    /// Remove models from the hub cache
+    #[command(after_help = examples(&["laminar rm MODEL"]))]
+    Rm(cache::RmArgs),
     /// Print the token ids that `run` would feed
     #[command(after_help = examples(&["laminar tokenize MODEL -p 'Hello, world' --raw"]))]
     Tokenize(tokenize::Args),
@@ -83,6 +94,9 @@ impl Command {
             Self::Run(args) => run::execute(args, out),
             Self::Chat(args) => chat::execute(args, out),
             Self::Serve(args) => serve::execute(args),
+            Self::Pull(args) => pull::execute(args, out),
+            Self::List(args) => cache::list(args, out),
+            Self::Rm(args) => cache::rm(args, out),
             Self::Tokenize(args) => tokenize::execute(args, out),
             Self::Logits(args) => logits::execute(args, out),
             Self::Perplexity(args) => perplexity::execute(args, out),

@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let verification = args.model.compile(Options::default())?.verify()?;
+    let verification = args.model.compile_without_text(Options::default())?.verify()?;
     if verification.checksummed {
         writeln!(out, "Every file matches its checksum\n")?;
     }

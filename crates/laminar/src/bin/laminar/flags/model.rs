@@ -64,6 +64,12 @@ impl ModelFlags {
         self.sequences.map(usize::from)
     }
 
+    /// Compiles the model in order to run it on token ids, for which any tokenizer will do.
+    pub fn compile_without_text(&self, mut defaults: Options) -> Result<Compiled, Error> {
+        defaults.needs_text = false;
+        self.compile(defaults)
+    }
+
     /// Compiles the model in order to run it.
     pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
         let compiled = Compiled::open(self.name(), &self.options(defaults)?, &mut download_bar())?;
@@ -82,7 +88,7 @@ pub fn public_name(model: &str) -> String {
 
 /// Prints a note if the context is longer than the model was trained on.
 pub fn note_long_context(compiled: &Compiled) {
-    if let Some(note) = long_context_note(compiled.layout.ctx, compiled.about.max_positions) {
+    if let Some(note) = long_context_note(compiled.layout.ctx, compiled.about.intended_ctx()) {
         say(note);
     }
 }

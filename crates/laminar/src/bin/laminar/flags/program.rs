@@ -9,8 +9,7 @@ use laminar::{CacheFormat, EngineNumerics, Error, Options};
 use super::choice::one_of;
 
 /// The help of the MODEL argument, which most commands take first.
-pub const MODEL_HELP: &str =
-    "A hub id (owner/name or owner/name:file.gguf), a Hugging Face folder, a GGUF file or a bundle";
+pub const MODEL_HELP: &str = "A hub id (owner/name, with any :TAG, :file.gguf or @revision) or URL, a Hugging Face folder, a GGUF file or a bundle";
 
 const NUMERICS: [(&str, EngineNumerics); 2] = [("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
 

@@ -9,4 +9,4 @@ mod text;
 pub use answer::stream_answer;
 pub use context::{Context, long_context_note};
 pub use download::download_bar;
-pub use text::{count, print_escaped, say};
+pub use text::{count, escaped, print_escaped, say};

@@ -77,6 +77,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let compiled = if args.random_weights {
         Compiled::open_headers(args.model.name(), &options, &mut download_bar())?.with_random_weights()
     } else {
+        options.needs_text = false;
         Compiled::open(args.model.name(), &options, &mut download_bar())?
     };
     note_long_context(&compiled);

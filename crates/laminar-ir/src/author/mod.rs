@@ -1,0 +1,10 @@
+//! The one author: writes any `ModelSpec` as a program.
+//!
+//! Ops that can share a stage are written next to each other, since lowering fuses neighbours.
+
+mod cuts;
+mod feed_forwards;
+mod mixers;
+mod statements;
+
+pub use cuts::author;
