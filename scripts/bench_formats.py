@@ -19,7 +19,8 @@ import gguf
 import numpy as np
 
 FORMATS = [
-    "Q4_0", "NVFP4", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "Q2_0", "TQ2_0", "TQ1_0", "Q1_0",
+    "Q4_0", "NVFP4", "IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S",
+    "Q2_0", "TQ2_0", "TQ1_0", "Q1_0",
 ]
 WIDTH, INNER, LAYERS, HEADS, VOCAB = 2048, 8192, 12, 32, 1024
 PROMPT, GENERATE, ROUNDS = 128, 16, 3
@@ -49,7 +50,8 @@ def write_model(path: Path, kind: gguf.GGMLQuantizationType, blocks: np.ndarray)
     in_layer |= {"ffn_gate": (INNER, WIDTH), "ffn_up": (INNER, WIDTH), "ffn_down": (WIDTH, INNER)}
     matrices = {f"blk.{layer}.{name}": shape for layer in range(LAYERS) for name, shape in in_layer.items()}
     for name, shape in (matrices | {"token_embd": (VOCAB, WIDTH)}).items():
-        writer.add_tensor(f"{name}.weight", np.resize(blocks, gguf.quant_shape_to_byte_shape(shape, kind)), raw_dtype=kind)
+        repeated = np.resize(blocks, gguf.quant_shape_to_byte_shape(shape, kind))
+        writer.add_tensor(f"{name}.weight", repeated, raw_dtype=kind)
     for name in ["output_norm", *(f"blk.{layer}.{part}_norm" for layer in range(LAYERS) for part in ("attn", "ffn"))]:
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, dtype=np.float32))
     writer.write_header_to_file()
@@ -68,7 +70,8 @@ def one_round(args: argparse.Namespace, model: Path) -> list[float]:
                   "--threads", args.threads, "--json", *(["--isa", args.isa] if args.isa else []))
     [theirs] = report(args.llama_cpp / "llama-bench", "-m", model, "-p", 0, "-n", GENERATE, "-r", 1,
                       "-t", args.threads, "-o", "json")
-    return [ours["generate_bytes_per_s"] / 1e9, ours["generate_tokens_per_s"], theirs["avg_ts"], ours["prompt_tokens_per_s"]]
+    gigabytes = ours["generate_bytes_per_s"] / 1e9
+    return [gigabytes, ours["generate_tokens_per_s"], theirs["avg_ts"], ours["prompt_tokens_per_s"]]
 
 
 def main() -> None:

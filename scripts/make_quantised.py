@@ -117,8 +117,9 @@ def compressed(layout: str, **settings: Any) -> tuple[dict[str, Any], Quantiser]
         decompress_module(module)
         return tensors, module.weight.data
 
-    config = ct.QuantizationConfig(config_groups={"FP8_BLOCK" if args.block_structure else "group_0": scheme},
-                                   format=layout, ignore=["lm_head", "re:.*mlp.gate$"], quantization_status="compressed")
+    groups = {"FP8_BLOCK" if args.block_structure else "group_0": scheme}
+    config = ct.QuantizationConfig(
+        config_groups=groups, format=layout, ignore=["lm_head", "re:.*mlp.gate$"], quantization_status="compressed")
     return json.loads(config.model_dump_json()), quantise
 
 
