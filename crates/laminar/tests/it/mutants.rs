@@ -97,7 +97,7 @@ const HARMS: &[(&str, &[Property], Mutation)] = {
             Some(())
         }),
         ("omit a carried tensor", &[State], |dice, program, _| {
-            let carried = &mut dice.pick(&mut program.kinds)?.carried;
+            let carried = &mut dice.pick(program.kinds.iter_mut().filter(|kind| !kind.carried.is_empty()))?.carried;
             carried.take(&dice.pick(carried.clone())?).map(drop)
         }),
         ("drop a step", &[RightData], |dice, program, _| {
