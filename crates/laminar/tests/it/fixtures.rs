@@ -40,10 +40,11 @@ pub const FAMILIES: &[&str] = &[
     "minimax_m2",
 ];
 
-/// The families for the suites that run on every back end: all but those that `LAMINAR_SKIP_FAMILIES` lists.
+/// The families for the suites that run on every back end: all, or those that `LAMINAR_FAMILIES` lists.
 pub fn families() -> Vec<&'static str> {
-    let skipped = std::env::var("LAMINAR_SKIP_FAMILIES").unwrap_or_default();
-    FAMILIES.iter().copied().filter(|family| !skipped.split(',').any(|name| name == *family)).collect()
+    let Ok(listed) = std::env::var("LAMINAR_FAMILIES") else { return FAMILIES.into() };
+    let find = |name| *FAMILIES.iter().find(|family| **family == name).expect("LAMINAR_FAMILIES lists families");
+    listed.split(',').map(find).collect()
 }
 
 /// llama.cpp's converter drops these families' sliding window, so they have no GGUF twin.
