@@ -69,9 +69,9 @@ pub(crate) trait Packed: Sized {
     };
 }
 
-/// Evaluates `$blocks` with the type `$P` standing for `$format`, or `$floats` if that has no `Coding`.
+/// Evaluates `$blocks` with the type `$P` standing for `$format`, or `$other` if that has no `Coding`.
 macro_rules! with_packed {
-    ([$($name:ident)*] $format:expr, $P:ident, $blocks:expr, $floats:expr) => {
+    ([$($name:ident)*] $format:expr, $P:ident, $blocks:expr, $other:expr) => {
         match $format {
             $(Format::$name => {
                 struct $P;
@@ -80,12 +80,12 @@ macro_rules! with_packed {
                 }
                 $blocks
             })*
-            _ => $floats,
+            _ => $other,
         }
     };
-    ($format:expr, $P:ident => $blocks:expr, $floats:expr) => {
+    ($format:expr, $P:ident => $blocks:expr, $other:expr) => {
         with_packed!(
-            [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS Mxfp4] $format, $P, $blocks, $floats
+            [Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS Mxfp4] $format, $P, $blocks, $other
         )
     };
     ($format:expr, $P:ident => $blocks:expr) => {

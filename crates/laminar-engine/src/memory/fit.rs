@@ -79,11 +79,11 @@ impl Compiled {
         }
         // More ranks on this machine bring no more memory, and only a checkpoint of floats can be quantised.
         room.chips = None;
-        let is_float = |spec: &ModelSpec| {
+        let can_be_quantised = |spec: &ModelSpec| {
             let format = |name| spec.format_of(name, &self.checkpoint, None);
             spec.weights.keys().all(|name| format(name).is_ok_and(Format::can_be_quantised))
         };
-        if !self.spec.as_ref().is_some_and(is_float) {
+        if !self.spec.as_ref().is_some_and(can_be_quantised) {
             room.weights = None;
         }
         Ok(room)
