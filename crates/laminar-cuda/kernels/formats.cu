@@ -21,17 +21,19 @@ struct F32 {
     }
 };
 
-// E4M3 in blocks of LEN inputs, each with an f32 scale for every output. Like F32, it is multiplied in f32.
-template <u32 LEN>
+// E4M3 in blocks of LEN inputs, each with a scale of SCALE bytes for every output. Like F32, it is multiplied in f32.
+template <u32 LEN, u32 SCALE>
 struct ScaledFp8 {
     static constexpr u32 INPUTS = 1;
     static constexpr u32 OUTPUTS = 4;
 
     template <class Use>
     static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        const u8* block = panel + unit / LEN * 32 * (4 + LEN);
-        uint4 scales = __ldg((const uint4*)block + group);
-        u32 codes = __ldg((const u32*)block + 32 + unit % LEN * 8 + group);
+        const u8* block = panel + unit / LEN * 32 * (SCALE + LEN);
+        uint4 scales;
+        if constexpr (SCALE == 4) scales = __ldg((const uint4*)block + group);
+        else scales = {u32(block[4 * group]) << 23u, u32(block[4 * group + 1]) << 23u, u32(block[4 * group + 2]) << 23u, u32(block[4 * group + 3]) << 23u};
+        u32 codes = __ldg((const u32*)block + 8 * SCALE + unit % LEN * 8 + group);
         UNROLL for (u32 o = 0; o < 4; o++) {
             // In an f16's places, its bits are 256 times too small.
             u32 code = codes >> 8 * o;
@@ -40,8 +42,9 @@ struct ScaledFp8 {
         }
     }
 };
-typedef ScaledFp8<128> FP8_128;
-typedef ScaledFp8<32> FP8_32;
+typedef ScaledFp8<128, 4> FP8_128;
+typedef ScaledFp8<32, 4> FP8_32;
+typedef ScaledFp8<32, 1> MXFP8;
 
 // What the formats of 16 bits share.
 struct Halves {

@@ -130,7 +130,7 @@ fn adds_to_an_activation(op: &OpKind, step: &Step, stages: &SpatialProgram) -> b
 
 fn narrowest_matrix_format(format: Format) -> MatrixFormat {
     match format {
-        Format::F32 | Format::Fp8_128 | Format::Fp8_32 => MatrixFormat::F32,
+        Format::F32 | Format::Fp8_128 | Format::Fp8_32 | Format::Mxfp8 => MatrixFormat::F32,
         Format::F16 | Format::Bf16 => MatrixFormat::F16,
         Format::F8_E4M3 => MatrixFormat::Fp8,
         Format::Mxfp4 | Format::Nvfp4 => MatrixFormat::Fp4,

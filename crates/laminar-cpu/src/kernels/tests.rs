@@ -10,12 +10,12 @@ use crate::panels::pack;
 use crate::simd::{Simd, vectorised, with_simd};
 
 /// The formats that are multiplied by blocks of activations. Bundles of version 1 have the first 13.
-pub(super) const FORMATS: [Format; 37] = {
+pub(super) const FORMATS: [Format; 38] = {
     use Format::*;
     [
         Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, Mxfp4, IQ1_S, IQ1_M, IQ2_XXS,
         IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S, TQ1_0, TQ2_0, Q1_0, Q2_0, Nvfp4, Q8_1, Q8_K, Int2_128, Int3_128, Int4_128,
-        Int4_64, Int4_32S, Int4_32, Int4_32F, Int8_128, Int8_32S, Int8_32,
+        Int4_64, Int4_32S, Int4_32, Int4_32F, Int8_128, Int8_64, Int8_32S, Int8_32,
     ]
 };
 

@@ -133,7 +133,7 @@ fn store_group<S: Simd, T: Terms>(s: S, group: &WordGroup<Lanes<S>>, zero: u8, h
 fn dequantise_fp8<S: Simd>(s: S, format: Format, blocks: &[u8], out: &mut [[f32; PANEL]]) {
     for (block, out) in blocks.chunks_exact(PANEL * format.block_bytes()).zip(out.chunks_exact_mut(format.block_len()))
     {
-        let block = Fp8Block::new(s, block);
+        let block = Fp8Block::new(s, format, block);
         for (codes, out) in block.inputs.iter().zip(out) {
             for half in 0..2 {
                 out.as_chunks_mut().0[half] = s.store(block.weights(s, codes, half));

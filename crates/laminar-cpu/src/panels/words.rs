@@ -57,7 +57,7 @@ macro_rules! with_worded {
         with_worded!(
             [
                 IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S TQ1_0 TQ2_0 Q1_0 Q2_0 Nvfp4 Q8_1 Q8_K
-                Int2_128 Int3_128 Int4_128 Int4_64 Int4_32S Int4_32 Int4_32F Int8_128 Int8_32S Int8_32
+                Int2_128 Int3_128 Int4_128 Int4_64 Int4_32S Int4_32 Int4_32F Int8_128 Int8_64 Int8_32S Int8_32
             ]
             $format, $W, $body
         )
@@ -171,6 +171,16 @@ impl<S: Simd> Word for Lanes<S> {
     #[inline(always)]
     fn gather_halves(self, table: &[u16]) -> Self {
         Self(self.0, self.0.gather_halves(table, self.1))
+    }
+
+    #[inline(always)]
+    fn low_products(self, by: u16) -> Self {
+        Self(self.0, self.0.low_products(self.1, by))
+    }
+
+    #[inline(always)]
+    fn high_products(self, by: u16) -> Self {
+        Self(self.0, self.0.high_products(self.1, by))
     }
 
     #[inline(always)]

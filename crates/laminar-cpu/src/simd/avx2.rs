@@ -150,6 +150,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn or(a: I, b: I) -> I { halves!(h => _mm256_or_si256(a[h], b[h])) }
         fn xor(a: I, b: I) -> I { halves!(h => _mm256_xor_si256(a[h], b[h])) }
         fn mul_int(a: I, b: I) -> I { halves!(h => _mm256_mullo_epi32(a[h], b[h])) }
+        fn low_products(x: I, by: u16) -> I { halves!(h => _mm256_mullo_epi16(x[h], _mm256_set1_epi16(by as i16))) }
+        fn high_products(x: I, by: u16) -> I { halves!(h => _mm256_mulhi_epu16(x[h], _mm256_set1_epi16(by as i16))) }
         fn shift_left(x: I, by: u32) -> I { halves!(h => _mm256_sll_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
         fn shift_right(x: I, by: u32) -> I { halves!(h => _mm256_sra_epi32(x[h], _mm_cvtsi32_si128(by as i32))) }
         fn lookup(table: &[u8; 16], x: I) -> I {

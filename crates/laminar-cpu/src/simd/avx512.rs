@@ -94,6 +94,8 @@ impl Simd for Avx512 {
         fn or(a: I, b: I) -> I { _mm512_or_si512(a, b) }
         fn xor(a: I, b: I) -> I { _mm512_xor_si512(a, b) }
         fn mul_int(a: I, b: I) -> I { _mm512_mullo_epi32(a, b) }
+        fn low_products(x: I, by: u16) -> I { _mm512_mullo_epi16(x, _mm512_set1_epi16(by as i16)) }
+        fn high_products(x: I, by: u16) -> I { _mm512_mulhi_epu16(x, _mm512_set1_epi16(by as i16)) }
         fn gather(table: &[u32], x: I) -> I {
             _mm512_i32gather_epi32::<4>(_mm512_and_si512(x, _mm512_set1_epi32(last_index(table))), table.as_ptr().cast())
         }

@@ -143,6 +143,17 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
         fn or(a: I, b: I) -> I { quarters!(q => vorrq_s32(a[q], b[q])) }
         fn xor(a: I, b: I) -> I { quarters!(q => veorq_s32(a[q], b[q])) }
         fn mul_int(a: I, b: I) -> I { quarters!(q => vmulq_s32(a[q], b[q])) }
+        fn low_products(x: I, by: u16) -> I {
+            quarters!(q => vreinterpretq_s32_u16(vmulq_n_u16(vreinterpretq_u16_s32(x[q]), by)))
+        }
+        fn high_products(x: I, by: u16) -> I {
+            quarters!(q => {
+                let halves = vreinterpretq_u16_s32(x[q]);
+                let first = vreinterpretq_u16_u32(vmull_n_u16(vget_low_u16(halves), by));
+                let second = vreinterpretq_u16_u32(vmull_high_n_u16(halves, by));
+                vreinterpretq_s32_u16(vuzp2q_u16(first, second))
+            })
+        }
         fn shift_left(x: I, by: u32) -> I { quarters!(q => vshlq_s32(x[q], vdupq_n_s32(by as i32))) }
         fn shift_right(x: I, by: u32) -> I { quarters!(q => vshlq_s32(x[q], vdupq_n_s32(-(by as i32)))) }
         fn lookup(table: &[u8; 16], x: I) -> I {

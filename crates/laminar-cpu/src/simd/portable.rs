@@ -83,6 +83,12 @@ impl Simd for Portable {
         fn or(a: I, b: I) -> I { from_fn(|i| a[i] | b[i]) }
         fn xor(a: I, b: I) -> I { from_fn(|i| a[i] ^ b[i]) }
         fn mul_int(a: I, b: I) -> I { from_fn(|i| a[i].wrapping_mul(b[i])) }
+        fn low_products(x: I, by: u16) -> I {
+            bytemuck::cast(bytemuck::cast::<I, [u16; 32]>(x).map(|half| half.wrapping_mul(by)))
+        }
+        fn high_products(x: I, by: u16) -> I {
+            bytemuck::cast(bytemuck::cast::<I, [u16; 32]>(x).map(|half| ((u32::from(half) * u32::from(by)) >> 16) as u16))
+        }
         fn shift_left(x: I, by: u32) -> I { x.map(|x| x << by) }
         fn shift_right(x: I, by: u32) -> I { x.map(|x| x >> by) }
         fn lookup(table: &[u8; 16], x: I) -> I {

@@ -117,6 +117,10 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     fn xor(self, a: Self::I, b: Self::I) -> Self::I;
     /// The low 32 bits of each product.
     fn mul_int(self, a: Self::I, b: Self::I) -> Self::I;
+    /// The low 16 bits of the product of `by` with each unsigned half of a lane.
+    fn low_products(self, x: Self::I, by: u16) -> Self::I;
+    /// The high 16 bits of those products.
+    fn high_products(self, x: Self::I, by: u16) -> Self::I;
     /// `table[x & (table.len() - 1)]` for each lane.
     #[inline(always)]
     fn gather(self, table: &[u32], x: Self::I) -> Self::I {

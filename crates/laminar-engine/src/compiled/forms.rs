@@ -52,10 +52,11 @@ impl Compiled {
 
     /// The number of parameters that the program reads, with tied weights counted once.
     pub fn parameters(&self) -> u64 {
-        // Constants that the text spells out, and the order of a quantised matrix's inputs, were not trained.
-        let orders = self.spec.iter().flat_map(|spec| spec.weights.values()).filter_map(|weight| weight.order.as_ref());
-        let orders = HashSet::<_>::from_iter(orders);
-        let is_trained = |tensor: &&laminar_ir::Constant| !tensor.name.contains('/') && !orders.contains(&tensor.name);
+        // Constants that the text spells out were not trained, nor were a quantised matrix's factor and order of inputs.
+        let weights = self.spec.iter().flat_map(|spec| spec.weights.values());
+        let of_formats = HashSet::<_>::from_iter(weights.flat_map(|weight| weight.factor.iter().chain(&weight.order)));
+        let is_trained =
+            |tensor: &&laminar_ir::Constant| !tensor.name.contains('/') && !of_formats.contains(&tensor.name);
         let trained = self.program.tensors.iter().filter(is_trained);
         let sizes: HashMap<_, _> = trained.map(|tensor| (&tensor.name, tensor.shape)).collect();
         sizes.values().map(|shape| shape.rows as u64 * shape.cols as u64).sum()

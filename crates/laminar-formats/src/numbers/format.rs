@@ -97,6 +97,7 @@ formats! {
     // Laminar's own blocks, for safetensors that keep their scales apart.
     Fp8_128     "FP8_128"      128    132  None;
     Fp8_32      "FP8_32"        32     36  None;
+    Mxfp8       "MXFP8"         32     33  None;
     Int2_128    "INT2_128"     128     35  None;
     Int3_128    "INT3_128"     128     51  None;
     Int4_128    "INT4_128"     128     68  None;
@@ -105,6 +106,7 @@ formats! {
     Int4_32     "INT4_32"       32     19  None;
     Int4_32F    "INT4_32F"      32     20  None;
     Int8_128    "INT8_128"     128    132  None;
+    Int8_64     "INT8_64"       64     68  None;
     Int8_32S    "INT8_32S"      32     34  None;
     Int8_32     "INT8_32"       32     36  None;
 }

@@ -19,9 +19,9 @@ static E4M3: LazyLock<[f32; 256]> = LazyLock::new(|| {
 });
 
 impl Format {
-    /// Whether this is E4M3 in blocks, each of which starts with an f32 scale. Kernels multiply them by f32 activations.
+    /// Whether this is E4M3 in blocks, each of which starts with its scale: an f32, or MXFP8's exponent. Kernels multiply them by f32 activations.
     pub const fn is_scaled_fp8(self) -> bool {
-        matches!(self, Format::Fp8_128 | Format::Fp8_32)
+        matches!(self, Format::Fp8_128 | Format::Fp8_32 | Format::Mxfp8)
     }
 
     /// Whether this is F64 or a signed integer. A view widens or rounds those to F32.
@@ -51,9 +51,12 @@ impl Format {
     /// Decodes whole blocks of [scaled FP8](Self::is_scaled_fp8).
     pub(super) fn decode_scaled_fp8(self, bytes: &[u8], out: &mut [f32]) {
         let values = &*E4M3;
+        let scales = if self == Format::Mxfp8 { Format::F8_E8M0 } else { Format::F32 };
         for (block, out) in bytes.chunks_exact(self.block_bytes()).zip(out.chunks_exact_mut(self.block_len())) {
-            let scale = Format::F32.value_at(block, 0);
-            out.iter_mut().zip(&block[4..]).for_each(|(out, code)| *out = values[usize::from(*code)] * scale);
+            let scale = scales.value_at(block, 0);
+            out.iter_mut()
+                .zip(&block[scales.block_bytes()..])
+                .for_each(|(out, code)| *out = values[usize::from(*code)] * scale);
         }
     }
 }

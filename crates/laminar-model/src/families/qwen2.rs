@@ -1,4 +1,4 @@
-//! Qwen2 and Qwen2.5: biases on q, k and v.
+//! Qwen2, Qwen2.5 and MiMo-7B: biases on q, k and v.
 
 use super::family::Family;
 use crate::blocks::attention::AttentionStyle;
@@ -8,7 +8,7 @@ use crate::reading::scope::Scope;
 use crate::{Body, ModelError, ModelSpec};
 
 pub(super) const FAMILY: Family = Family {
-    model_types: &["qwen2"],
+    model_types: &["qwen2", "mimo"],
     architectures: &["qwen2"],
     defaults: r#"{"rms_norm_eps": 1e-6, "rope_theta": 1e4, "max_position_embeddings": 32768,
         "num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28}"#,

@@ -79,6 +79,7 @@ const OTHER_PARTS: &[&str] = &[
     "multi_modal_projector.",
     "mm_projector.",
     "mtp.",
+    "mtp_layers.",
 ];
 
 /// The ends of the names of what a quantised matrix or an attention may have beside it, for engines that round activations or

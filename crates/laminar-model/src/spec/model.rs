@@ -45,11 +45,4 @@ impl ModelSpec {
     pub fn storage(&self, name: &str) -> Storage {
         self.weights.get(name).map_or(Storage::Unplaced, |weight| Storage::Checkpoint(weight.view.clone()))
     }
-
-    /// The number of parameters of the text model, with tied weights counted once.
-    pub fn parameters(&self) -> u64 {
-        let size = |weight: &Weight| weight.rows as u64 * weight.cols as u64;
-        let of_formats = self.weights.values().flat_map(|weight| weight.factor.iter().chain(&weight.order));
-        self.weights.values().map(size).sum::<u64>() - of_formats.map(|name| size(&self.weights[name])).sum::<u64>()
-    }
 }

@@ -42,7 +42,7 @@ const LFM2: CallFormat = CallFormat {
     ..HERMES
 };
 
-pub(crate) static FORMATS: [CallFormat; 15] = [
+pub(crate) static FORMATS: [CallFormat; 16] = [
     HERMES,
     CallFormat {
         name: "Qwen XML",
@@ -57,6 +57,14 @@ pub(crate) static FORMATS: [CallFormat; 15] = [
         misspelt: Some("<tool_call>~[~"),
         between: Some("~, "),
         close: "~]",
+        ..HERMES
+    },
+    CallFormat {
+        name: "Phi-4",
+        open: "<|tool_call|>~[~",
+        between: Some("~, "),
+        close: "~]~<|/tool_call|>",
+        cue: Some("<|/tool|>"),
         ..HERMES
     },
     CallFormat { name: "Mistral list", open: "[TOOL_CALLS]⟨ ⟩[~", between: Some("~, "), close: "~]", ..HERMES },

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::quote::{InlineReasoning, Markers};
 use super::renderer::Renderer;
-use super::shape::{NoContent, ROLES, Shape, to_json};
+use super::shape::{NoContent, ROLES, Shape, put_tools_in_system, to_json};
 use crate::dialect::pattern::{Match, find, spell_numbered};
 use crate::dialect::{Arguments, CallFormat, FORMATS, THINKING, Thinking};
 use crate::{Bounds, Message, ToolCall};
@@ -27,6 +27,8 @@ pub(super) struct Capabilities {
     pub repeated_roles: bool,
     /// A list of tools.
     pub tools: bool,
+    /// That list only as JSON text in a field of the system message, as in Phi-4's templates.
+    pub tools_in_system: bool,
     /// A tool with no description or parameters.
     pub bare_tools: bool,
     /// An earlier answer with a call.
@@ -67,7 +69,8 @@ impl Capabilities {
         let with_content = |answer: &Message| Message { content: "ProbeContent".into(), ..answer.clone() };
 
         let question = [Message::user("Question")];
-        let offer = probe.render(&question, &[full_tool()], shape).filter(|text| text.contains(TOOL));
+        let usual_offer = probe.render(&question, &[full_tool()], shape).filter(|text| text.contains(TOOL));
+        let offer = usual_offer.clone().or_else(|| probe.offer_in_system(shape));
         let format = FORMATS.iter().find(|format| match (&written, &offer) {
             (Some((_, text)), _) => match format.id {
                 // Such a template may write the id in place of the name.
@@ -94,6 +97,7 @@ impl Capabilities {
             no_user: keeps(&["system"]),
             repeated_roles: keeps(&["user", "user", "assistant", "assistant", "user"]),
             tools: offer.is_some(),
+            tools_in_system: offer.is_some() && usual_offer.is_none(),
             bare_tools: probe.render(&question, &[tool(json!({"name": TOOL}))], shape).is_some(),
             calls: written.is_some(),
             several_calls: has(&exchange(&two_calls), &["ProbeA", "ProbeB"]),
@@ -125,6 +129,14 @@ impl Probe<'_> {
     fn render(&self, messages: &[Message], tools: &[Value], shape: Shape) -> Option<String> {
         let messages = messages.iter().map(|message| to_json(message, shape, &Markers::default())).collect();
         self.renderer.render(messages, tools, &Map::new(), &Bounds::NONE).ok()
+    }
+
+    /// The rendering of a question whose system message holds a tool, if it offers the tool in a known way.
+    fn offer_in_system(&self, shape: Shape) -> Option<String> {
+        let mut messages = vec![to_json(&Message::user("Question"), shape, &Markers::default())];
+        put_tools_in_system(&[full_tool()], &mut messages);
+        let text = self.renderer.render(messages, &[], &Map::new(), &Bounds::NONE).ok()?;
+        (text.contains(TOOL) && FORMATS.iter().any(|format| describes_calls(format, &text))).then_some(text)
     }
 
     /// Whether the template writes every message of a conversation with these roles.

@@ -135,7 +135,11 @@ impl ChatTemplate {
         }
         variables.insert("add_generation_prompt".into(), (chat.ending == ChatEnding::NewTurn).into());
         let render = |messages: &[Message]| {
-            self.renderer.render(adapt::messages(messages, capabilities, markers), &shown, &variables, bounds)
+            let mut messages = adapt::messages(messages, capabilities, markers);
+            if capabilities.tools_in_system && !shown.is_empty() {
+                shape::put_tools_in_system(&shown, &mut messages);
+            }
+            self.renderer.render(messages, &shown, &variables, bounds)
         };
         let continues = chat.ending == ChatEnding::InLastMessage;
         let text = if continues { render_unfinished(&messages, render)? } else { render(&messages)? };

@@ -73,6 +73,15 @@ pub(super) fn to_json(message: &Message, shape: Shape, markers: &Markers) -> Val
     json
 }
 
+/// Gives the system message the field `tools`: their functions, as JSON text. Without such a message, one is added.
+pub(super) fn put_tools_in_system(tools: &[Value], messages: &mut Vec<Value>) {
+    if messages.first().is_none_or(|first| first["role"] != "system") {
+        messages.insert(0, json!({"role": "system", "content": "You can call these tools."}));
+    }
+    let functions = Value::from_iter(tools.iter().map(|tool| tool["function"].clone()));
+    messages[0]["tools"] = functions.to_string().into();
+}
+
 /// A call's arguments as an object. A client sends back whatever it was given, and must be able to go on: so arguments
 /// that a limit cut short are closed, and text that is no object becomes the one field `input`.
 fn object_arguments(text: &str) -> Value {

@@ -3,7 +3,7 @@
 use laminar_text::{Chat, ChatEnding, ChatTemplate, Message, ToolCall, ToolChoice};
 use serde_json::{Value, json};
 
-use crate::dialects::{HERMES, plain_chat, template, tool, tool_chat};
+use crate::dialects::{HERMES, TOOLS_IN_SYSTEM, plain_chat, template, tool, tool_chat};
 use crate::{assert_refused, gguf_with};
 
 const TURN: &str = "({{ m.role }}:{{ m.content }})";
@@ -185,4 +185,20 @@ fn an_effort_becomes_the_nearest_that_the_template_knows() {
         });
         assert_eq!(written.join(" "), expected);
     }
+}
+
+#[test]
+fn tools_go_in_the_system_message_of_a_template_that_reads_them_there() {
+    let mut chat = plain_chat();
+    let text = |chat: &Chat| template(TOOLS_IN_SYSTEM).prompt(chat).unwrap().text;
+    assert_eq!(text(&chat), "user: Hi;");
+    chat.tools = vec![tool("ping", Value::Null)];
+    let list = r#"<|tool|>[{"name":"ping"}]<|/tool|>"#;
+    assert_eq!(text(&chat), format!("system: You can call these tools.{list};user: Hi;"));
+
+    let mut answer = Message::assistant("");
+    answer.tool_calls = vec![ToolCall::new("1", "ping", "{}")];
+    chat.messages = vec![Message::system("Be brief."), Message::user("Hi"), answer, Message::new("tool", "pong")];
+    let call = r#"<|tool_call|>[{"name": "ping", "arguments": {}}]<|/tool_call|>"#;
+    assert_eq!(text(&chat), format!("system: Be brief.{list};user: Hi;assistant: {call};tool: pong;"));
 }

@@ -13,7 +13,7 @@ pub fn template(source: &str) -> ChatTemplate {
 }
 
 pub struct Family {
-    /// How its template writes the call `f`.
+    /// How its template writes the call `f`. Phi-4's writes none.
     pub call: &'static str,
     /// An answer that calls `find` with [`ARGUMENTS`], and one that goes on to call `ping`.
     pub one: &'static str,
@@ -91,7 +91,7 @@ pub const PYTHON: Family = Family {
     two: r#"<|tool_call_start|>[find(code="007", count=7), ping()]<|tool_call_end|>"#,
 };
 
-pub const FAMILIES: [Family; 16] = [
+pub const FAMILIES: [Family; 17] = [
     HERMES,
     XML,
     HARMONY,
@@ -141,6 +141,11 @@ pub const FAMILIES: [Family; 16] = [
         one: r#"<function_calls>find(code="007", count=7)</function_calls>"#,
         two: "<function_calls>find(code=\"007\", count=7)\nping()</function_calls>",
     },
+    Family {
+        call: "",
+        one: r#"<|tool_call|>[{"name": "find", "arguments": ARGS}]<|/tool_call|>"#,
+        two: r#"<|tool_call|>[{"name": "find", "arguments": ARGS}, {"name": "ping", "arguments": {}}]<|/tool_call|>"#,
+    },
 ];
 
 /// An answer with its `ARGS` filled in.
@@ -153,9 +158,13 @@ impl Family {
     pub fn prompt(&self, chat: &Chat, end: &str) -> ChatPrompt {
         let calls = format!("{{% for c in m.tool_calls %}}{{% set f = c.function %}}{}{{% endfor %}}", self.call);
         let source = format!("{{{{ tools }}}}{{% for m in messages %}}{{{{ m.content }}}}{calls}{{% endfor %}}{end}");
-        template(&source).prompt(chat).unwrap()
+        template(&if self.call.is_empty() { [TOOLS_IN_SYSTEM, end].concat() } else { source }).prompt(chat).unwrap()
     }
 }
+
+/// A template that takes tools as Phi-4's does.
+pub const TOOLS_IN_SYSTEM: &str = "{% for m in messages %}{{ m.role }}: {{ m.content }}\
+    {% if m.tools %}{{ '<|tool|>' + m.tools + '<|/tool|>' }}{% endif %};{% endfor %}";
 
 /// Generation prompts that leave reasoning to the model, open it, and rule it out.
 pub const MAY_THINK: &str = "{# <think> #}";
@@ -178,7 +187,7 @@ pub fn tool_chat() -> Chat {
     chat
 }
 
-pub const MARKERS: &str = "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> <|python_tag|> \
+pub const MARKERS: &str = "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> <|/tool_call|> <|python_tag|> \
     [TOOL_CALLS] [CALL_ID] [ARGS] <｜tool▁calls▁begin｜> <｜tool▁call▁begin｜> <｜tool▁sep｜> <｜tool▁call▁end｜> \
     <｜tool▁calls▁end｜> <|channel|> <|message|> <|constrain|> <|start|> <|end|> <arg_key> </arg_key> <arg_value> \
     </arg_value> <minimax:tool_call> </minimax:tool_call> <|tool_calls_section_begin|> <|tool_calls_section_end|> \

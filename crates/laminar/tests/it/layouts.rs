@@ -180,9 +180,9 @@ fn a_head_of_its_own_overrules_a_tied_config() {
 
     let mut model = Edited::of("qwen2");
     let table = "model.embed_tokens.weight";
-    let tied = model.read().unwrap().parameters();
+    let tied = model.read().unwrap().weights.len();
     model.tensors.insert("lm_head.weight".into(), model.tensors[table].clone());
-    assert_eq!(model.read().unwrap().parameters(), tied);
+    assert_eq!(model.read().unwrap().weights.len(), tied);
     model.tensors.remove(table);
     model.is_golden();
 }

@@ -15,7 +15,7 @@ const PACKAGINGS: [(&str, Format); 12] = [
     ("quantised/gptq_act_order", Format::Int4_32),
     ("quantised/gptq_2_bits", Format::Int2_128),
     ("quantised/gptq_3_bits", Format::Int3_128),
-    ("quantised/gptq_8_bits", Format::Int8_32),
+    ("quantised/gptq_8_bits", Format::Int8_64),
     ("quantised/int4", Format::Int4_32S),
     ("quantised/int4_zeros", Format::Int4_64),
     ("quantised/int8", Format::Int8_128),

@@ -49,6 +49,18 @@ fn an_unknown_architecture() {
 }
 
 #[test]
+fn a_plan_refuses_the_tokenizer_that_a_run_would() {
+    let copy = Scratch::of("llama");
+    let mut bytes = fs::read(path("llama.gguf")).unwrap();
+    let kind = bytes.windows(4).position(|word| word == b"gpt2").unwrap();
+    bytes[kind..][..4].copy_from_slice(b"rwkv");
+    fs::write(copy.file("llama.gguf"), bytes).unwrap();
+    let model = copy.file("llama.gguf").display().to_string();
+    run(&model).refused(&["rwkv"]);
+    laminar(&["plan", &model, "--card", "h200"]).refused(&["rwkv"]);
+}
+
+#[test]
 fn a_config_of_absurd_sizes_and_no_weights() {
     for key in ["num_hidden_layers", "num_local_experts", "vocab_size", "hidden_size", "max_position_embeddings"] {
         let copy = Scratch::of("mixtral");

@@ -55,6 +55,25 @@ fn fp8_with_scales_for_tensors_rows_and_blocks() {
 }
 
 #[test]
+fn mxfp8_keeps_its_scales_as_exponents() {
+    let config = json!({ "quant_method": "mxfp8" });
+    let [mut packed, mut twin] =
+        [Edited::of("llama").with(json!({ "quantization_config": config })), Edited::of("llama")];
+    for (seed, name) in twin.named("_proj").iter().enumerate() {
+        let [rows, cols] = twin.tensors[name].0.shape[..].try_into().unwrap();
+        let halvings = |block: usize| 4 + (block + seed) % 5;
+        let codes: Vec<_> = tokens(seed as u64, rows * cols, 8).iter().map(|i| E4M3[*i as usize]).collect();
+        let value = |i: usize| codes[i].1 / (1 << halvings(i / 32)) as f32;
+        twin.put(name, &[rows, cols], &(0..rows * cols).map(value).collect::<Vec<_>>());
+        packed.put_bytes(name, Format::F8_E4M3, &[rows, cols], codes.iter().map(|code| code.0).collect());
+        let exponents = (0..rows * cols / 32).map(|block| (127 - halvings(block)) as u8);
+        packed.put_bytes(&format!("{name}_scale"), Format::U8, &[rows, cols / 32], exponents.collect());
+    }
+    assert!(same_bits(&packed.logits().concat(), &twin.logits().concat()));
+    assert_eq!(packed.read().unwrap().weights["layer0.up"].view.format(&packed).unwrap(), Format::Mxfp8);
+}
+
+#[test]
 fn fp8_in_a_stack_of_matrices() {
     let mut source = Edited::of("llama").bare();
     let inf = f32::INFINITY;

@@ -287,9 +287,8 @@ fn absurd_sizes_are_errors_or_models_and_never_panics() {
         for size in [0, 1, 1 << 24, u64::MAX] {
             let all = sizes.iter().filter(|key| **key != "num_hidden_layers").map(|key| (key.as_str(), size)).collect();
             for changes in sizes.iter().map(|key| json!({ (*key): size })).chain([all]) {
-                let written =
-                    model.clone().with(changes).read().map(|spec| (spec.parameters(), laminar_ir::author(&spec)));
-                refused += usize::from(!matches!(written, Ok((_, Ok(_)))));
+                let written = model.clone().with(changes).read().map(|spec| laminar_ir::author(&spec));
+                refused += usize::from(!matches!(written, Ok(Ok(_))));
             }
         }
     }

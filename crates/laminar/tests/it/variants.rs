@@ -25,6 +25,13 @@ fn kimi_k2_is_deepseek_v3_under_other_names() {
     kimi.renamed(|name| format!("language_model.{name}")).is_golden();
 }
 
+#[test]
+fn mimo_is_qwen2_with_a_draft_head() {
+    let mut mimo = Edited::of("qwen2").with(json!({ "model_type": "mimo", "num_nextn_predict_layers": 1 }));
+    mimo.put("model.mtp_layers.0.final_layernorm.weight", &[2], &[1.0; 2]);
+    mimo.is_golden();
+}
+
 /// The fixture has its experts as they are published, and transformers saves them the other way round.
 #[test]
 fn qwen3_vls_experts_may_lie_either_way() {

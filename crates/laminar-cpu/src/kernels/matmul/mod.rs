@@ -182,7 +182,7 @@ impl PanelProduct<'_, '_, '_> {
             let mut ahead = Prefetcher::new(panel, x.len(), 1);
             let mut sums = [s.splat(0.0); 2];
             for (block, x) in panel.chunks_exact(PANEL * format.block_bytes()).zip(x.chunks_exact(format.block_len())) {
-                let block = Fp8Block::new(s, block);
+                let block = Fp8Block::new(s, format, block);
                 for (inputs, x) in block.inputs.chunks_exact(BLOCK).zip(x.chunks_exact(BLOCK)) {
                     ahead.fetch(s);
                     for (codes, x) in inputs.iter().zip(x) {

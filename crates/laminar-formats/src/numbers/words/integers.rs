@@ -11,7 +11,7 @@ use super::word::Word;
 use crate::Format;
 
 /// The formats, from the fewest bits a weight to the most.
-const FORMATS: [Format; 10] = [
+const FORMATS: [Format; 11] = [
     Format::Int2_128,
     Format::Int3_128,
     Format::Int4_128,
@@ -21,6 +21,7 @@ const FORMATS: [Format; 10] = [
     Format::Int4_32F,
     Format::Int8_128,
     Format::Int8_32S,
+    Format::Int8_64,
     Format::Int8_32,
 ];
 
@@ -39,7 +40,7 @@ impl IntegerBlock {
             Format::Int2_128 => 2,
             Format::Int3_128 => 3,
             Format::Int4_128 | Format::Int4_64 | Format::Int4_32S | Format::Int4_32 | Format::Int4_32F => 4,
-            Format::Int8_128 | Format::Int8_32S | Format::Int8_32 => 8,
+            Format::Int8_128 | Format::Int8_64 | Format::Int8_32S | Format::Int8_32 => 8,
             _ => return None,
         };
         Some(Self { format, bits, head_bytes: format.block_bytes() - format.block_len() * bits as usize / 8 })

@@ -53,7 +53,7 @@ pub(super) fn tq2_0<B: WordBlock>(block: &B, index: usize) -> WordGroup<B::Word>
 
 /// For each four weights of TQ1_0, their word, and the power of three that brings their digit to the front. A block has runs of
 /// 8, 4 and 1 words, and each run gives all its bytes' first digits, then their second, and so on.
-const TQ1_PLACES: [(usize, u32); 64] = {
+const TQ1_PLACES: [(usize, u16); 64] = {
     let mut places = [(0, 0); 64];
     let mut i = 0;
     while i < 64 {
@@ -62,7 +62,7 @@ const TQ1_PLACES: [(usize, u32); 64] = {
             40..60 => (8 + i % 4, (i - 40) / 4),
             _ => (12, i - 60),
         };
-        places[i] = (word, 3u32.pow(digit as u32));
+        places[i] = (word, 3u16.pow(digit as u32));
         i += 1;
     }
     places
@@ -71,14 +71,14 @@ const TQ1_PLACES: [(usize, u32); 64] = {
 /// A byte is a fraction of 256, whose first five digits in base three are five weights.
 #[inline(always)]
 pub(super) fn tq1_0<B: WordBlock>(block: &B, index: usize) -> WordGroup<B::Word> {
-    // Every other byte, which leaves each room for its products.
-    const LOW: u32 = 0x00ff_00ff;
+    const HIGH_BYTES: u32 = 0xff00_ff00;
     let mut group = from_minus_one(block);
     for step in 0..8 {
         let (word, power) = TQ1_PLACES[8 * (index % 8) + step];
-        let even = (((block.word(word) & LOW) * power) & LOW) * 3;
-        let odd = ((((block.word(word) >> 8) & LOW) * power) & LOW) * 3;
-        group.codes[step] = (even >> 8) & LOW | odd & !LOW;
+        // At the top of 16 bits, a product drops the digits before this one, and three times the rest carries it out.
+        let even = block.word(word).low_products(power << 8).high_products(3);
+        let odd = (block.word(word) & HIGH_BYTES).low_products(power).high_products(3 << 8);
+        group.codes[step] = even | odd & HIGH_BYTES;
     }
     group
 }

@@ -23,6 +23,10 @@ pub trait Word:
     fn gather(self, table: &[u32]) -> Self;
     /// The same for each 16-bit half, in a table of 256 or 512 entries.
     fn gather_halves(self, table: &[u16]) -> Self;
+    /// The low 16 bits of each half's product with `by`.
+    fn low_products(self, by: u16) -> Self;
+    /// The high 16 bits of those products.
+    fn high_products(self, by: u16) -> Self;
     /// The integer, as an f32.
     fn to_float(self) -> Self;
     /// The f16 in the low half, as an f32.
@@ -87,6 +91,16 @@ impl Word for Scalar {
     fn gather_halves(self, table: &[u16]) -> Self {
         let entry = |half: u32| u32::from(table[half as usize % table.len()]);
         Self(entry(self.0) | entry(self.0 >> 16) << 16)
+    }
+
+    fn low_products(self, by: u16) -> Self {
+        let by = u32::from(by);
+        Self(self.0.wrapping_mul(by) & 0xffff | ((self.0 >> 16) * by) << 16)
+    }
+
+    fn high_products(self, by: u16) -> Self {
+        let by = u32::from(by);
+        Self(((self.0 & 0xffff) * by) >> 16 | ((self.0 >> 16) * by) & 0xffff_0000)
     }
 
     fn to_float(self) -> Self {

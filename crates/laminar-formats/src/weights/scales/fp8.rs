@@ -42,9 +42,10 @@ impl<'a> Fp8<'a> {
     }
 
     /// The longest blocks that divide rows of `cols` values, of which each `shared` have one scale. F32 if there are none.
-    pub fn blocks_for(cols: usize, shared: usize) -> Format {
+    pub fn blocks_for(cols: usize, shared: usize, scales_are_exponents: bool) -> Format {
         let divides = |format: &Format| [cols, shared.min(cols)].iter().all(|n| n.is_multiple_of(format.block_len()));
-        [Format::Fp8_128, Format::Fp8_32].into_iter().find(divides).unwrap_or(Format::F32)
+        let short = if scales_are_exponents { Format::Mxfp8 } else { Format::Fp8_32 };
+        [Format::Fp8_128, short].into_iter().find(divides).unwrap_or(Format::F32)
     }
 }
 
@@ -52,7 +53,7 @@ impl Scaled for Fp8<'_> {
     fn format(&self) -> Format {
         let axis = usize::from(!self.transposed);
         if self.values.format == Format::F8_E4M3 {
-            Self::blocks_for(self.matrix[axis], self.block[axis])
+            Self::blocks_for(self.matrix[axis], self.block[axis], self.scales.format.block_bytes() == 1)
         } else {
             Format::F32
         }
@@ -85,7 +86,12 @@ impl Scaled for Fp8<'_> {
                     }
                     // Kernels take no code for a NaN, so the scale carries it, and damaged weights do not pass for sound ones.
                     let has_nan = codes.iter().fold(false, |found, code| found | (code & 0x7f == 0x7f));
-                    out.extend(if has_nan { f32::NAN } else { scale }.to_le_bytes());
+                    let scale = if has_nan { f32::NAN } else { scale };
+                    if format == Format::Mxfp8 {
+                        out.push((scale.to_bits() >> 23) as u8);
+                    } else {
+                        out.extend(scale.to_le_bytes());
+                    }
                     out.extend_from_slice(codes);
                 }
             }

@@ -110,7 +110,10 @@ impl Scales {
     /// taken to have scales in the format `floats`.
     pub fn expected_format(&self, cols: usize, floats: Format) -> Option<Format> {
         match self {
-            Self::Fp8 { block, .. } => Some(Fp8::blocks_for(cols, block.map_or(cols, |[_, width]| width))),
+            Self::Fp8 { block, .. } => {
+                let is_mxfp8 = *block == Some([1, 32]);
+                Some(Fp8::blocks_for(cols, block.map_or(cols, |[_, width]| width), is_mxfp8))
+            }
             Self::Mxfp4 { .. } => Some(Format::Mxfp4),
             Self::Nvfp4 { .. } => Some(Format::Nvfp4),
             Self::Integers { zeros, scheme, .. } => Some(scheme.blocks(cols, floats, !zeros.is_empty())?.format),
