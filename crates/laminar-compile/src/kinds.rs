@@ -58,9 +58,7 @@ fn add_kind(program: &mut Program, graphs: &Graphs, first: &CutGraph, format: Fo
     for member in graphs.cuts().iter().filter(|other| other.identity.hash == identity.hash) {
         for (formats, op) in input_formats.iter_mut().zip(&member.graph.ops) {
             if let Some((matrix, _)) = op.operands().find(|(_, usage)| usage.is_multiplied()) {
-                let takes_blocks = program.packing.takes_blocks(format(matrix)?);
-                formats.blocks |= takes_blocks;
-                formats.floats |= !takes_blocks;
+                formats.add(program.packing.takes_blocks(format(matrix)?), &member.graph, op, program);
             }
         }
     }

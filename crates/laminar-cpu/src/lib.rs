@@ -28,4 +28,4 @@ pub use executor::{Executor, TimedStage, simulate};
 pub use kernels::{Activation, PackedMatrix, SliceKernels, Sliding};
 pub use numa::{Node, Pinned};
 pub use simd::Isa;
-pub use weights::{Image, UnpackedImage};
+pub use weights::{Image, UnpackedImage, Weights};

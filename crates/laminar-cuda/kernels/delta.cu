@@ -1,4 +1,4 @@
-// The two ops of a gated DeltaNet that carry state. One tile has all the rows of a pass.
+// The two ops of a gated DeltaNet that carry state. A tile has all the rows that its sequences have in a pass.
 
 // x, taps, ring, result.
 template <u32 TAPS>
@@ -11,7 +11,7 @@ INLINE void conv(const Tile& t, const Operand* of) {
         const Row& row = t.row(i);
         float sum = 0;
         for (u32 back = 0; back < TAPS && back <= row.position; back++) {
-            const float* earlier = back <= i - row.sequence_start ? x.row(i - back) : slot(row, row.position - back);
+            const float* earlier = back <= t.first + i - row.sequence_start ? x.row(i - back) : slot(row, row.position - back);
             sum =
                 fmaf(((const float*)of[1].address)[u64(TAPS - 1 - back) * of[1].end + x.begin + col], earlier[col], sum);
         }
@@ -21,7 +21,7 @@ INLINE void conv(const Tile& t, const Operand* of) {
     // Only a sequence's last rows can be read again.
     EACH(i, t.count * x.width) {
         const Row& row = t.row(i / x.width);
-        if (row.sequence_end - i / x.width <= of[2].slots) {
+        if (row.sequence_end - t.first - i / x.width <= of[2].slots) {
             slot(row, row.position)[i % x.width] = x.row(i / x.width)[i % x.width];
         }
     }
@@ -41,10 +41,10 @@ INLINE void delta(const Tile& t, const Operand* of, u32 group, u32 key_heads, bo
     View decays = t.view(of[3]);
     View betas = t.view(of[4]);
     View out = t.view(of[6]);
-    for (u32 first = 0; first < t.count; first = t.row(first).sequence_end) {
+    for (u32 first = 0; first < t.count; first = t.row(first).sequence_end - t.first) {
         const Row sequence = t.row(first);
         u32 start = sequence.position;
-        u32 end = start + sequence.sequence_end - first;
+        u32 end = start + sequence.sequence_end - sequence.sequence_start;
         for (u32 tile_head = 0; tile_head < decays.width; tile_head++) {
             u32 head = decays.begin + tile_head;
             u32 key_at = (tiled ? head % key_heads : head / group) * KEY - k.begin;

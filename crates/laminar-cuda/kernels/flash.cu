@@ -1,8 +1,11 @@
-// Flash attention on the tensor cores, over a KV cache in f16, in one arithmetic for prefill and decode.
+// Flash attention on the tensor cores, over a KV cache that is read as f16, in one arithmetic for prefill and decode.
 //
 // A tile is one run of rows, by query heads that share a head of the cache. A *query* is one head of one row. Each page
 // has a softmax of its own, and the pages are joined in order. With many queries, each warp goes through all the pages for
 // 16 of them. With few, each warp takes a page.
+
+// The widest key whose queries a warp holds in registers, and the most columns of values that it sums at once.
+constexpr u32 HELD_WIDTH = 256;
 
 // The pages of one part of the reduction, numbered from 0 without gaps.
 struct PartPages {
@@ -38,6 +41,8 @@ struct Run {
     PartPages pages;
     u32 position, first_head, heads, kv_head, window;
     float scale;
+    // The first of the columns of the values that are being summed.
+    u32 column;
 
     // The positions that a query sees.
     INLINE u32 end(u32 query) const { return position + query / heads + 1; }
@@ -63,17 +68,28 @@ struct Run {
     }
 };
 
-// A warp's attention for 16 queries. A lane has queries g and g + 8, as in the fragments of `mma_f16`.
-template <u32 KEY, u32 VALUE>
+// The tile's. Here it takes no registers from the sums.
+__shared__ Run run;
+
+// A warp's attention for 16 queries. A lane has queries g and g + 8, as in the fragments of `mma_f16`. The strides of the
+// cache's rows are constants, so that one register has the address of all that a lane reads of a page.
+template <Cache CACHE, u32 KEY, u32 VALUE, u32 KEY_STRIDE, u32 VALUE_STRIDE>
 struct Flash {
     static constexpr u32 KEY_UNITS = div_ceil(KEY, 32);
     // Values are taken in *spans* of 64 columns.
-    static constexpr u32 SPANS = div_ceil(VALUE, 64);
+    static constexpr u32 SPANS = div_ceil(lesser(VALUE, HELD_WIDTH), 64);
     // A query's result in shared memory: its sums, its maximum and its total, then padding for the banks.
     static constexpr u32 RESULT = 64 * SPANS + 4;
-    static_assert(8 * WARPS * RESULT <= WORKSPACE_FLOATS, "method.rs gives wider heads to `attention`");
+    static_assert(8 * WARPS * RESULT <= WORKSPACE_FLOATS);
 
-    uint4 queries[KEY_UNITS][2];
+    // A unit of the queries: the `a` of each half of it.
+    struct Queries {
+        uint4 halves[2];
+    };
+
+    static constexpr bool HOLDS_QUERIES = KEY <= HELD_WIDTH;
+    Queries held[HOLDS_QUERIES ? KEY_UNITS : 1];
+    const float* query_rows[2];
     u32 starts[2], ends[2];
     // The positions that all the warp's queries see.
     u32 common_start, common_end;
@@ -82,22 +98,31 @@ struct Flash {
     float sums[SPANS][8][4];
 
     // Queries past the `last` repeat it.
-    INLINE Flash(const Run& run, u32 first, u32 last) : common_start(run.start(last)), common_end(run.end(first)) {
-        const u8* rows[2];
+    INLINE Flash(u32 first, u32 last) : common_start(run.start(last)), common_end(run.end(first)) {
         UNROLL for (u32 r = 0; r < 2; r++) {
             u32 query = min(first + 8 * r + QUAD, last);
-            rows[r] = (const u8*)(run.q.row(query / run.heads) + query % run.heads * KEY);
+            query_rows[r] = run.q.row(query / run.heads) + query % run.heads * KEY;
             starts[r] = run.start(query);
             ends[r] = run.end(query);
         }
-        auto pack = [&](u32 a, u32 b) { return pack_f16(__uint_as_float(a) * run.scale, __uint_as_float(b) * run.scale); };
-        UNROLL for (u32 i = 0; i < 2 * KEY_UNITS; i++) {
-            uint4 upper = load_floats<KEY>(rows[0], i / 2 * 32 + 8 * IN_QUAD + i % 2 * 4);
-            uint4 lower = load_floats<KEY>(rows[1], i / 2 * 32 + 8 * IN_QUAD + i % 2 * 4);
-            queries[i / 2][i % 2] = {pack(upper.x, upper.y), pack(lower.x, lower.y),
-                                     pack(upper.z, upper.w), pack(lower.z, lower.w)};
+        if constexpr (HOLDS_QUERIES) {
+            UNROLL for (u32 unit = 0; unit < KEY_UNITS; unit++) held[unit] = load_queries(unit);
         }
     }
+
+    INLINE Queries load_queries(u32 unit) const {
+        u32 first = 32 * unit + 8 * IN_QUAD;
+        float x[2][8];
+        UNROLL for (u32 r = 0; r < 2; r++) {
+            if constexpr (KEY % 32 == 0) load_octet<CACHE_F32>((const u8*)query_rows[r], first / 8, x[r]);
+            else UNROLL for (u32 i = 0; i < 8; i++) x[r][i] = first + i < KEY ? query_rows[r][first + i] : 0.0f;
+            hadamard_in_quad<CACHE>(x[r]);
+        }
+        auto pack = [&](u32 r, u32 i) { return pack_f16(x[r][i] * run.scale, x[r][i + 1] * run.scale); };
+        return {{{pack(0, 0), pack(1, 0), pack(0, 2), pack(1, 2)}, {pack(0, 4), pack(1, 4), pack(0, 6), pack(1, 6)}}};
+    }
+
+    static INLINE u32 first_column() { return VALUE <= HELD_WIDTH ? 0 : run.column; }
 
     INLINE void clear() {
         UNROLL for (u32 r = 0; r < 2; r++) {
@@ -113,21 +138,30 @@ struct Flash {
     INLINE bool sees(u32 r, u32 position) const { return position >= starts[r] && position < ends[r]; }
 
     // Adds one of the part's pages.
-    INLINE void add_page(const Run& run, u32 page) {
+    INLINE void add_page(u32 page) {
         const u8* keys = run.page(run.keys, page);
         const u8* values = run.page(run.values, page);
-        u32 key_stride = run.keys->stride;
-        u32 value_stride = run.values->stride;
         u32 position = run.pages.first_position(page);
         bool is_masked = position < common_start || position + PAGE_TOKENS > common_end;
         float scores[8][4] = {};
-        UNROLL for (u32 unit = 0; unit < KEY_UNITS; unit++) {
+        constexpr u32 UNROLLED_UNITS = HOLDS_QUERIES ? KEY_UNITS : 1;
+#pragma unroll UNROLLED_UNITS
+        for (u32 unit = 0; unit < KEY_UNITS; unit++) {
+            Queries queries = HOLDS_QUERIES ? held[unit] : load_queries(unit);
             UNROLL for (u32 n = 0; n < 8; n++) {
-                uint4 key = ((const uint4*)(keys + (8 * n + QUAD) * key_stride))[4 * unit + IN_QUAD];
-                mma_f16(scores[n], queries[unit][0], key.x, key.y);
-                mma_f16(scores[n], queries[unit][1], key.z, key.w);
+                uint4 key = load_halves<CACHE>(keys + (8 * n + QUAD) * KEY_STRIDE, 4 * unit + IN_QUAD);
+                mma_f16(scores[n], queries.halves[0], key.x, key.y);
+                mma_f16(scores[n], queries.halves[1], key.z, key.w);
             }
         }
+        // Each *step* takes four of the lane's positions, whose values are loaded a step ahead.
+        uint4 next_rows[4];
+        auto load_values = [&](u32 span, u32 step) {
+            // A head is padded to 32 columns, so the last spans may not all be there. The rest repeats a column.
+            u32 octet = min(first_column() / 8 + 8 * span + QUAD, div_ceil(VALUE, 32) * 4 - 1);
+            UNROLL for (u32 i = 0; i < 4; i++) next_rows[i] = load_halves<CACHE>(values + slot(4 * step + i) * VALUE_STRIDE, octet);
+        };
+        load_values(0, 0);
         auto score = [&](u32 r, u32 i) -> float& { return scores[i / 2][2 * r + i % 2]; };
         if (is_masked) {
             UNROLL for (u32 i = 0; i < 32; i++) {
@@ -152,24 +186,25 @@ struct Flash {
         Rescale rescales[2] = {{highest[0], page_highest[0]}, {highest[1], page_highest[1]}};
         u32 cleared = 0;
         UNROLL for (u32 span = 0; span < SPANS; span++) {
-            // A head is padded to 32 columns, so the last span may be half there. Its other half repeats a column.
-            u32 octet = min(8 * span + QUAD, div_ceil(VALUE, 32) * 4 - 1);
-            uint4 rows[16];
-            UNROLL for (u32 i = 0; i < 16; i++) rows[i] = ((const uint4*)(values + slot(i) * value_stride))[octet];
-            // A masked position has a weight of zero, and that times an infinity would not be zero.
-            if (is_masked) {
-                UNROLL for (u32 i = 0; i < 16; i++) cleared |= u32(clear_non_finite(rows[i])) << i;
-            }
-            UNROLL for (u32 n = 0; n < 8; n++) {
-                // Column n of the lane's octet, at two neighbouring positions.
-                auto pair = [&](u32 i) {
-                    return __byte_perm(word_of(rows[i], n / 2), word_of(rows[i + 1], n / 2), n % 2 ? 0x7632 : 0x5410);
-                };
-                float page_sums[4] = {};
-                UNROLL for (u32 step = 0; step < 4; step++) {
-                    mma_f16(page_sums, weights[step], pair(4 * step), pair(4 * step + 2));
+            float page_sums[8][4] = {};
+            UNROLL for (u32 step = 0; step < 4; step++) {
+                uint4 rows[4] = {next_rows[0], next_rows[1], next_rows[2], next_rows[3]};
+                if (step < 3 || span + 1 < SPANS) load_values(span + step / 3, (step + 1) % 4);
+                // A masked position has a weight of zero, and that times an infinity would not be zero.
+                if (is_masked) {
+                    UNROLL for (u32 i = 0; i < 4; i++) cleared |= u32(clear_non_finite(rows[i])) << (4 * step + i);
                 }
-                UNROLL for (u32 i = 0; i < 4; i++) sums[span][n][i] = rescales[i / 2].add(sums[span][n][i], page_sums[i]);
+                UNROLL for (u32 n = 0; n < 8; n++) {
+                    // Column n of the lane's octet, at two neighbouring positions.
+                    auto pair = [&](u32 i) {
+                        return __byte_perm(word_of(rows[i], n / 2), word_of(rows[i + 1], n / 2), n % 2 ? 0x7632 : 0x5410);
+                    };
+                    mma_f16(page_sums[n], weights[step], pair(0), pair(2));
+                }
+            }
+            UNROLL for (u32 i = 0; i < 32; i++) {
+                float& sum = sums[span][i / 4][i % 4];
+                sum = rescales[i % 4 / 2].add(sum, page_sums[i / 4][i % 4]);
             }
         }
         // A query that does see a cleared value must not come out finite.
@@ -187,6 +222,19 @@ struct Flash {
     // The result of one of the 8 queries that a warp has published.
     static INLINE float* published(u32 warp, u32 query) { return workspace + (8 * warp + query) * RESULT; }
 
+    // A warp writes a query's partial result. `sum(i)` gives each lane its column of the ith 32 that have been summed.
+    template <class Sum>
+    static INLINE void store(u32 query, Sum sum, float highest, float total) {
+        float* to = run.result(query, VALUE);
+        UNROLL for (u32 i = 0; i < 2 * SPANS; i++) {
+            u32 column = first_column() + 32 * i + LANE;
+            float value = hadamard<CACHE>(sum(i));
+            if (column < VALUE) to[column] = value;
+        }
+        // A value that was not finite shows in the total of its own columns, so that total stays.
+        if (LANE < 2 && (first_column() == 0 || total != total)) to[VALUE + LANE] = LANE == 0 ? highest : total;
+    }
+
     // Writes the results of the lanes' queries `r` to shared memory.
     INLINE void publish(u32 r) const {
         float* to = published(WARP, QUAD);
@@ -199,15 +247,14 @@ struct Flash {
 };
 
 // Queries `first` to `last`, which are at most 16, by one warp.
-template <u32 KEY, u32 VALUE>
-OUTLINE void attend_by_query(Run run, u32 first, u32 last) {
-    typedef Flash<KEY, VALUE> F;
-    F flash(run, first, last);
+template <class F>
+OUTLINE void attend_by_query(u32 first, u32 last) {
+    F flash(first, last);
     flash.clear();
     UNROLL for (u32 r = 0; r < 2; r++) run.begin(min(first + 8 * r + QUAD, last), flash.highest[r], flash.totals[r]);
     u32 end = run.end_page(last);
     ROLLED for (u32 n = run.first_page(first); n < end; n++) {
-        flash.add_page(run, n);
+        flash.add_page(n);
     }
     // By way of shared memory, so that the stores are of whole lines.
     UNROLL for (u32 r = 0; r < 2; r++) {
@@ -215,8 +262,8 @@ OUTLINE void attend_by_query(Run run, u32 first, u32 last) {
         __syncwarp();
         for (u32 i = 0; i < 8 && first + 8 * r + i <= last; i++) {
             const float* from = F::published(WARP, i);
-            float* to = run.result(first + 8 * r + i, VALUE);
-            for (u32 k = LANE; k < VALUE + 2; k += 32) to[k] = from[k < VALUE ? k : 64 * F::SPANS + k - VALUE];
+            auto sum = [&](u32 n) { return from[32 * n + LANE]; };
+            F::store(first + 8 * r + i, sum, from[64 * F::SPANS], from[64 * F::SPANS + 1]);
         }
         __syncwarp();
     }
@@ -224,9 +271,8 @@ OUTLINE void attend_by_query(Run run, u32 first, u32 last) {
 
 // Queries `first` to `last`, which are at most 8, by the whole block. Each warp takes a page, and then joins all those
 // pages for some of the queries.
-template <u32 KEY, u32 VALUE>
-OUTLINE void attend_by_page(Run run, u32 first, u32 last) {
-    typedef Flash<KEY, VALUE> F;
+template <class F>
+OUTLINE void attend_by_page(u32 first, u32 last) {
     constexpr u32 OWN = 8 / WARPS;
     u32 start = run.first_page(first);
     u32 end = run.end_page(last);
@@ -236,7 +282,7 @@ OUTLINE void attend_by_page(Run run, u32 first, u32 last) {
         warp_prefetch(run.page(run.values, n), PAGE_TOKENS * run.values->stride);
     };
     prefetch(start + WARP);
-    F flash(run, first, last);
+    F flash(first, last);
     float highest[OWN], totals[OWN];
     float sums[OWN][2 * F::SPANS] = {};
     UNROLL for (u32 i = 0; i < OWN; i++) run.begin(min(first + i * WARPS + WARP, last), highest[i], totals[i]);
@@ -245,7 +291,7 @@ OUTLINE void attend_by_page(Run run, u32 first, u32 last) {
         if (n < end) {
             prefetch(n + WARPS);
             flash.clear();
-            flash.add_page(run, n);
+            flash.add_page(n);
             flash.publish(0);
         }
         __syncthreads();
@@ -261,32 +307,36 @@ OUTLINE void attend_by_page(Run run, u32 first, u32 last) {
     }
     UNROLL for (u32 i = 0; i < OWN; i++) {
         if (first + i * WARPS + WARP > last) break;
-        float* to = run.result(first + i * WARPS + WARP, VALUE);
-        UNROLL for (u32 k = 0; k < 2 * F::SPANS; k++) {
-            if (32 * k + LANE < VALUE) to[32 * k + LANE] = sums[i][k];
-        }
-        if (LANE < 2) to[VALUE + LANE] = LANE == 0 ? highest[i] : totals[i];
+        F::store(first + i * WARPS + WARP, [&](u32 n) { return sums[i][n]; }, highest[i], totals[i]);
     }
 }
 
 // q, keys, values, sinks if SINKS, partial results. `group` query heads share a head of the cache.
-template <u32 KEY, u32 VALUE, bool SINKS>
+template <Cache CACHE, u32 KEY, u32 VALUE, u32 KEY_STRIDE, u32 VALUE_STRIDE, bool SINKS>
 INLINE void flash_attention(const Tile& t, const Operand* of, u32 group, float scale, u32 window) {
-    const Operand* partials = of + 3 + SINKS;
-    View q = t.view(of[0]);
-    Run run = {&t.row(0), of + 1, of + 2, partials, SINKS ? (const float*)of[3].address : nullptr, q,
-               {t.part, partials->entry, partials->slots / PAGE_TOKENS},
-               t.row(0).position, q.begin / KEY, q.width / KEY, q.begin / KEY / group, window, scale};
-    u32 queries = t.count * run.heads;
-    if (run.first_page(0) >= run.end_page(queries - 1)) return;
-    // By page, the block goes through the pages again for every 8 queries. By query, few queries leave warps idle.
-    if (queries <= 3 * WARPS) {
-        for (u32 first = 0; first < queries; first += 8) {
-            attend_by_page<KEY, VALUE>(run, first, min(first + 8, queries) - 1);
+    typedef Flash<CACHE, KEY, VALUE, KEY_STRIDE, VALUE_STRIDE> F;
+    // Wider values, such as MLA's, take turns, and each turn computes the scores again.
+    for (u32 column = 0; column < VALUE; column += HELD_WIDTH) {
+        if (column > 0) __syncthreads();
+        if (threadIdx.x == 0) {
+            const Operand* partials = of + 3 + SINKS;
+            View q = t.view(of[0]);
+            run = {&t.row(0), of + 1, of + 2, partials, SINKS ? (const float*)of[3].address : nullptr, q,
+                   {t.part, partials->entry, partials->slots / PAGE_TOKENS},
+                   t.row(0).position, q.begin / KEY, q.width / KEY, q.begin / KEY / group, window, scale, column};
         }
-    } else {
-        for (u32 first = 16 * WARP; first < queries; first += 16 * WARPS) {
-            attend_by_query<KEY, VALUE>(run, first, min(first + 16, queries) - 1);
+        __syncthreads();
+        u32 queries = t.count * run.heads;
+        if (run.first_page(0) >= run.end_page(queries - 1)) return;
+        // By page, the block goes through the pages again for every 8 queries. By query, few queries leave warps idle.
+        if (queries <= 3 * WARPS) {
+            for (u32 first = 0; first < queries; first += 8) {
+                attend_by_page<F>(first, min(first + 8, queries) - 1);
+            }
+        } else {
+            for (u32 first = 16 * WARP; first < queries; first += 16 * WARPS) {
+                attend_by_query<F>(first, min(first + 16, queries) - 1);
+            }
         }
     }
 }

@@ -11,21 +11,10 @@ struct LaneRows {
     INLINE LaneRows after(u32 bytes) const { return {multiplied + bytes, {summed[0] + bytes, summed[1] + bytes}}; }
 };
 
-// Four floats of a row that is DEPTH long, from `k` on. They are zeros past its end.
-template <u32 DEPTH>
-INLINE uint4 load_floats(const u8* row, u32 k) {
-    if constexpr (DEPTH % 32 == 0) return *(const uint4*)(row + 4 * k);
-    auto word = [&](u32 i) { return k + i < DEPTH ? ((const u32*)row)[k + i] : 0u; };
-    return {word(0), word(1), word(2), word(3)};
-}
-
-INLINE uint2 round_to_bf16(uint4 floats) {
-    return {pack_bf16(__uint_as_float(floats.x), __uint_as_float(floats.y)),
-            pack_bf16(__uint_as_float(floats.z), __uint_as_float(floats.w))};
-}
-
-// Weights in bf16, against activations that are rounded to it. A lane has inputs 8t to 8t + 7 of a unit.
+// Weights in bf16, against activations in bf16. A lane has inputs 8t to 8t + 7 of a unit.
 struct FloatFragments {
+    // A warp's registers hold the sums of this many times 8 rows.
+    static constexpr u32 MAX_OCTETS = 8;
     // By half of the inputs, and by half of the outputs.
     uint4 weights[2][2];
 
@@ -43,12 +32,7 @@ struct FloatFragments {
 
     typedef uint4 Inputs;
 
-    template <u32 DEPTH>
-    static INLINE Inputs load(const LaneRows& rows, u32 unit) {
-        uint2 low = round_to_bf16(load_floats<DEPTH>(rows.multiplied, 32 * unit + 8 * IN_QUAD));
-        uint2 high = round_to_bf16(load_floats<DEPTH>(rows.multiplied, 32 * unit + 8 * IN_QUAD + 4));
-        return {low.x, low.y, high.x, high.y};
-    }
+    static INLINE Inputs load(const LaneRows& rows, u32 unit) { return ((const uint4*)rows.multiplied)[PIECES * unit + IN_QUAD]; }
 
     INLINE void multiply(const Inputs& x, float (&sums)[8]) const {
         UNROLL for (u32 half = 0; half < 2; half++) mma_bf16(sums + 4 * half, weights[0][half], x.x, x.y);
@@ -56,35 +40,28 @@ struct FloatFragments {
     }
 
     // Many warps read the same rows from shared memory. They are *staged* there two units at a time, in *pieces* of 16
-    // bytes of the activations. A unit has this many, and a staged row so many bytes.
-    static constexpr u32 PIECES = 8;
-    static constexpr u32 STAGED_BYTES = 128;
+    // bytes. A unit has this many.
+    static constexpr u32 PIECES = 4;
 
-    template <u32 DEPTH>
-    static INLINE uint4 fetch_piece(const u8* row, u32 piece) {
-        return load_floats<DEPTH>(row, 4 * (DEPTH % 64 == 0 ? piece : min(piece, div_ceil(DEPTH, 32) * PIECES - 1)));
-    }
+    // Where a row's piece is staged. Odd rows swap their units, so that neighbouring rows lie in different banks.
+    static INLINE u32 staged_at(u32 row, u32 piece) { return 2 * PIECES * row + (piece ^ row % 2 * PIECES); }
 
-    // Odd rows swap their units, so that neighbouring rows lie in different banks.
-    static INLINE void stage_piece(u8* staged, u32 row, u32 piece, uint4 fetched) {
-        ((uint2*)(staged + row * STAGED_BYTES))[piece ^ row % 2 * PIECES] = round_to_bf16(fetched);
-    }
-
-    static INLINE Inputs load_staged(const u8* staged, u32 first_row, u32 unit) {
-        return ((const uint4*)(staged + (first_row + QUAD) * STAGED_BYTES))[4 * (unit ^ QUAD % 2) + IN_QUAD];
+    static INLINE Inputs load_staged(const uint4* staged, u32 first_row, u32 unit) {
+        return staged[2 * PIECES * first_row + staged_at(QUAD, PIECES * unit + IN_QUAD)];
     }
 };
 
 // The levels of quantised weights, against activations in blocks. Each sub-block's sum is an exact integer.
 template <u32 SUB_BLOCKS, bool HAS_MINIMA>
 struct BlockFragments {
+    static constexpr u32 MAX_OCTETS = 8 / SUB_BLOCKS;
     // By half of the outputs.
     uint4 levels[2];
     // For each sub-block and output: what multiplies the levels, and then what is added to them.
     float factors[SUB_BLOCKS][1 + HAS_MINIMA][4];
 
     // The lane's two steps of 4 inputs: neighbours, which share their loads, or else one from each sub-block.
-    static INLINE u32 step(u32 i) { return SUB_BLOCKS == 1 ? IN_QUAD << 1 | i : i << 2 | IN_QUAD; }
+    static INLINE u32 step(u32 i, u32 in_quad = IN_QUAD) { return SUB_BLOCKS == 1 ? in_quad << 1 | i : i << 2 | in_quad; }
 
     template <class Levels, class Factor>
     static INLINE BlockFragments of(Levels levels, Factor factor) {
@@ -106,7 +83,6 @@ struct BlockFragments {
         float scales[2], sums[2][SUB_BLOCKS];
     };
 
-    template <u32 DEPTH = 0>
     static INLINE Inputs load(const LaneRows& rows, u32 unit) {
         Inputs x;
         const u32* codes = ((const Block*)rows.multiplied)[unit].codes;
@@ -124,7 +100,7 @@ struct BlockFragments {
 
     INLINE void multiply(const Inputs& x, float (&sums)[8]) const {
         // An integer that is added to the bits of this float is added to its value, so no dot needs a conversion. Taking
-        // the float away again is exact, since a scale has at most 19 significant bits.
+        // the float away again is exact, since a scale has at most 22 significant bits.
         constexpr float RAISED = 0x1.8p23f;
         constexpr int RAISED_BITS = 0x4b400000;
         UNROLL for (u32 i = 0; i < SUB_BLOCKS; i++) {
@@ -143,19 +119,11 @@ struct BlockFragments {
 
     // Blocks are staged as they are.
     static constexpr u32 PIECES = sizeof(Block) / 16;
-    static constexpr u32 STAGED_BYTES = 2 * sizeof(Block);
 
-    template <u32 DEPTH>
-    static INLINE uint4 fetch_piece(const u8* row, u32 piece) {
-        return ((const uint4*)row)[DEPTH % 64 == 0 ? piece : min(piece, DEPTH / 32 * PIECES - 1)];
-    }
+    static INLINE u32 staged_at(u32 row, u32 piece) { return 2 * PIECES * row + piece; }
 
-    static INLINE void stage_piece(u8* staged, u32 row, u32 piece, uint4 fetched) {
-        ((uint4*)(staged + row * STAGED_BYTES))[piece] = fetched;
-    }
-
-    static INLINE Inputs load_staged(const u8* staged, u32 first_row, u32 unit) {
-        auto row = [&](u32 i) { return staged + (first_row + i) * STAGED_BYTES; };
+    static INLINE Inputs load_staged(const uint4* staged, u32 first_row, u32 unit) {
+        auto row = [&](u32 i) { return (const u8*)(staged + staged_at(first_row + i, 0)); };
         return load({row(QUAD), {row(2 * IN_QUAD), row(2 * IN_QUAD + 1)}}, unit);
     }
 };

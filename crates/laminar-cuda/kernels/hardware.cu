@@ -66,6 +66,17 @@ INLINE void mma_bf16(float* c, uint4 a, u32 b0, u32 b1) { MMA("m16n8k16.row.col.
 INLINE void mma_f16(float* c, uint4 a, u32 b0, u32 b1) { MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f"); }
 INLINE void mma_i8(int* c, uint4 a, u32 b0, u32 b1) { MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r"); }
 
+// Starts a copy of 16 bytes from the GPU's memory to shared memory, or of zeros unless the source `is_there`.
+INLINE void copy_async(void* to, const void* from, bool is_there = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(u32(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from)), "r"(is_there ? 16 : 0)
+                 : "memory");
+}
+
+// Waits for this thread's copies. Other threads see them after a barrier.
+INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
 // A warp asks for some bytes to be brought into the L2 cache, and does not wait for them.
 INLINE void warp_prefetch(const void* from, u32 bytes) {
     for (u32 at = threadIdx.x % 32 * 128; at < bytes; at += 32 * 128) {

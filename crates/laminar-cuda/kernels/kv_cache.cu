@@ -2,12 +2,15 @@
 
 enum Cache : u32 { CACHE_F32, CACHE_F16, CACHE_INT8, CACHE_HADAMARD };
 
+// One over the root of 32.
+constexpr float HADAMARD_NORM = 0.17677669f;
+
 // The orthonormal Hadamard transform of a warp's 32 values. It is its own inverse, and keeps dot products.
 template <Cache CACHE>
 INLINE float hadamard(float x) {
     if constexpr (CACHE != CACHE_HADAMARD) return x;
     UNROLL for (u32 bit = 1; bit < 32; bit *= 2) x = __shfl_xor_sync(ALL_LANES, x, bit) + (LANE & bit ? -x : x);
-    return x * 0.17677669f;
+    return x * HADAMARD_NORM;
 }
 
 // cache, x. A head is padded with zeros to whole chunks of 32 values.
@@ -59,5 +62,32 @@ INLINE void load_octet(const u8* slot, u32 octet, float (&out)[8]) {
         UNROLL for (u32 i = 0; i < 8; i++) {
             out[i] = __uint_as_float(chunk[8]) * i8(chunk[octet % 4 * 2 + i / 4] >> i % 4 * 8);
         }
+    }
+}
+
+// The same as f16, for the tensor cores.
+template <Cache CACHE>
+INLINE uint4 load_halves(const u8* slot, u32 octet) {
+    if constexpr (CACHE == CACHE_F16) return ((const uint4*)slot)[octet];
+    float x[8];
+    load_octet<CACHE>(slot, octet, x);
+    return {pack_f16(x[0], x[1]), pack_f16(x[2], x[3]), pack_f16(x[4], x[5]), pack_f16(x[6], x[7])};
+}
+
+// `hadamard` of 32 values, of which each lane of a quad has 8.
+template <Cache CACHE>
+INLINE void hadamard_in_quad(float (&x)[8]) {
+    if (CACHE != CACHE_HADAMARD) return;
+    UNROLL for (u32 bit = 1; bit < 8; bit *= 2) {
+        UNROLL for (u32 i = 0; i < 8; i++) {
+            if (i & bit) continue;
+            float difference = x[i] - x[i | bit];
+            x[i] += x[i | bit];
+            x[i | bit] = difference;
+        }
+    }
+    UNROLL for (u32 i = 0; i < 8; i++) {
+        UNROLL for (u32 bit = 1; bit < 4; bit *= 2) x[i] = __shfl_xor_sync(ALL_LANES, x[i], bit) + (LANE & bit ? -x[i] : x[i]);
+        x[i] *= HADAMARD_NORM;
     }
 }

@@ -1,4 +1,4 @@
-// Runs stages: one for each launch, or a whole pass in one launch. And the likeliest token of each row.
+// Runs stages: one for each launch, or a whole pass in one launch.
 
 struct Args {
     // From the launch's first stage on.
@@ -15,28 +15,36 @@ struct Args {
     u32* status;
 };
 
-// The stage and the tile that this block is at. Here they take no registers from the steps.
+// What this block is at. Here it takes no registers from the steps.
 __shared__ Stage stage;
+__shared__ Share share;
 __shared__ Tile tile;
+__shared__ bool has_tile;
 
-// The most weights that a warp asks for of each matrix when a tile starts, and of the first matrix before a wait.
+// The most weights that a warp asks for of each matrix when a tile starts.
 constexpr u32 TILE_PREFETCH_BYTES = 8 << 10;
-constexpr u32 WAIT_PREFETCH_BYTES = 16 << 10;
 
-// Asks for the first weights that each warp will multiply, so that memory is busy while the block waits or does other steps.
-INLINE void prefetch_weights(const Tile& t, u32 budget) {
+// Asks for the first weights that each warp will multiply, so that memory is busy while the block does other steps.
+INLINE void prefetch_weights(const Tile& t) {
     ROLLED for (u32 i = 0; i < MAX_OPERANDS; i++) {
         const Operand& matrix = stage.operands[i];
         if (matrix.rows_of != OF_MATRIX) continue;
         View outputs = t.view(matrix);
-        u32 slice = matrix.stride / WARPS;
+        u32 slice = matrix.stride / matrix.entry / WARPS;
         u64 panel = u64(t.expert) * div_ceil(matrix.end, 32) + outputs.begin / 32;
-        const u8* from = (const u8*)matrix.address + panel * matrix.stride + WARP * slice;
-        for (u32 n = 0; n < outputs.width / 32 && n * slice < budget; n++) {
-            warp_prefetch(from + u64(n) * matrix.stride, min(slice, budget - n * slice));
+        const u8* from = (const u8*)matrix.address + panel * matrix.stride + (t.part * WARPS + WARP) * slice;
+        for (u32 n = 0; n < outputs.width / 32 && n * slice < TILE_PREFETCH_BYTES; n++) {
+            warp_prefetch(from + u64(n) * matrix.stride, min(slice, TILE_PREFETCH_BYTES - n * slice));
         }
-        budget = min(budget, TILE_PREFETCH_BYTES);
     }
+}
+
+// The `nth` of so many `blocks` asks for some of the next product's weights. They arrive during the waits and the cheap stages
+// that come before it, and are spread evenly, so that each of its blocks finds some.
+INLINE void prefetch_next_weights(u32 nth, u32 blocks) {
+    u32 stretch = stage.next_bytes / (blocks * WARPS) / 128 * 128;
+    const u8* from = (const u8*)stage.next_weights + (nth * WARPS + WARP) * stretch;
+    warp_prefetch(from, min(stretch, stage.prefetched_bytes / (blocks * WARPS)));
 }
 
 // Waits until the stage's counters reach zero. Gives up if that takes seconds, or if another block has.
@@ -59,7 +67,7 @@ INLINE bool wait_for_stage(const u32* left, volatile u32* status) {
 }
 
 // The tile of this number. Those that run at the same time read the same weights, so that these come from memory once.
-INLINE Tile tile_at(u32 index, u32 row_tiles, const Share& share, const Row* rows, u8* scratch) {
+INLINE Tile tile_at(u32 index, u32 row_tiles, const Row* rows, u8* scratch) {
     u32 row_tile = index % row_tiles;
     Tile t = {rows, nullptr, scratch};
     t.first = row_tile * share.tile_rows;
@@ -74,9 +82,10 @@ INLINE Tile tile_at(u32 index, u32 row_tiles, const Share& share, const Row* row
         t.expert = routing.active[1 + row_tile];
         t.first = routing.starts[t.expert];
         t.count = routing.starts[t.expert + 1] - t.first;
-    } else if (stage.is_by_runs) {
-        t.first = rows[row_tile].run_start;
-        t.count = (row_tile + 1 < row_tiles ? rows[row_tile + 1].run_start : share.rows) - t.first;
+    } else if (stage.row_tiles != BY_HEIGHT) {
+        u32 which = stage.row_tiles - BY_RUN;
+        t.first = rows[row_tile].starts[which];
+        t.count = (row_tile + 1 < row_tiles ? rows[row_tile + 1].starts[which] : share.rows) - t.first;
     }
     return t;
 }
@@ -87,73 +96,35 @@ INLINE void run_step(Step step);
 // Each block goes through the stages in order, and skips those of which it has no share.
 KERNEL run_stages(Args args) {
     constexpr u32 WORDS = sizeof(Stage) / 16;
+    auto nth_block = [&](const Share& of) { return args.left ? blockIdx.x - of.first_block : blockIdx.x; };
     for (u32 index = 0; index < args.stage_count; index++) {
-        Share share = args.shares[index];
-        u32 nth = args.left ? blockIdx.x - share.first_block : blockIdx.x;
+        Share next = args.shares[index];
         if (WARP == 0 && index + 2 < args.stage_count) warp_prefetch(args.stages + index + 2, sizeof(Stage));
         // Loaded before the share is looked at, so that the two trips to memory overlap.
         uint4 words = __ldg((const uint4*)(args.stages + index) + min(threadIdx.x, WORDS - 1));
-        if (nth >= share.blocks) continue;
+        if (nth_block(next) >= next.blocks) continue;
         EACH(i, WORDS) ((uint4*)&stage)[i] = i < THREADS ? words : __ldg((const uint4*)(args.stages + index) + i);
+        if (threadIdx.x == 0) share = next;
         __syncthreads();
-
-        u8* scratch = args.scratch + (share.first_block + nth) * args.block_bytes;
-        // Which experts a tile has is not known until the wait is over.
-        bool prefetches_early = args.left && !stage.experts && !stage.is_by_runs && share.tile_rows <= SLICED_ROWS;
-        if (prefetches_early) {
-            prefetch_weights(tile_at(nth, share.row_tiles, share, args.rows, scratch), WAIT_PREFETCH_BYTES);
-        }
         if (args.left && !wait_for_stage(args.left, args.status)) return;
-        u32 row_tiles = stage.experts ? Routing(stage.routing, stage.experts, 0).active[0] : share.row_tiles;
-        u32 tiles = row_tiles * share.parts * div_ceil(stage.column_tiles, share.joined);
-        for (u32 number = nth; number < tiles; number += share.blocks) {
-            if (threadIdx.x == 0) tile = tile_at(number, row_tiles, share, args.rows, scratch);
+
+        for (u32 number = nth_block(share);; number += share.blocks) {
+            if (threadIdx.x == 0) {
+                u32 row_tiles = stage.experts ? Routing(stage.routing, stage.experts, 0).active[0] : share.row_tiles;
+                u8* scratch = args.scratch + (share.first_block + nth_block(share)) * args.block_bytes;
+                has_tile = number < row_tiles * share.parts * div_ceil(stage.column_tiles, share.joined);
+                if (has_tile) tile = tile_at(number, row_tiles, args.rows, scratch);
+            }
             __syncthreads();
-            bool is_prefetched = prefetches_early && number == nth;
-            if (tile.count <= SLICED_ROWS && !is_prefetched) prefetch_weights(tile, TILE_PREFETCH_BYTES);
+            if (!has_tile) break;
+            if (tile.count <= SLICED_ROWS) prefetch_weights(tile);
             ROLLED for (u32 i = 0; i < stage.step_count; i++) {
                 run_step(stage.steps[i]);
                 __syncthreads();
             }
         }
-        __syncthreads();
         if (args.left && threadIdx.x == 0) count_down(args.left + index);
+        if (share.rows <= SLICED_ROWS) prefetch_next_weights(nth_block(share), share.blocks);
+        __syncthreads();
     }
-}
-
-struct Logits {
-    const u8* rows;
-    u32* best;
-    u64 stride, width, unused[4];
-};
-
-// A block takes a row. It gives the lowest of the likeliest tokens, or NOT_FINITE.
-KERNEL argmax(Logits job) {
-    // A row is padded to whole lines, so its last four floats can be loaded together too.
-    const uint4* logits = (const uint4*)(job.rows + blockIdx.x * job.stride);
-    u32 width = u32(job.width);
-    float best = -infinity();
-    u32 index = 0;
-    _Pragma("unroll 16") EACH(i, div_ceil(width, 4)) {
-        uint4 four = logits[i];
-        UNROLL for (u32 n = 0; n < 4; n++) {
-            float logit = __uint_as_float(word_of(four, n));
-            logit = fabsf(logit) < infinity() ? logit : infinity();
-            if (logit > best && 4 * i + n < width) {
-                best = logit;
-                index = 4 * i + n;
-            }
-        }
-    }
-    warp_best(best, index);
-    if (LANE == 0) {
-        workspace[WARP] = best;
-        workspace[WARPS + WARP] = __uint_as_float(index);
-    }
-    __syncthreads();
-    if (threadIdx.x >= 32) return;
-    best = workspace[LANE % WARPS];
-    index = __float_as_uint(workspace[WARPS + LANE % WARPS]);
-    warp_best(best, index);
-    if (LANE == 0) job.best[blockIdx.x] = best < infinity() ? index : NOT_FINITE;
 }

@@ -1,4 +1,4 @@
-// Cheap ops: pointwise arithmetic, RMSNorm, LayerNorm, RoPE, copies, and quantising activations to blocks.
+// Cheap ops: pointwise arithmetic, RMSNorm, LayerNorm, RoPE, copies, and changes of format.
 
 // Sets each element of `out` to `value(row, column)`.
 template <class Value>
@@ -151,10 +151,34 @@ INLINE void concat(const Tile& t, const Operand* of) {
     });
 }
 
+// partial sums, result.
+template <u32 PARTS>
+INLINE void add_parts(const Tile& t, const Operand* of) {
+    View sums = t.view(of[0]);
+    u64 part_floats = of[0].head / sizeof(float);
+    fill(t, t.view(of[1]), [&](u32 row, u32 col) {
+        float total = sums.row(row)[col];
+        UNROLL for (u32 part = 1; part < PARTS; part++) total += sums.row(row)[part * part_floats + col];
+        return total;
+    });
+}
+
+// x, result. Zeros fill the last block.
+INLINE void round_to_bf16(const Tile& t, const Operand* of) {
+    View x = t.view(of[0]);
+    View out = t.view(of[1], AS_BF16);
+    auto value = [&](u32 row, u32 col) {
+        float loaded = x.row(row)[min(col, x.width - 1)];
+        return col < x.width ? loaded : 0.0f;
+    };
+    auto load = [&](u32 row, u32 pair) { return pack_bf16(value(row, 2 * pair), value(row, 2 * pair + 1)); };
+    each_element(t.count, div_ceil(x.width, 32) * 16, load, [&](u32 row, u32 pair, u32 word) { out.row<u32>(row)[pair] = word; });
+}
+
 // x, result. A thread takes a block.
 INLINE void quantise(const Tile& t, const Operand* of) {
     View x = t.view(of[0]);
-    View out = t.view(of[1], true);
+    View out = t.view(of[1], AS_BLOCKS);
     u32 blocks = x.width / 32;
     EACH(i, t.count * blocks) {
         uint4 values[8];

@@ -43,7 +43,7 @@ INLINE void sum_slice(const u8* panel, const u8* next, u32 slice, const LaneRows
     typedef Slices<DEPTH> S;
     typedef typename F::Fragments Fragments;
     // The units whose loads are on their way together.
-    constexpr u32 TOGETHER = lesser(S::UNITS, OCTETS == 1 && F::UNIT_BYTES < 2048 ? 8 : 4);
+    constexpr u32 TOGETHER = lesser(S::UNITS, F::UNIT_BYTES > 2048 ? 2 : F::UNIT_BYTES < 2048 && OCTETS == 1 ? 8 : 4);
     constexpr bool IS_EVEN = S::UNITS % TOGETHER == 0 && S::ALL_UNITS % S::UNITS == 0;
     // It asks for the units this far ahead: whole rounds, of about 8 KiB.
     constexpr u32 AHEAD = lesser(S::UNITS / TOGETHER, div_ceil(8 << 10, TOGETHER * F::UNIT_BYTES)) * TOGETHER;
@@ -72,7 +72,7 @@ INLINE void sum_slice(const u8* panel, const u8* next, u32 slice, const LaneRows
             Fragments weights = F::unpack(fetched[i], common, past_base + i);
             UNROLL for (u32 n = 0; n < OCTETS; n++) {
                 LaneRows from_base = rows[n].after(base * Fragments::PIECES * 16);
-                weights.multiply(Fragments::template load<DEPTH>(from_base, past_base + i), sums[n]);
+                weights.multiply(Fragments::load(from_base, past_base + i), sums[n]);
             }
         }
     }
@@ -124,11 +124,13 @@ OUTLINE void multiply_by_slice(Product product) {
 constexpr u32 ROW_WARPS = WARPS / MAX_PANELS;
 
 // Up to `8 * OCTETS * ROW_WARPS` rows by whole panels, with a warp for each panel and `8 * OCTETS` rows. Both sides go
-// through shared memory, two units at a time, while the next two are on their way to registers.
+// through shared memory, two units at a time, while the next two are on their way: by asynchronous copies, or through
+// registers if the weights must be unpacked.
 template <class F, u32 DEPTH, u32 OCTETS>
 OUTLINE void multiply_by_panel(Product product) {
     typedef Slices<DEPTH> S;
     typedef typename F::Fragments Fragments;
+    typedef typename F::Fetched Fetched;
     constexpr u32 ROWS = 8 * OCTETS * ROW_WARPS;
     constexpr u32 ROW_PIECES = 2 * Fragments::PIECES;
     constexpr u32 PIECES = div_ceil(ROWS * ROW_PIECES, THREADS);
@@ -138,28 +140,41 @@ OUTLINE void multiply_by_panel(Product product) {
     constexpr u32 WORDS = sizeof(Fragments) / 16;
     struct Staged {
         uint4 weights[MAX_PANELS][2][WORDS][32];
-        u8 rows[ROWS * Fragments::STAGED_BYTES];
+        uint4 rows[ROWS * ROW_PIECES];
     };
     union Words {
         Fragments fragments;
+        Fetched copied;
         uint4 words[WORDS];
     };
     static_assert(2 * sizeof(Staged) <= WORKSPACE_BYTES);
+    auto staged_for = [](u32 first) -> Staged& { return ((Staged*)workspace)[first / 2 % 2]; };
     u32 panel = WARP % MAX_PANELS;
     u32 row_warp = WARP / MAX_PANELS;
     const u8* weights = product.panels + u64(min(panel, product.outputs / 32 - 1)) * product.panel_bytes;
-    auto piece_of = [](u32 i) { return min(i * THREADS + threadIdx.x, ROWS * ROW_PIECES - 1); };
-    const u8* inputs[PIECES];
-    UNROLL for (u32 i = 0; i < PIECES; i++) inputs[i] = product.inputs(piece_of(i) / ROW_PIECES);
+    // Until the end, this takes no registers from the sums.
+    __shared__ Product whole;
+    if (threadIdx.x == 0) whole = product;
+    const uint4* inputs[PIECES];
+    UNROLL for (u32 i = 0; i < PIECES; i++) inputs[i] = (const uint4*)product.inputs((i * THREADS + threadIdx.x) / ROW_PIECES);
 
-    typename F::Fetched fetched[OWN_UNITS];
-    uint4 pieces[PIECES];
+    Fetched fetched[OWN_UNITS];
     auto own_unit = [&](u32 first, u32 i) { return min(first + row_warp + i, S::ALL_UNITS - 1); };
-    auto fetch = [&](u32 first) {
-        UNROLL for (u32 i = 0; i < OWN_UNITS; i++) fetched[i] = F::template fetch<DEPTH>(weights, own_unit(first, i));
+    auto start_fetching = [&](u32 first) {
+        Staged& staged = staged_for(first);
+        UNROLL for (u32 i = 0; i < OWN_UNITS; i++) {
+            auto copy = [&](u32 w, const uint4* from, bool is_there) {
+                copy_async(&staged.weights[panel][row_warp + i][w][LANE], from, is_there);
+            };
+            if constexpr (F::IS_COPIED) F::template each_pair<DEPTH>(weights, own_unit(first, i), copy);
+            else fetched[i] = F::template fetch<DEPTH>(weights, own_unit(first, i));
+        }
         UNROLL for (u32 i = 0; i < PIECES; i++) {
-            u32 piece = first * Fragments::PIECES + piece_of(i) % ROW_PIECES;
-            pieces[i] = Fragments::template fetch_piece<DEPTH>(inputs[i], piece);
+            u32 row = (i * THREADS + threadIdx.x) / ROW_PIECES;
+            u32 piece = (i * THREADS + threadIdx.x) % ROW_PIECES;
+            u32 of_row = first * Fragments::PIECES + piece;
+            bool is_needed = row < ROWS && (S::ALL_UNITS % 2 == 0 || of_row < S::ALL_UNITS * Fragments::PIECES);
+            if (is_needed) copy_async(staged.rows + Fragments::staged_at(row, piece), inputs[i] + of_row);
         }
         u32 later = first + row_warp + AHEAD;
         if (later < DEPTH / 32) warp_prefetch(weights + later * F::UNIT_BYTES, F::UNIT_BYTES);
@@ -167,27 +182,28 @@ OUTLINE void multiply_by_panel(Product product) {
 
     float totals[OCTETS][8] = {};
     float sums[OCTETS][8] = {};
-    fetch(0);
+    start_fetching(0);
     ROLLED for (u32 first = 0; first < S::ALL_UNITS; first += 2) {
-        Staged& staged = ((Staged*)workspace)[first / 2 % 2];
-        UNROLL for (u32 i = 0; i < OWN_UNITS; i++) {
-            Words unpacked = {F::unpack(fetched[i], fetched[i], own_unit(first, i))};
-            UNROLL for (u32 w = 0; w < WORDS; w++) staged.weights[panel][row_warp + i][w][LANE] = unpacked.words[w];
+        Staged& staged = staged_for(first);
+        if constexpr (!F::IS_COPIED) {
+            UNROLL for (u32 i = 0; i < OWN_UNITS; i++) {
+                Words unpacked = {F::unpack(fetched[i], fetched[i], own_unit(first, i))};
+                UNROLL for (u32 w = 0; w < WORDS; w++) staged.weights[panel][row_warp + i][w][LANE] = unpacked.words[w];
+            }
         }
-        UNROLL for (u32 i = 0; i < PIECES; i++) {
-            if (i * THREADS + threadIdx.x >= ROWS * ROW_PIECES) break;
-            Fragments::stage_piece(staged.rows, piece_of(i) / ROW_PIECES, piece_of(i) % ROW_PIECES, pieces[i]);
-        }
+        wait_for_copies();
+        // Past this barrier, no warp still reads the other half of the workspace.
         __syncthreads();
         bool is_last = first + 2 >= S::ALL_UNITS;
-        if (!is_last) fetch(first + 2);
+        if (!is_last) start_fetching(first + 2);
         UNROLL for (u32 unit = 0; unit < 2; unit++) {
             if (S::ALL_UNITS % 2 == 1 && first + unit == S::ALL_UNITS) break;
-            Words unpacked;
-            UNROLL for (u32 w = 0; w < WORDS; w++) unpacked.words[w] = staged.weights[panel][unit][w][LANE];
+            Words own;
+            UNROLL for (u32 w = 0; w < WORDS; w++) own.words[w] = staged.weights[panel][unit][w][LANE];
+            if constexpr (F::IS_COPIED) own.fragments = F::unpack(own.copied, own.copied, 0);
             UNROLL for (u32 n = 0; n < OCTETS; n++) {
                 u32 first_row = 8 * (row_warp * OCTETS + n);
-                unpacked.fragments.multiply(Fragments::load_staged(staged.rows, first_row, unit), sums[n]);
+                own.fragments.multiply(Fragments::load_staged(staged.rows, first_row, unit), sums[n]);
             }
         }
         if (is_last || (first + 2) % S::UNITS == 0) {
@@ -200,8 +216,8 @@ OUTLINE void multiply_by_panel(Product product) {
     UNROLL for (u32 n = 0; n < 2 * OCTETS; n++) {
         u32 row = 8 * (row_warp * OCTETS + n / 2) + 2 * IN_QUAD + n % 2;
         const float* of_row = totals[n / 2] + n % 2;
-        if (row >= product.rows || 32 * panel >= product.outputs) continue;
-        ((float4*)product.results(row))[8 * panel + QUAD] = {of_row[0], of_row[2], of_row[4], of_row[6]};
+        if (row >= whole.rows || 32 * panel >= whole.outputs) continue;
+        ((float4*)whole.results(row))[8 * panel + QUAD] = {of_row[0], of_row[2], of_row[4], of_row[6]};
     }
     __syncthreads();
 }
@@ -213,11 +229,12 @@ INLINE u32 multiply_on_tensor_cores(Product product) {
     bool has_whole_panels = product.outputs % 32 == 0 && u64(product.out.base) % sizeof(float4) == 0;
     bool fills_most_warps = product.outputs / 32 > MAX_PANELS / 2;
     bool is_by_panel = has_whole_panels && fills_most_warps && product.rows > 8;
-    product.rows = min(product.rows, is_by_panel ? 8 * OCTET_EACH : SLICED_ROWS);
+    constexpr u32 MAX_OCTETS = F::Fragments::MAX_OCTETS;
+    product.rows = min(product.rows, is_by_panel ? MAX_OCTETS * OCTET_EACH : SLICED_ROWS);
     if (product.rows <= 8) multiply_by_slice<F, DEPTH, 1>(product);
     else if (!is_by_panel) multiply_by_slice<F, DEPTH, SLICED_ROWS / 8>(product);
     else if (product.rows <= 2 * OCTET_EACH) multiply_by_panel<F, DEPTH, 2>(product);
     else if (product.rows <= 4 * OCTET_EACH) multiply_by_panel<F, DEPTH, 4>(product);
-    else multiply_by_panel<F, DEPTH, 8>(product);
+    else multiply_by_panel<F, DEPTH, MAX_OCTETS>(product);
     return product.rows;
 }

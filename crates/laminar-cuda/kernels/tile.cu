@@ -30,16 +30,18 @@ enum RowsOf : u32 { OF_TILE, OF_SITE, OF_WANTED, OF_ROUTED, OF_ALL, OF_PAGES, OF
 struct Operand {
     // On the GPU; or within a site's scratch, a page or a sequence's region.
     u64 address;
-    // Bytes of one head of state, or of one part of partial results.
+    // Bytes of one head of state, or of one part of partial results or partial sums.
     u64 head;
     // Bytes from one row, or one panel, to the next.
     u32 stride, rows_of;
     // Column tile c has `len` columns from c / share * step, up to `end`.
     u32 share, step, len, end;
     // Rows of a head of state, and bytes of an entry of its log.
-    // Of partial results, the positions in a segment, and the number of parts.
+    // Of partial results, the positions in a segment, and the number of parts. Of a matrix, `entry` is the parts of its depth.
     u32 slots, entry;
 };
+
+enum RowTiles : u32 { BY_HEIGHT, BY_RUN, BY_SEQUENCE };
 
 struct Step {
     // The number of its function, and where its operands start.
@@ -49,10 +51,12 @@ struct Step {
 struct __align__(16) Stage {
     // The routing that gives its row tiles, if `experts` is above 0.
     u64 routing;
+    // The first matrix of the next stage that has one, its bytes, and how many of those this stage asks for as it ends.
+    u64 next_weights;
+    u32 next_bytes, prefetched_bytes;
     u32 experts, top;
     u32 column_tiles, step_count;
-    // Whether its row tiles are the pass's runs.
-    u32 is_by_runs;
+    u32 row_tiles;
     u32 wait_count, waits[MAX_WAITS];
     Operand operands[MAX_OPERANDS];
     Step steps[MAX_STEPS];
@@ -63,10 +67,11 @@ struct Row {
     // Its sequence's page table: the address of each page.
     const u64* pages;
     u32 token, position;
-    // Entry n is the nth row that needs logits.
-    u32 wanted;
-    // Entry n is the first row of the nth *run*: the rows that one sequence has in one row tile of attention.
-    u32 run_start;
+    // Entry n is the nth row that needs logits, and how many of its likeliest tokens will do in their place.
+    u32 wanted, candidates;
+    // Entry n is the first row of the nth *run*, which is the rows that one sequence has in one row tile of attention; and then
+    // of the nth sequence.
+    u32 starts[2];
     // The rows of its sequence in the pass, and that sequence's committed positions before and after.
     u32 sequence_start, sequence_end, stored, committed;
 };
@@ -90,6 +95,14 @@ struct __align__(16) Block {
     // NO_SUM less 128 times the sum of the codes, and the same of the first 16.
     int whole, front;
 };
+
+// How an activation is held: as f32, or as one of the inputs that tensor cores take.
+enum Held : u32 { AS_F32, AS_BF16, AS_BLOCKS };
+
+// Bytes of so many columns, which for blocks are whole ones.
+__device__ constexpr u32 bytes_of(Held held, u32 columns) {
+    return held == AS_BLOCKS ? columns / 32 * sizeof(Block) : columns * (held == AS_BF16 ? 2 : 4);
+}
 
 // The five tables of a routing; see `OperandFormat::Routing`.
 struct Routing {
@@ -127,12 +140,12 @@ struct Tile {
     u32 column_tile, joined;
     u32 part, expert, pass_rows;
 
-    INLINE View view(const Operand& of, bool blocks = false) const {
+    INLINE View view(const Operand& of, Held held = AS_F32) const {
         u32 begin = column_tile / of.share * of.step;
         u32 width = min(of.end, (column_tile + joined - 1) / of.share * of.step + of.len) - begin;
         // Joined tiles have a site each. They pool its scratch, so every buffer there is that many times as wide.
         if (of.rows_of == OF_SITE) return {site + of.address * joined, nullptr, 0, of.stride * joined, 0, begin, width};
-        u8* base = (u8*)of.address + (blocks ? u64(begin / 32) * sizeof(Block) : u64(begin) * 4);
+        u8* base = (u8*)of.address + bytes_of(held, begin);
         if (of.rows_of == OF_WANTED) return {base, &rows->wanted, sizeof(Row) / 4, of.stride, first, begin, width};
         const u32* through = of.rows_of == OF_ROUTED ? slot_rows : nullptr;
         return {base, through, 1, of.stride, of.rows_of == OF_ALL ? 0 : first, begin, width};

@@ -4,14 +4,14 @@
 use std::time::Instant;
 
 use laminar_check::Certified;
-use laminar_cpu::{Executor, Image, Isa};
+use laminar_cpu::{Executor, Isa, Weights};
 use laminar_ir::{Cut, EngineError, EvenPass, SetupProblem, Target};
-use laminar_runtime::{Activity, Costs, CostsError, Device, Link, NearMemory, Pass, PassLimits};
+use laminar_runtime::{Activity, Candidate, Costs, CostsError, Device, Link, NearMemory, Pass, PassLimits};
 
 use crate::dispatch::measure_costs;
 use crate::gpu::Gpu;
-use crate::memory::Placement;
-use crate::pass::{Offload, Runner};
+use crate::memory::{Memory, Placement};
+use crate::pass::{Kernels, Offload, Runner};
 use crate::settings::{GpuSettings, LaunchMode};
 
 /// Runs a certified program on a GPU.
@@ -23,36 +23,63 @@ pub struct CudaDevice {
     offload: Option<Offload>,
 }
 
+/// What loading is busy with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loading {
+    /// Compiling the kernels, unless they are in the cache.
+    Kernels,
+    /// Uploading the weights, of which this percentage is done.
+    Weights(u64),
+}
+
 impl CudaDevice {
-    /// Compiles the kernels and uploads the `weights`. The program must be lowered for `gpu`. `threads` of the CPU run
-    /// the stages that are offloaded to it. One rank of several needs a `link` to the others.
-    pub fn new(
+    /// Compiles the kernels and uploads the `weights`. The program must be lowered for `gpu`, or for fewer multiprocessors.
+    /// `threads` of the CPU pack the weights, and run the stages that are offloaded to it. One rank of several needs a `link`
+    /// to the others.
+    pub fn new<'a>(
         certified: Certified,
-        weights: Image,
+        weights: impl Into<Weights<'a>>,
         gpu: Box<dyn Gpu>,
         settings: &GpuSettings,
         threads: usize,
         link: Option<&Link>,
     ) -> Result<Self, EngineError> {
-        weights.check(&certified)?;
-        laminar_runtime::check_link(&certified, link)?;
-        if link.is_some() && settings.launch == LaunchMode::Single {
-            let cause = "a single kernel cannot wait for other GPUs".into();
-            return Err(EngineError::DeviceSetup { problem: SetupProblem::SingleKernelWithRanks, cause });
-        }
-        let target = Target::Cuda(gpu.facts().multiprocessors);
-        if certified.program().target != target {
-            let found = format!("{:?}", certified.program().target);
-            let expected = format!("{target:?}");
-            return Err(EngineError::Setting { name: "the program's target", found, expected });
-        }
-        let mut runner = Runner::new(gpu, &certified, weights.bytes(), settings, link)?;
+        Self::with_progress(certified, weights.into(), gpu, settings, threads, link, &|_| {})
+    }
+
+    /// The same, telling `progress` what it is busy with.
+    pub fn with_progress(
+        certified: Certified,
+        weights: Weights,
+        mut gpu: Box<dyn Gpu>,
+        settings: &GpuSettings,
+        threads: usize,
+        link: Option<&Link>,
+        progress: &dyn Fn(Loading),
+    ) -> Result<Self, EngineError> {
+        check_setup(&certified, &*gpu, settings, link)?;
+        progress(Loading::Kernels);
+        let kernels = Kernels::new(&mut *gpu, &certified, settings.distrusted, link)?;
+
+        let layout = certified.layout();
+        let place = |gpu: &mut dyn Gpu| Placement::of(&kernels.stages, layout, settings.capacity(gpu.free_bytes()?));
+        let is_split = !place(&mut *gpu)?.host_tensors.is_empty();
+        // Measuring starts cuBLAS, which keeps some of the memory that was free.
+        let costs = is_split.then(|| find_costs(&mut *gpu, settings, threads)).transpose()?;
+        let placement = place(&mut *gpu)?;
+        let kept = placement.read_by_cpu(&kernels.stages, layout);
+        let memory = Memory::new(&mut *gpu, &kernels.stages, layout, placement)?;
+        let image = weights.stream(&certified, threads, &kept, &mut |tensor, bytes| {
+            progress(Loading::Weights(100 * tensor.address / layout.weight_bytes()));
+            Ok(memory.upload(&mut *gpu, tensor, bytes)?)
+        })?;
+
         let mut offload = None;
-        if !runner.memory.placement.host_tensors.is_empty() {
-            let costs = find_costs(&mut *runner.gpu, settings, threads)?;
-            let cpu = Executor::new(&certified, weights.clone(), Isa::best(), threads)?;
-            offload = Some(Offload::new(cpu, weights, costs));
+        if !kept.is_empty() {
+            let costs = costs.map_or_else(|| find_costs(&mut *gpu, settings, threads), Ok)?;
+            offload = Some(Offload::new(Executor::new(&certified, image.clone(), Isa::best(), threads)?, image, costs));
         }
+        let runner = Runner::new(gpu, &certified, kernels, memory)?;
         Ok(Self { certified, runner, launch: settings.launch, offload })
     }
 
@@ -83,11 +110,32 @@ impl CudaDevice {
                 let first = &pass.sequences()[0].positions;
                 let even = EvenPass::new(sequences, first.start, first.len(), pass.head_rows().div_ceil(sequences));
                 let work = stage.steps.iter().map(|step| layout.work(program, cut, step, even)).sum();
-                let tiles = runner.stages[index].tiles(pass.size());
+                let tiles = runner.kernels.stages[index].tiles(pass.size());
                 activity.push(Activity::until_now(0, index, began, began, tiles, work));
             }
         }
         Ok(())
+    }
+}
+
+fn check_setup(
+    certified: &Certified,
+    gpu: &dyn Gpu,
+    settings: &GpuSettings,
+    link: Option<&Link>,
+) -> Result<(), EngineError> {
+    laminar_runtime::check_link(certified, link)?;
+    if link.is_some() && settings.launch == LaunchMode::Single {
+        let cause = "a single kernel cannot wait for other GPUs".into();
+        return Err(EngineError::DeviceSetup { problem: SetupProblem::SingleKernelWithRanks, cause });
+    }
+    let most = gpu.facts().multiprocessors;
+    match certified.program().target {
+        Target::Cuda(multiprocessors) if multiprocessors <= most => Ok(()),
+        target => {
+            let expected = format!("{:?}", Target::Cuda(most));
+            Err(EngineError::Setting { name: "the program's target", found: format!("{target:?}"), expected })
+        }
     }
 }
 
@@ -164,7 +212,9 @@ impl Device for CudaDevice {
             offload.begin(pass)?;
         }
         self.runner.begin(pass)?;
-        if self.offload.is_some() || activity.is_some() {
+        let is_by_stage = self.offload.is_some() || activity.is_some();
+        self.runner.meet_ranks(!is_by_stage)?;
+        if is_by_stage {
             self.run_by_stage(pass, activity)?;
         } else {
             match self.launch {
@@ -172,10 +222,14 @@ impl Device for CudaDevice {
                 LaunchMode::Single => self.runner.run_as_one_kernel()?,
             }
         }
-        Ok(self.runner.finish()?)
+        Ok(self.runner.finish(pass)?)
     }
 
     fn best(&self, n: usize) -> Option<u32> {
         self.runner.best(n)
+    }
+
+    fn candidates(&self, n: usize) -> Option<&[Candidate]> {
+        self.runner.candidates(n)
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use laminar_ir::{EngineError, SetupProblem};
-use laminar_runtime::{Collective, Link};
+use laminar_runtime::Link;
 
 /// Why a GPU cannot be used, or has failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,6 +13,8 @@ pub enum GpuError {
     Missing { library: &'static str, remedy: &'static str },
     #[error("{0}")]
     Unusable(String),
+    #[error("there is no GPU {ordinal}; choose a number below {count}")]
+    NoSuchGpu { ordinal: usize, count: usize },
     #[error("{call} failed: {cause}")]
     Call { call: &'static str, cause: String },
     #[error("the kernels did not compile: {0}")]
@@ -48,6 +50,8 @@ pub struct GpuFacts {
     pub threads: usize,
     /// Bytes of its memory.
     pub memory: u64,
+    /// Bytes of its L2 cache.
+    pub cache_bytes: usize,
     /// Whether [`Gpu::gemm`] works.
     pub has_gemm: bool,
 }
@@ -69,7 +73,7 @@ pub struct Module(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kernel(pub usize);
 
-/// Launches that can be replayed with one call.
+/// Commands that can be replayed with one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Graph(pub usize);
 
@@ -106,23 +110,22 @@ pub struct Gemm {
     pub stride: usize,
 }
 
-/// Bytes of a GPU's memory.
-#[derive(Debug)]
-pub struct DeviceMemory(u64, usize);
+/// What all the GPUs that have [joined](Gpu::join) do together. An address has a part of `bytes` for each rank, in rank order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant documents its fields")]
+pub enum Transfer {
+    /// Each rank sends its own one of the `parts` to all, and gets the others.
+    AllGather { parts: u64, bytes: usize },
+    /// Each rank sends part `n` of `from` to rank `n`, and gets that rank's in part `n` of `to`.
+    AllToAll { from: u64, to: u64, bytes: usize },
+}
 
-impl DeviceMemory {
-    /// So many `bytes` from `address`.
-    ///
-    /// # Safety
-    /// They must lie in one allocation of the GPU that they are used on, for as long as this lives.
-    pub unsafe fn new(address: u64, bytes: usize) -> Self {
-        Self(address, bytes)
-    }
-
-    /// The address of the bytes, and their number.
-    pub fn extent(&self) -> (u64, usize) {
-        (self.0, self.1)
-    }
+/// A node of a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each variant is named for what it holds")]
+pub enum Command {
+    Launch(Launch),
+    Transfer(Transfer),
 }
 
 /// One stream on one GPU. Work runs in the order that it is given, and all that was made is freed on drop.
@@ -152,13 +155,13 @@ pub trait Gpu: Send {
     /// Gives each block of `kernel` so many bytes of dynamic shared memory. Until then it has none.
     fn set_shared_bytes(&mut self, kernel: Kernel, bytes: usize) -> Result<(), GpuError>;
 
-    /// Records launches, each with the earlier ones that it must follow. Others may run at the same time.
-    fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError>;
+    /// Records commands, each with the earlier ones that it must follow. Others may run at the same time.
+    fn graph(&mut self, commands: &[(Command, Vec<usize>)]) -> Result<Graph, GpuError>;
 
     /// Waits for all work, and frees a graph.
     fn free_graph(&mut self, graph: Graph) -> Result<(), GpuError>;
 
-    /// Waits for all work.
+    /// Waits for all work. A link to another GPU that is lost meanwhile is an error.
     fn wait(&mut self) -> Result<(), GpuError>;
 
     /// Copies `bytes` to an address.
@@ -173,11 +176,14 @@ pub trait Gpu: Send {
     /// Launches a kernel. The blocks of a `cooperative` launch all run at once, and may wait for each other.
     unsafe fn launch(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError>;
 
-    /// Runs a graph's launches.
+    /// Runs a graph's commands.
     unsafe fn replay(&mut self, graph: Graph) -> Result<(), GpuError>;
 
-    /// Joins the GPUs that `host` reaches, which all call this. The result must be dropped before this value.
-    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<DeviceMemory>>, GpuError>;
+    /// Joins the GPUs that `host` reaches, which all call this.
+    fn join(&mut self, host: &Link) -> Result<(), GpuError>;
+
+    /// Starts a transfer. Every GPU that has joined must start the same ones, in the same order.
+    unsafe fn transfer(&mut self, transfer: Transfer) -> Result<(), GpuError>;
 
     /// Multiplies with cuBLAS.
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError>;

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `codegen` | A program's CUDA source, and the tables that its kernels read |
 //! | `memory` | What of a layout is on the GPU, and at which address |
-//! | `pass` | Launching a pass: its schedule, graphs, offload to the CPU, exchanges between ranks |
+//! | `pass` | Launching a pass: its schedule, graphs, picks of tokens, offload to the CPU, exchanges between ranks |
 //! | `nvidia` | [`Gpu`] on NVIDIA's libraries |
 //! | `dispatch` | Single operations on slices, apart from any model |
 
@@ -20,9 +20,10 @@ mod nvidia;
 mod pass;
 mod settings;
 
-pub use device::CudaDevice;
+pub use device::{CudaDevice, Loading};
 pub use dispatch::{DispatchError, Dispatcher, Peaks, Side, WeightsHandle, measure_costs, measure_peaks};
-pub use gpu::{DeviceMemory, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+pub use gpu::{Command, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place, Transfer};
 pub use memory::Placement;
 pub use nvidia::{Cuda, compile};
-pub use settings::{GpuSettings, LaunchMode};
+pub use pass::{busy_blocks, source_of};
+pub use settings::{Distrusted, GpuSettings, LaunchMode};

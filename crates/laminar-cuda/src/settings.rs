@@ -18,6 +18,17 @@ pub enum LaunchMode {
     Single,
 }
 
+/// The fast kernels that got a known answer wrong on this GPU, so that simpler ones run in their place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Distrusted {
+    /// Products on the tensor cores. They are then computed in f32.
+    pub products: bool,
+    /// Flash attention. It is then computed in f32, a query at a time.
+    pub attention: bool,
+    /// Picking tokens on the GPU. All logits are then downloaded.
+    pub picks: bool,
+}
+
 /// How to use a GPU.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -29,6 +40,8 @@ pub struct GpuSettings {
     /// The costs that decide where a stage runs if its matrices are on the host. By default those that `calibrate` saved,
     /// or else ones that are measured at load.
     pub costs: Option<Costs>,
+    #[doc(hidden)]
+    pub distrusted: Distrusted,
 }
 
 impl GpuSettings {
@@ -41,6 +54,6 @@ impl GpuSettings {
 
 impl Default for GpuSettings {
     fn default() -> Self {
-        Self { launch: LaunchMode::Graph, memory: None, costs: None }
+        Self { launch: LaunchMode::Graph, memory: None, costs: None, distrusted: Distrusted::default() }
     }
 }

@@ -32,13 +32,15 @@ pub struct Source {
 }
 
 impl Source {
-    /// Compiles `text` for blocks of `threads` threads, unless this or an earlier process has.
-    pub fn load(text: &str, threads: usize) -> Result<&'static Self, GpuError> {
+    /// Compiles `text` for blocks of `threads` threads, unless this or an earlier process has. Translated PTX is so long that it
+    /// is never worth optimising.
+    pub fn load(text: &str, threads: usize, may_optimise: bool) -> Result<&'static Self, GpuError> {
         static LOADED: Mutex<BTreeMap<PathBuf, &Source>> = Mutex::new(BTreeMap::new());
         let quick = Build::new(text, threads, "-O0")?;
         // GCC ignores `#pragma unroll`, and peeling does the same for the short loops that the kernels mark with it.
         // -O2 would take longer to compile than it saves.
-        let optimised = Build::new(text, threads, "-O1 -fpeel-loops -ftree-vectorize")?;
+        let optimised =
+            Build::new(text, threads, if may_optimise { "-O1 -fpeel-loops -ftree-vectorize" } else { "-O0" })?;
         let source =
             *LOADED.lock().expect("nothing panics under the lock").entry(quick.path.clone()).or_insert_with(|| {
                 let stops = if optimised.path.exists() { HOT_STOPS } else { 0 };

@@ -162,6 +162,26 @@ static void mma(Element element, void *c, uint4 a, unsigned b0, unsigned b1, uns
 #define mma_i8(...) emulator::mma(emulator::I8, __VA_ARGS__, __LINE__)
 
 template <class T> EMULATOR_INLINE T *in_global(T *pointer) { return pointer; }
+
+// An asynchronous copy spoils its destination at once, and fills it only when its thread waits.
+namespace emulator {
+struct Copies { unsigned count; struct { void *to; uint4 value; } pending[32]; };
+static thread_local Copies copies[THREADS];
+} // namespace emulator
+static inline void copy_async(void *to, const void *from, bool is_there = true, EMULATOR_LINE) {
+    emulator::Copies &own = emulator::copies[threadIdx.x];
+    // A thread that has so many has forgotten to wait.
+    if (own.count == 32) own.count = 0;
+    emulator::load((const uint4 *)to, line);
+    own.pending[own.count++] = {to, is_there ? emulator::load((const uint4 *)from, line) : uint4{}};
+    __builtin_memset(to, 0xff, sizeof(uint4));
+}
+static inline void wait_for_copies() {
+    emulator::Copies &own = emulator::copies[threadIdx.x];
+    for (unsigned i = 0; i < own.count; i++) *(uint4 *)own.pending[i].to = own.pending[i].value;
+    own.count = 0;
+}
+
 EMULATOR_INLINE void warp_prefetch(const void *, unsigned) {}
 EMULATOR_INLINE unsigned load_acquire(const unsigned *counter) { return __atomic_load_n(counter, __ATOMIC_ACQUIRE); }
 EMULATOR_INLINE void count_down(unsigned *counter) { __atomic_fetch_sub(counter, 1, __ATOMIC_RELEASE); }

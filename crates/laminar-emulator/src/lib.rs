@@ -11,15 +11,15 @@ mod error;
 mod fibers;
 mod memory;
 mod order;
+mod ptx;
 mod tensor_cores;
 
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use laminar_cuda::{DeviceMemory, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
-use laminar_ir::EngineError;
-use laminar_runtime::{Collective, Link};
+use laminar_cuda::{Command, Element, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place, Transfer};
+use laminar_runtime::Link;
 
 use block::{Grid, Multiprocessor};
 use compile::Source;
@@ -40,6 +40,10 @@ pub struct Counts {
     pub replays: AtomicU64,
     /// Bytes uploaded.
     pub bytes_uploaded: AtomicU64,
+    /// Calls of [`Gpu::transfer`]. A graph's transfers are not counted.
+    pub transfers: AtomicU64,
+    /// Bytes that transfers have sent to other GPUs.
+    pub bytes_sent: AtomicU64,
     /// Bytes ever allocated in [`Place::Host`].
     pub bytes_on_host: AtomicU64,
 }
@@ -50,13 +54,16 @@ pub struct Emulator {
     memory: Memory,
     modules: Vec<&'static Source>,
     kernels: Vec<LoadedKernel>,
-    graphs: Vec<Option<Vec<Launch>>>,
+    graphs: Vec<Option<Vec<Command>>>,
+    /// The other emulators that it has joined.
+    link: Option<Link>,
     multiprocessors: Vec<Multiprocessor>,
     shuffler: Shuffler,
     counts: Arc<Counts>,
     sources: Arc<Mutex<Vec<String>>>,
     /// Text of a source, and what the compiler reads in its place.
     miscompilation: Option<(&'static str, &'static str)>,
+    runs_ptx: bool,
 }
 
 struct LoadedKernel {
@@ -64,21 +71,6 @@ struct LoadedKernel {
     source: &'static Source,
     code: Code,
     is_optimised: bool,
-}
-
-/// An emulated GPU's memory is the host's, so the host's link can gather it.
-struct Joined(Link);
-
-impl Collective<DeviceMemory> for Joined {
-    fn place(&self) -> (usize, usize) {
-        self.0.place()
-    }
-
-    fn all_gather(&self, all: &mut DeviceMemory) -> Result<(), EngineError> {
-        let (address, bytes) = all.extent();
-        // SAFETY: the bytes lie in one allocation, and no kernel is running.
-        self.0.all_gather(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, bytes) })
-    }
 }
 
 impl Emulator {
@@ -89,16 +81,25 @@ impl Emulator {
     pub fn new(multiprocessors: usize, threads: usize, memory: u64) -> Self {
         assert!(threads.is_power_of_two() && (64..=256).contains(&threads), "a block cannot have {threads} threads");
         Self {
-            facts: GpuFacts { name: "emulator".into(), multiprocessors, threads, memory, has_gemm: true },
+            facts: GpuFacts {
+                name: "emulator".into(),
+                multiprocessors,
+                threads,
+                memory,
+                cache_bytes: 1 << 20,
+                has_gemm: true,
+            },
             memory: Memory::default(),
             modules: Vec::new(),
             kernels: Vec::new(),
             graphs: Vec::new(),
+            link: None,
             multiprocessors: Vec::new(),
             shuffler: Shuffler(0),
             counts: Arc::default(),
             sources: Arc::default(),
             miscompilation: None,
+            runs_ptx: false,
         }
     }
 
@@ -111,6 +112,11 @@ impl Emulator {
     /// The same GPU with a compiler that reads `wrong` wherever a source says `right`.
     pub fn miscompiling(self, right: &'static str, wrong: &'static str) -> Self {
         Self { miscompilation: Some((right, wrong)), ..self }
+    }
+
+    /// The same GPU, running the PTX that NVRTC makes of each source, inline assembly and all. That needs NVRTC, and is slower.
+    pub fn running_ptx(self) -> Self {
+        Self { runs_ptx: true, ..self }
     }
 
     /// The counters, which stay readable after a back end has taken the emulator.
@@ -161,6 +167,26 @@ impl Emulator {
         grid.fault.get().map_or(Ok(()), |fault| Err(failure("launch", format!("{name}: {fault}"))))
     }
 
+    /// Makes a transfer. An emulated GPU's memory is the host's, so the host's link can gather it.
+    fn exchange(&self, transfer: Transfer) -> Result<(), GpuError> {
+        let link = self.link.as_ref().ok_or_else(|| failure("transfer", "it has joined no other GPUs"))?;
+        let (rank, ranks) = link.place();
+        let (Transfer::AllGather { parts: to, bytes } | Transfer::AllToAll { to, bytes, .. }) = transfer;
+        let parts_at = |address| {
+            let start = self.memory.range("transfer", address, (ranks * bytes) as u64)?;
+            // SAFETY: the range is allocated, no kernel is running, and only one such slice lives at a time.
+            Ok::<_, GpuError>(unsafe { std::slice::from_raw_parts_mut(start, ranks * bytes) })
+        };
+        let gather = |all: &mut [u8]| link.all_gather(all).map_err(|error| failure("transfer", error));
+        self.counts.bytes_sent.fetch_add(((ranks - 1) * bytes) as u64, Relaxed);
+        let Transfer::AllToAll { from, .. } = transfer else { return gather(parts_at(to)?) };
+        let mut all = parts_at(from)?.repeat(ranks);
+        gather(&mut all)?;
+        let received = all.chunks(bytes).skip(rank).step_by(ranks);
+        parts_at(to)?.chunks_mut(bytes).zip(received).for_each(|(to, part)| to.copy_from_slice(part));
+        Ok(())
+    }
+
     /// Reads an operand of a product.
     fn operand(&self, address: u64, count: usize, element: Element) -> Result<Vec<f32>, GpuError> {
         let size = if element == Element::F32 { 4 } else { 2 };
@@ -207,7 +233,8 @@ impl Gpu for Emulator {
     fn load(&mut self, source: &str) -> Result<Module, GpuError> {
         self.sources.lock().expect("no reader of the sources has panicked").push(source.into());
         let source = self.miscompilation.map_or(source.into(), |(right, wrong)| source.replace(right, wrong));
-        self.modules.push(Source::load(&source, self.facts.threads)?);
+        let source = if self.runs_ptx { ptx::through_ptx(&source, self.facts.threads)? } else { source };
+        self.modules.push(Source::load(&source, self.facts.threads, !self.runs_ptx)?);
         Ok(Module(self.modules.len() - 1))
     }
 
@@ -223,10 +250,10 @@ impl Gpu for Emulator {
         Ok(())
     }
 
-    fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError> {
-        let follows: Vec<_> = launches.iter().map(|(_, earlier)| &earlier[..]).collect();
+    fn graph(&mut self, commands: &[(Command, Vec<usize>)]) -> Result<Graph, GpuError> {
+        let follows: Vec<_> = commands.iter().map(|(_, earlier)| &earlier[..]).collect();
         let order = order::latest_first(&follows).ok_or_else(|| failure("graph", "a launch follows a later one"))?;
-        self.graphs.push(Some(order.into_iter().map(|node| launches[node].0).collect()));
+        self.graphs.push(Some(order.into_iter().map(|node| commands[node].0).collect()));
         Ok(Graph(self.graphs.len() - 1))
     }
 
@@ -276,14 +303,23 @@ impl Gpu for Emulator {
     }
 
     unsafe fn replay(&mut self, graph: Graph) -> Result<(), GpuError> {
-        let launches = self.graphs.get(graph.0).cloned().flatten().ok_or_else(|| failure("replay", "no such graph"))?;
+        let commands = self.graphs.get(graph.0).cloned().flatten().ok_or_else(|| failure("replay", "no such graph"))?;
         self.counts.replays.fetch_add(1, Relaxed);
-        // SAFETY: the caller's promise.
-        launches.into_iter().try_for_each(|launch| unsafe { self.run(launch, false) })
+        commands.into_iter().try_for_each(|command| match command {
+            // SAFETY: the caller's promise.
+            Command::Launch(launch) => unsafe { self.run(launch, false) },
+            Command::Transfer(transfer) => self.exchange(transfer),
+        })
     }
 
-    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<DeviceMemory>>, GpuError> {
-        Ok(Box::new(Joined(host.clone())))
+    fn join(&mut self, host: &Link) -> Result<(), GpuError> {
+        self.link = Some(host.clone());
+        Ok(())
+    }
+
+    unsafe fn transfer(&mut self, transfer: Transfer) -> Result<(), GpuError> {
+        self.counts.transfers.fetch_add(1, Relaxed);
+        self.exchange(transfer)
     }
 
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError> {

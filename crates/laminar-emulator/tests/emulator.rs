@@ -1,7 +1,7 @@
 //! The emulator runs sound kernels, and shows up unsound ones.
 #![allow(unsafe_code)]
 
-use laminar_cuda::{Element, Gemm, Gpu, GpuError, Launch, Place};
+use laminar_cuda::{Command, Element, Gemm, Gpu, GpuError, Launch, Place};
 use laminar_emulator::Emulator;
 
 /// A GPU with one buffer of words.
@@ -79,7 +79,7 @@ fn cooperative_blocks_run_at_once() {
 fn a_graph_keeps_only_the_stated_order() {
     let mut rig = Rig::new(&[0]);
     let launches = [(1, vec![]), (2, vec![]), (3, vec![0]), (4, vec![1])];
-    let launches = launches.map(|(digit, earlier)| (rig.prepare("append", 1, digit), earlier));
+    let launches = launches.map(|(digit, earlier)| (Command::Launch(rig.prepare("append", 1, digit)), earlier));
     let graph = rig.gpu.graph(&launches).unwrap();
     // SAFETY: the kernel touches one word.
     unsafe { rig.gpu.replay(graph) }.unwrap();

@@ -5,7 +5,7 @@ use laminar_ir::{EngineError, Layout, Program};
 
 use crate::activity::Activity;
 use crate::device::NearMemory;
-use crate::row::{Input, Row};
+use crate::row::{Candidate, Input, Row};
 use crate::sequences::{CacheEdit, CachePart, SequenceTracker};
 
 /// Keeps other crates from implementing [`Backend`], so that it can gain methods.
@@ -43,6 +43,10 @@ pub trait Backend: Sealed + Send {
     /// The likeliest token of that row, if the row is `greedy`, its logits are finite, and the device has picked the
     /// token itself. Otherwise there are [`logits`](Self::logits).
     fn best(&self, n: usize) -> Option<u32>;
+
+    /// In the same way, the tokens that the row's `candidates` asks for and perhaps others, in the order of their ids.
+    #[doc(hidden)]
+    fn candidates(&self, n: usize) -> Option<&[Candidate]>;
 
     /// Row `n` of the program's output `name` in the last pass. An output of the head counts only the rows that asked
     /// for logits, and any other counts all the rows.

@@ -5,22 +5,22 @@ use std::sync::Arc;
 use laminar_check::Certified;
 use laminar_ir::EngineError;
 
-/// One rank's end of a group that exchanges memory `M`: the host's bytes, or a GPU's.
+/// One rank's end of a group that exchanges bytes of the host's memory.
 ///
 /// There is no all-reduce. A library's may add in an order that depends on the message's size, so ranks gather the
 /// partial sums and add them in rank order.
-pub trait Collective<M: ?Sized = [u8]>: Send + Sync {
+pub trait Collective: Send + Sync {
     /// This rank's number, and how many ranks there are.
     fn place(&self) -> (usize, usize);
 
     /// `all` has an equal part for each rank, in rank order. Sends this rank's part, and fills in the others'.
-    fn all_gather(&self, all: &mut M) -> Result<(), EngineError>;
+    fn all_gather(&self, all: &mut [u8]) -> Result<(), EngineError>;
 
     /// Says that this rank has failed, so that no other waits for it.
     fn abandon(&self, _why: &str) {}
 }
 
-/// A rank's end of a group, in host memory.
+/// A rank's end of a group.
 pub type Link = Arc<dyn Collective>;
 
 /// Every rank's `bytes` in rank order, each padded with zeros to the length of the longest.

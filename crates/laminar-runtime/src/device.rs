@@ -5,6 +5,7 @@ use laminar_ir::{EngineError, Layout};
 
 use crate::activity::Activity;
 use crate::pass::Pass;
+use crate::row::Candidate;
 
 /// How much of the KV cache lies beside the weights. The rest is slower to reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,4 +55,10 @@ pub trait Device: Send {
     /// The likeliest token of row `n` of the head in the last pass, if the device picks tokens and the row's logits are
     /// finite. It is asked only about `greedy` rows, whose logits are then not fetched.
     fn best(&self, n: usize) -> Option<u32>;
+
+    /// The same of the tokens that a row's `candidates` asks for, and any within [`CANDIDATE_MARGIN`](crate::CANDIDATE_MARGIN) of
+    /// those, in the order of their ids. There may be others too.
+    fn candidates(&self, _n: usize) -> Option<&[Candidate]> {
+        None
+    }
 }

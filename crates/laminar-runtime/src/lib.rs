@@ -25,6 +25,6 @@ pub use costs::{ConvShape, ConvShapeError, Costs, CostsError, StageWork};
 pub use device::{Device, NearMemory};
 pub use hook::{Call, Hook};
 pub use pass::{Pass, PassLimits, SequenceRows};
-pub use row::{Input, Row};
+pub use row::{CANDIDATE_MARGIN, Candidate, Input, Row};
 pub use runtime::{NamedRows, Runtime};
 pub use sequences::{CacheEdit, CachePart, Pages, SequenceTracker, StateSlot};

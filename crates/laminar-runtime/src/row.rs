@@ -1,5 +1,7 @@
 //! The rows of a pass. Prefill, decode and the draft tokens of speculative decoding are all rows.
 
+use bytemuck::{Pod, Zeroable};
+
 /// One position of one sequence, in a pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -15,6 +17,9 @@ pub struct Row {
     /// Whether the likeliest token will do in place of the logits, as for greedy sampling. See
     /// [`Backend::best`](crate::Backend::best).
     pub greedy: bool,
+    /// How many of the likeliest tokens will do in place of the logits, as for top-k sampling. 0 if none will.
+    #[doc(hidden)]
+    pub candidates: usize,
     /// Whether the row is a draft token. A later pass takes draft tokens back by starting at or before them, and commits
     /// them with a row after them that is not tentative.
     pub tentative: bool,
@@ -22,13 +27,26 @@ pub struct Row {
     pub input: Option<usize>,
 }
 
+/// A token and its logit.
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+#[allow(missing_docs, reason = "the fields are what the type's words say")]
+pub struct Candidate {
+    pub token: u32,
+    pub logit: f32,
+}
+
+/// A row's candidates include every token whose logit is within this of the least that was asked for. A sampler's arithmetic
+/// could make a tie of those.
+pub const CANDIDATE_MARGIN: f32 = 1e-3;
+
 /// The name of one of a program's inputs, and rows of its width, one after another.
 pub type Input<'a> = (&'a str, &'a [f32]);
 
 impl Row {
     /// A committed row that needs no logits.
     pub fn new(sequence: usize, position: usize, token: u32) -> Self {
-        Self { sequence, position, token, logits: false, greedy: false, tentative: false, input: None }
+        Self { sequence, position, token, logits: false, greedy: false, candidates: 0, tentative: false, input: None }
     }
 
     /// This row, giving logits or not.
@@ -39,6 +57,12 @@ impl Row {
     /// This row, content with the likeliest token or not.
     pub fn greedy(self, greedy: bool) -> Self {
         Self { greedy, ..self }
+    }
+
+    /// This row, content with the `k` likeliest tokens, unless `k` is 0.
+    #[doc(hidden)]
+    pub fn candidates(self, k: usize) -> Self {
+        Self { candidates: k, ..self }
     }
 
     /// This row, as a draft token or not.

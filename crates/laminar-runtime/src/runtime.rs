@@ -10,7 +10,7 @@ use crate::backend::{Backend, Sealed};
 use crate::collective::{Link, gather_padded};
 use crate::device::{Device, NearMemory};
 use crate::hook::{Call, Hook, within};
-use crate::row::{Input, Row};
+use crate::row::{Candidate, Input, Row};
 use crate::sequences::{CacheEdit, CachePart, SequenceTracker};
 use crate::transfer::{Inputs, Outputs, RotaryTables, RowBuffer};
 
@@ -158,6 +158,10 @@ impl Backend for Runtime {
 
     fn best(&self, n: usize) -> Option<u32> {
         self.state.outputs.best(n)
+    }
+
+    fn candidates(&self, n: usize) -> Option<&[Candidate]> {
+        self.state.outputs.candidates(&*self.state.device, n)
     }
 
     fn output(&self, name: &str, n: usize) -> Option<&[f32]> {

@@ -61,7 +61,9 @@ pub(crate) fn check(graph: &TensorGraph, spatial: &SpatialProgram, program: &Pro
 
 /// Whether `tensor` may be held as `buffer` holds it, after so many buffers of `constants` and of `states`.
 fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, states: usize) -> bool {
-    use OperandFormat::{Blocks, Choices, Floats, Ids, Panels, Partials, Plain, Positions, Routing, State, Taps};
+    use OperandFormat::{
+        Bf16, Blocks, Choices, Floats, Ids, Panels, PartialSums, Partials, Plain, Positions, Routing, State, Taps,
+    };
     let Buffer { tensor: name, shape, format, space } = buffer;
     let in_scratch = matches!(space, MemorySpace::Scratch { .. } | MemorySpace::Site { .. });
     match (tensor.kind, *format) {
@@ -87,6 +89,10 @@ fn suits(buffer: &Buffer, tensor: &Tensor, program: &Program, constants: usize, 
         (TensorKind::Activation | TensorKind::ExpertActivation, Floats) => in_scratch,
         (TensorKind::Activation | TensorKind::ExpertActivation, Blocks) => {
             in_scratch && shape.cols.is_multiple_of(BLOCK)
+        }
+        (TensorKind::Activation | TensorKind::ExpertActivation, Bf16) => in_scratch && program.packing.may_round(),
+        (TensorKind::Activation, PartialSums(parts)) => {
+            (1..=Reduction::MAX_PARTS).contains(&parts) && matches!(space, MemorySpace::Scratch { .. })
         }
         (TensorKind::Activation, Partials(_)) => *space == MemorySpace::Partials,
         (TensorKind::Routing, Choices(top)) => top == shape.rows && matches!(space, MemorySpace::Scratch { .. }),

@@ -89,7 +89,7 @@ impl<'a> Replay<'a> {
         let graph = self.graph;
         let buffers = &self.spatial.buffers;
         let (reads, result, updated) = match &step.task {
-            Task::Quantise | Task::Merge | Task::Sort => {
+            Task::Quantise | Task::Round | Task::Merge | Task::AddParts | Task::Sort => {
                 let from = step.operands[0].buffer;
                 let value = self.holds[from].unwrap_or((&buffers[from].tensor, 0));
                 (vec![value], Some(value), None)

@@ -2,9 +2,9 @@
 //! share nothing that one of them writes.
 
 use laminar_ir::{
-    Access, BLOCK, Buffer, Cut, Dependence, Footprint, HEAD_PAD, MemorySpace, Op, OperandFormat, PANEL, POSITIONS,
-    Reduction, Role, RowSet, RowTiling, Span, SpatialProgram, Stage, StateKind, StateUse, Step, Task, TensorGraph,
-    TensorKind, Tiling, Usage,
+    Access, BLOCK, Buffer, Cut, DEPTH_GRAIN, Dependence, Footprint, HEAD_PAD, MemorySpace, Op, OperandFormat, PANEL,
+    POSITIONS, Reduction, Role, RowSet, RowTiling, Span, SpatialProgram, Stage, StateKind, StateUse, Step, Task,
+    TensorGraph, TensorKind, Tiling, Usage,
 };
 
 use crate::fault::{Checked, each_stage, fault, require};
@@ -127,6 +127,12 @@ impl Tiles<'_> {
         let (index, kind) = match &step.task {
             Task::Op(index, kind) => (index, kind),
             Task::Quantise => return Ok(Contract::conversion(OperandFormat::Floats, OperandFormat::Blocks, BLOCK)),
+            Task::Round => return Ok(Contract::conversion(OperandFormat::Floats, OperandFormat::Bf16, BLOCK)),
+            Task::AddParts => {
+                let parts = step.operands.first().and_then(|sums| self.buffer(sums).format.parts());
+                let parts = parts.ok_or_else(|| fault!(RightData, [name], "there are no partial sums to add"))?;
+                return Ok(Contract::conversion(OperandFormat::PartialSums(parts), OperandFormat::Floats, 1));
+            }
             Task::Merge => {
                 // The merge takes its cut from the buffer that the attention wrote, so the two cannot disagree.
                 let reduction = step.operands.first().and_then(|partials| self.buffer(partials).format.reduction());
@@ -160,6 +166,12 @@ impl Tiles<'_> {
             // Any segments and parts hold each position once, so the passes may choose those. The rest is the op's.
             let cut = written.reduction().ok_or_else(|| fault!(RightData, [name], "it must be written in parts"))?;
             contract.result = Some(OperandFormat::Partials(Reduction { head: footprint.grain, window, ..cut }));
+        }
+        if let OperandFormat::PartialSums(parts) = *written {
+            let depth = self.graph.dense_depth(op);
+            let has_whole_parts = depth.is_some_and(|depth| depth.is_multiple_of(parts * DEPTH_GRAIN));
+            require!(has_whole_parts, RightData, [name], "it is no product whose depth has {parts} whole parts");
+            contract.result = Some(*written);
         }
         if contract.result == Some(OperandFormat::Routing) {
             contract.result = Some(OperandFormat::Choices(shape.rows));
@@ -205,7 +217,7 @@ impl Tiles<'_> {
         }
     }
 
-    /// Each buffer is in the format that the kernel expects. A matrix product may take its input as blocks too.
+    /// Each buffer is in the format that the kernel expects. A matrix product may take its input as bf16 or blocks too.
     fn check_formats(&self, step: &Step, contract: &Contract, name: &str) -> Checked {
         let count = contract.operands.len();
         require!(step.operands.len() == count, RightData, [name], "it needs {count} operands");
@@ -215,9 +227,9 @@ impl Tiles<'_> {
         let is_product = contract.operands.iter().any(|expected| expected.usage.is_multiplied());
         for (i, (access, Expected { format, .. })) in step.operands.iter().zip(&contract.operands).enumerate() {
             let Buffer { tensor, format: found, .. } = self.buffer(access);
-            let is_quantised_input = is_product && i == 0 && *found == OperandFormat::Blocks && step.blocks.is_none();
+            let is_narrow = *found == OperandFormat::Bf16 || *found == OperandFormat::Blocks && step.blocks.is_none();
             require!(
-                found == format || is_quantised_input,
+                found == format || is_product && i == 0 && is_narrow,
                 RightData,
                 [tensor],
                 "it is read as {found:?}, and not as {format:?}"
@@ -264,7 +276,11 @@ impl Tiles<'_> {
 
     /// In each column tile, `access` has exactly the columns that the tile's part of the result, `out`, depends on.
     fn check_columns(&self, access: &Access, Dependence { result, operand }: Dependence, out: Span) -> Checked {
-        let Buffer { tensor, format, space, .. } = self.buffer(access);
+        let Buffer { tensor, shape, format, space } = self.buffer(access);
+        if *format == OperandFormat::Bf16 && self.stage.steps.iter().any(|step| step.operands.contains(access)) {
+            let has_whole_blocks = operand.is_multiple_of(BLOCK) || operand == shape.cols;
+            require!(has_whole_blocks, Bounds, [tensor], "the inputs of a group start inside a block");
+        }
         for tile in 0..self.stage.column_tiles {
             let written = out.of(tile);
             let found = access.cols.of(tile);
@@ -296,8 +312,8 @@ impl Tiles<'_> {
         let tensor = &self.graph.tensors[name];
         let has_every_row = tensor.role == Role::Input && matches!(space, MemorySpace::Residual | MemorySpace::Port(_));
         let needed = match tensor.kind {
-            _ if format.reduction().is_some() && usage.writes() => RowSet::Part,
-            _ if format.reduction().is_some() => RowSet::AllParts,
+            _ if format.parts().is_some() && usage.writes() => RowSet::Part,
+            _ if format.parts().is_some() => RowSet::AllParts,
             _ if matches!(format, OperandFormat::Choices(_)) => RowSet::Tile,
             TensorKind::Constant if usage.is_by_expert() => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,
@@ -318,15 +334,14 @@ impl Tiles<'_> {
     fn check_parts(&self) -> Checked {
         let parts = self.stage.parts;
         let mut results = self.stage.steps.iter().filter_map(|step| step.result).map(|result| self.buffer(&result));
-        let Some((name, reduction)) = results.find_map(|buffer| Some((&buffer.tensor, buffer.format.reduction()?)))
-        else {
+        let Some((name, held)) = results.find_map(|buffer| Some((&buffer.tensor, buffer.format.parts()?))) else {
             require!(parts > 0, RightData, [], "it has no work");
             require!(parts == 1, NoRace, [], "it has no reduction axis, so its {parts} parts write the same bytes");
             return Ok(());
         };
         require!(self.stage.steps.len() == 1, NoRace, [name], "every part of it would run the stage's other steps");
-        require!(parts >= reduction.parts, RightData, [name], "no tile computes part {parts}");
-        require!(parts == reduction.parts, Bounds, [name], "it has no room for part {}", reduction.parts);
+        require!(parts >= held, RightData, [name], "no tile computes part {parts}");
+        require!(parts == held, Bounds, [name], "it has no room for part {held}");
         Ok(())
     }
 

@@ -59,7 +59,7 @@ struct Slot<'a> {
     buffer: &'a Buffer,
     /// Its place among the constants of the cut's graph.
     nth: Option<usize>,
-    /// Whether every product that reads it has its input as floats.
+    /// Whether every product that reads it has its input as f32 or bf16.
     has_floats: bool,
     /// Whether every one has its input as quantised blocks.
     has_blocks: bool,
@@ -88,7 +88,7 @@ impl<'a> Demands<'a> {
             if let Some(matrix) = step.task.op().and_then(|op| op.operand_where(Usage::is_multiplied))
                 && let MemorySpace::Constant(slot) = buffers[step.operands[matrix].buffer].space
             {
-                let is_floats = buffers[step.operands[0].buffer].format == OperandFormat::Floats;
+                let is_floats = buffers[step.operands[0].buffer].format != OperandFormat::Blocks;
                 constants[slot].has_floats &= is_floats;
                 constants[slot].has_blocks &= !is_floats || step.blocks.is_some();
             }

@@ -3,10 +3,7 @@
 use laminar_ir::{Dependence, OperandFormat, PANEL, Span, Target, Tiling, Usage};
 
 use super::nodes::Node;
-use super::tile_sizes::{Bulk, tile_rows};
-
-/// Fusing may widen a tile up to this many columns: enough for a head, and still many tiles to share out.
-const MAX_FUSED_WIDTH: usize = 256;
+use super::tile_sizes::{Bulk, max_fused_width, tile_rows};
 
 /// Nodes that one tile runs in turn, while their values are still in its site's caches.
 pub(super) struct Group<'g> {
@@ -16,11 +13,11 @@ pub(super) struct Group<'g> {
 }
 
 /// Groups `nodes` in order: each joins the group before it if it can.
-pub(super) fn fuse(nodes: Vec<Node>) -> Vec<Group> {
+pub(super) fn fuse(nodes: Vec<Node>, target: Target) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
     for node in nodes {
         if let Some(group) = groups.last_mut()
-            && group.make_room_for(&node)
+            && group.make_room_for(&node, target)
         {
             group.nodes.push(node);
         } else {
@@ -40,10 +37,10 @@ fn fits(node: &Node, tile_width: usize) -> bool {
 
 impl<'g> Group<'g> {
     /// Whether `node` can join. If it can, the group's tiles are widened as far as that takes.
-    fn make_room_for(&mut self, node: &Node<'g>) -> bool {
+    fn make_room_for(&mut self, node: &Node<'g>, target: Target) -> bool {
         let first = &self.nodes[0];
         // Every part of a reduction would run whatever was fused with it.
-        let is_alone = |node: &Node| node.footprint.tiling == Tiling::Alone || node.reduction().is_some();
+        let is_alone = |node: &Node| node.footprint.tiling == Tiling::Alone || node.parts().is_some();
         if node.by_expert != first.by_expert || is_alone(node) || is_alone(first) || self.clashes(node) {
             return false;
         }
@@ -55,7 +52,8 @@ impl<'g> Group<'g> {
         if tile_width >= width {
             return true;
         }
-        let wider = (2..=MAX_FUSED_WIDTH / tile_width).map(|count| count * tile_width).filter(|wider| *wider < width);
+        let widest = max_fused_width(target, self.bulk());
+        let wider = (2..=widest / tile_width).map(|count| count * tile_width).filter(|wider| *wider < width);
         let suits_all = |candidate: &usize| self.nodes.iter().chain([node]).all(|node| fits(node, *candidate));
         let Some(chosen) = [tile_width].into_iter().chain(wider).find(suits_all) else { return false };
         self.tile_width = Some(chosen);
@@ -91,14 +89,17 @@ impl<'g> Group<'g> {
         if self.nodes[0].by_expert || self.nodes.iter().any(|node| node.footprint.needs_all_rows) {
             return max_rows;
         }
-        let bulk = if self.nodes.iter().any(|node| node.uses(Usage::is_multiplied)) {
+        tile_rows(target, self.bulk()).map_or(max_rows, |rows| rows.min(max_rows))
+    }
+
+    fn bulk(&self) -> Bulk {
+        if self.nodes.iter().any(|node| node.uses(Usage::is_multiplied)) {
             Bulk::Products
-        } else if self.nodes[0].reduction().is_some() {
+        } else if self.nodes[0].parts().is_some() {
             Bulk::Attention
         } else {
             Bulk::CheapOps
-        };
-        tile_rows(target, bulk).map_or(max_rows, |rows| rows.min(max_rows))
+        }
     }
 
     /// The columns that each column tile touches of a value that `node` has this `dependence` on.

@@ -3,6 +3,7 @@
 //! Ops become nodes, neighbouring nodes fuse into stages, values get their places in scratch, and stages get their waits.
 
 mod fuse;
+mod inputs;
 mod nodes;
 mod placement;
 mod scratch;
@@ -10,5 +11,5 @@ mod stages;
 mod tile_sizes;
 mod waits;
 
-pub(crate) use nodes::InputFormats;
+pub(crate) use inputs::InputFormats;
 pub(crate) use stages::lower;

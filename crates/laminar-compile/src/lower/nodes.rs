@@ -1,13 +1,14 @@
 //! Turns a graph's ops into nodes over values in memory, and adds the nodes that change a value's format: they
-//! quantise the activations that quantised matrices read, merge the partial results of split-KV attention, and sort
-//! a router's choices by expert.
+//! quantise or round the activations that matrices read, merge the partial results of split-KV attention and of products that
+//! are cut by depth, and sort a router's choices by expert.
 
 use laminar_ir::{
     BLOCK, Dependence, Footprint, HEAD_PAD, OpKind, OperandFormat, PANEL, POSITIONS, Reduction, StateKind, StateUse,
     Target, Task, TensorGraph, TensorKind, Tiling, Usage,
 };
 
-use super::tile_sizes::{COMBINED_COLUMNS, segment, tile_heads};
+use super::inputs::InputFormats;
+use super::tile_sizes::{COMBINED_COLUMNS, depth_parts, segment, tile_heads};
 
 /// The parts of an attention that sees far. They give a model with two KV heads 64 tiles, and each costs a pass's worth of partial results.
 const PARTS: usize = 32;
@@ -17,13 +18,6 @@ const PARTS: usize = 32;
 pub(super) struct Held<'g> {
     pub tensor: &'g str,
     pub format: OperandFormat,
-}
-
-/// The formats in which the layers of a kind need a matrix product's input.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct InputFormats {
-    pub floats: bool,
-    pub blocks: bool,
 }
 
 /// An op, or a change of format, with what it takes to place it in a stage.
@@ -47,9 +41,9 @@ impl<'g> Node<'g> {
         self.task.op().is_some_and(|kind| kind.operand_where(test).is_some())
     }
 
-    /// The reduction that it writes the partial results of, if any.
-    pub fn reduction(&self) -> Option<Reduction> {
-        self.result?.format.reduction()
+    /// How many parts it writes its result in, if that is still to be merged.
+    pub fn parts(&self) -> Option<usize> {
+        self.result?.format.parts()
     }
 
     pub fn updated(&self) -> Option<Held<'g>> {
@@ -77,33 +71,27 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
             continue;
         }
         let mut node = op_node(graph, index, target);
+        let op = &graph.ops[index];
+        let floats = node.operands[0];
+        let mut convert = |task, format| {
+            let conversion = conversion(graph, task, floats, Held { format, ..floats }, BLOCK);
+            add_once(&mut nodes, conversion, updated_in_place.contains(floats.tensor))
+        };
+        if formats.rounded {
+            node.operands[0] = convert(Task::Round, OperandFormat::Bf16);
+        }
         if formats.blocks {
-            let floats = node.operands[0];
-            let blocks = Held { format: OperandFormat::Blocks, ..floats };
-            match nodes.iter().position(|node| node.result == Some(floats)) {
-                // Once, and straight after its producer, so that the two fuse.
-                Some(producer) if !updated_in_place.contains(floats.tensor) => {
-                    if !nodes.iter().any(|node| node.result == Some(blocks)) {
-                        nodes.insert(producer + 1, quantise_node(graph, floats));
-                    }
-                }
-                // An input, or what changes in place, is quantised at the first use of each value that it takes.
-                _ => {
-                    let latest = nodes.iter().flat_map(Node::writes).filter(|held| held.tensor == floats.tensor).last();
-                    if latest != Some(blocks) {
-                        nodes.push(quantise_node(graph, floats));
-                    }
-                }
-            }
-            if formats.floats {
+            let blocks = convert(Task::Quantise, OperandFormat::Blocks);
+            if formats.floats || formats.rounded {
                 node.blocks = Some(blocks);
             } else {
                 node.operands[0] = blocks;
             }
         }
-        let op = &graph.ops[index];
+        let parts = graph.dense_depth(op).map_or(1, |depth| depth_parts(target, depth, node.footprint.width));
         match op.kind.operator().state(&graph.shapes(op)) {
             StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window, target)),
+            _ if parts > 1 => add_split_by_depth(&mut nodes, graph, node, parts),
             _ if node.result.is_some_and(|result| result.format == OperandFormat::Routing) => {
                 nodes.extend(choose_then_sort(graph, node));
             }
@@ -111,6 +99,48 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
         }
     }
     nodes
+}
+
+/// Adds a `conversion` of floats, unless the value that they now have is converted already, and gives its result.
+fn add_once<'g>(nodes: &mut Vec<Node<'g>>, conversion: Node<'g>, changes_in_place: bool) -> Held<'g> {
+    let floats = conversion.operands[0];
+    let converted = conversion.result.expect("a conversion has a result");
+    let last_writer = |held| nodes.iter().rposition(|node| node.writes().any(|written| written == held));
+    let producer = last_writer(floats);
+    if last_writer(converted) <= producer {
+        // Straight after its producer, so that the two fuse. An input, or what changes in place, waits for its first use.
+        let at = producer.filter(|_| !changes_in_place).map_or(nodes.len(), |producer| producer + 1);
+        nodes.insert(at, conversion);
+    }
+    converted
+}
+
+/// Adds `product` as one that writes partial sums for so many `parts` of its depth, and the node that adds those.
+fn add_split_by_depth<'g>(nodes: &mut Vec<Node<'g>>, graph: &TensorGraph, mut product: Node<'g>, parts: usize) {
+    let whole = product.result.expect("a product has a result");
+    let sums = Held { format: OperandFormat::PartialSums(parts), ..whole };
+    product.result = Some(sums);
+    let mut add = conversion(graph, Task::AddParts, sums, whole, 1);
+
+    // Products of one value, such as q, k and v, go side by side. Otherwise each would reuse the memory of the sums before
+    // it, and so wait until those were added. Their additions then stay apart, where a lone one fuses with the next norm.
+    let changes_input = |node: &Node| node.writes().any(|held| held.tensor == product.operands[0].tensor);
+    let is_sibling = |node: &Node| {
+        node.parts().is_some()
+            && node.uses(Usage::is_multiplied)
+            && node.operands[0].tensor == product.operands[0].tensor
+    };
+    let mut at = nodes.len();
+    if let Some(sibling) = nodes.iter().rposition(is_sibling)
+        && !nodes[sibling..].iter().any(changes_input)
+    {
+        at = sibling + 1;
+        let its_sums = nodes[sibling].result;
+        let its_add = nodes.iter_mut().filter(|node| node.operands.first().copied() == its_sums);
+        its_add.chain([&mut add]).for_each(|add| add.tile_width = Some(COMBINED_COLUMNS));
+    }
+    nodes.insert(at, product);
+    nodes.push(add);
 }
 
 /// Has `attention` write partial results, and adds the node that merges them into its result.
@@ -141,10 +171,6 @@ fn choose_then_sort<'g>(graph: &TensorGraph, mut route: Node<'g>) -> [Node<'g>; 
     sort.footprint.tiling = Tiling::Alone;
     sort.footprint.needs_all_rows = true;
     [route, sort]
-}
-
-fn quantise_node<'g>(graph: &TensorGraph, floats: Held<'g>) -> Node<'g> {
-    conversion(graph, Task::Quantise, floats, Held { format: OperandFormat::Blocks, ..floats }, BLOCK)
 }
 
 /// A node that gives a tensor another format. It is tiled as any elementwise op is, but by `grain` columns.

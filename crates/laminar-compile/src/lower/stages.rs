@@ -6,14 +6,15 @@ use laminar_ir::{
 };
 
 use super::fuse::{Group, fuse};
-use super::nodes::{Held, InputFormats, Node, nodes};
+use super::inputs::InputFormats;
+use super::nodes::{Held, Node, nodes};
 use super::placement::place;
 use super::waits::add_waits;
 
 /// Lowers `cut` for the target, the passes and the ports of `program`. `input_formats` has an entry for each op.
 pub(crate) fn lower(cut: &CutGraph, input_formats: &[InputFormats], program: &Program) -> SpatialProgram {
     let graph = &cut.graph;
-    let groups = fuse(nodes(graph, input_formats, program.target));
+    let groups = fuse(nodes(graph, input_formats, program.target), program.target);
     let mut writer = StageWriter { graph, program, is_head: cut.identity.cut == Cut::Head, buffers: Vec::new() };
     let stages = groups.iter().map(|group| writer.stage(group)).collect();
     let mut spatial = place(graph, &writer.buffers, stages, program);
@@ -46,7 +47,7 @@ impl<'g> StageWriter<'g> {
             name: stage_name(group),
             row_tiling,
             column_tiles: group.column_tiles(),
-            parts: group.nodes[0].reduction().map_or(1, |reduction| reduction.parts),
+            parts: group.nodes[0].parts().unwrap_or(1),
             steps: group.nodes.iter().map(|node| self.step(group, node)).collect(),
             waits: Vec::new(),
         }
@@ -68,8 +69,8 @@ impl<'g> StageWriter<'g> {
     fn rows(&self, node: &Node, held: Held) -> RowSet {
         let tensor = &self.graph.tensors[held.tensor];
         match tensor.kind {
-            _ if held.format.reduction().is_some() && node.result == Some(held) => RowSet::Part,
-            _ if held.format.reduction().is_some() => RowSet::AllParts,
+            _ if held.format.parts().is_some() && node.result == Some(held) => RowSet::Part,
+            _ if held.format.parts().is_some() => RowSet::AllParts,
             _ if matches!(held.format, OperandFormat::Choices(_)) => RowSet::Tile,
             TensorKind::Constant if node.uses(Usage::is_by_expert) => RowSet::Expert,
             TensorKind::Constant | TensorKind::Routing => RowSet::All,

@@ -1,15 +1,26 @@
-//! The sizes of tiles that suit each target.
+//! What suits each target: the sizes of tiles, how far fusion may widen them, and the cuts of reductions.
 //!
 //! Both devices fit tiles to each pass. A thread of a CPU may take some of a tile's rows, and a multiprocessor of a GPU may
 //! also join neighbouring column tiles. So tiles are as tall as is ever of use, and as narrow.
 
-use laminar_ir::{QUERY_BATCH, Target};
+use laminar_ir::{DEPTH_GRAIN, PANEL, QUERY_BATCH, Target};
 
 /// Rows in a tile of cheap ops.
 const SMALL_ROW_TILE: usize = 8;
 
-/// Columns in a tile that sums what experts gave. It reads a row for each choice, which is too much for one site in decode.
+/// Columns in a tile that sums what experts or parts gave. It reads a row of each, which is too much for one site in decode.
 pub(super) const COMBINED_COLUMNS: usize = 256;
+
+/// Fusing may widen a tile up to this many columns: enough for a head, and still many tiles to share out.
+const MAX_FUSED_WIDTH: usize = 256;
+
+/// A GPU's product is cut by depth until one row has this many tiles, which is more than any card has multiprocessors. It is a
+/// constant, so that a result's bits do not depend on the card's size.
+const GPU_TILES: usize = 200;
+/// No part is shallower, so that each of a block's 8 warps has 64 inputs.
+const MIN_PART_DEPTH: usize = 512;
+/// Prefill writes every part and reads it back, which must stay cheap beside the product.
+const MAX_DEPTH_PARTS: usize = 8;
 
 /// What a stage spends its time on.
 #[derive(Clone, Copy)]
@@ -49,5 +60,25 @@ pub(super) fn segment(target: Target) -> usize {
         // In decode, that is one page for each of a block's 8 warps.
         Target::Cuda(_) => 512,
         _ => 1024,
+    }
+}
+
+/// The most columns that fusion may widen the tiles of such a stage to.
+pub(super) fn max_fused_width(target: Target, bulk: Bulk) -> usize {
+    match (target, bulk) {
+        // Tiles of whole heads would leave most multiprocessors without weights to read.
+        (Target::Cuda(_), Bulk::Products) => PANEL,
+        _ => MAX_FUSED_WIDTH,
+    }
+}
+
+/// How many parts the `depth` of a product with so many `outputs` is cut into.
+pub(super) fn depth_parts(target: Target, depth: usize, outputs: usize) -> usize {
+    let is_whole = |parts: &usize| depth.is_multiple_of(parts * DEPTH_GRAIN) && depth / parts >= MIN_PART_DEPTH;
+    let mut possible = (1..=MAX_DEPTH_PARTS).filter(is_whole);
+    let most = possible.clone().next_back().unwrap_or(1);
+    match target {
+        Target::Cuda(_) => possible.find(|parts| parts * outputs.div_ceil(PANEL) >= GPU_TILES).unwrap_or(most),
+        _ => 1,
     }
 }

@@ -1,6 +1,6 @@
 //! The settings of a deployment, with their defaults and their limits.
 
-use laminar_ir::{MAX_TENTATIVE, PAGE_TOKENS};
+use laminar_ir::{MAX_TENTATIVE, PAGE_TOKENS, Target};
 use serde::Serialize;
 
 use crate::error::{PlanInput, check};
@@ -39,6 +39,9 @@ pub struct Serving {
     pub experts: Option<f64>,
     /// The name of the [`Engine`] whose speed to expect. By default `laminar` on a calibrated CPU, and else `typical`.
     pub engine: Option<String>,
+    /// What the model is lowered for, once the card is known, unless that is a CPU.
+    #[serde(skip)]
+    pub(crate) gpu: Option<Target>,
 }
 
 impl Serving {
@@ -63,6 +66,7 @@ impl Serving {
             accept: Vec::new(),
             experts: None,
             engine: None,
+            gpu: None,
         }
     }
 
@@ -71,10 +75,14 @@ impl Serving {
         self.check()?;
         card.check()?;
         let engine = Engine::for_card(card, self.engine.as_deref())?;
-        // Laminar unpacks FP8 as it loads, so its weights are larger than the stored ones.
+        // Laminar repacks scales with their values as it loads, so its weights may be a little larger than the stored ones.
         let is_unpacked = self.weights == Weights::Stored && engine.name == Engine::LAMINAR;
         let weights = if is_unpacked { Weights::Loaded } else { self.weights };
-        Ok((Self { weights, output: Some(self.answer()), engine: Some(engine.name.clone()), ..self.clone() }, engine))
+        let output = Some(self.answer());
+        Ok((
+            Self { weights, output, engine: Some(engine.name.clone()), gpu: card.gpu_target(), ..self.clone() },
+            engine,
+        ))
     }
 
     pub(crate) fn check(&self) -> Result<(), PlanError> {

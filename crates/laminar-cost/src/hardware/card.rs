@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 use std::sync::{Mutex, PoisonError};
 
+use laminar_ir::Target;
 use serde::{Deserialize, Serialize};
 
 use super::fact::Fact;
@@ -40,6 +41,9 @@ pub struct Card {
     /// If it is a CPU, the threads that its rates hold for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<usize>,
+    /// If it is an NVIDIA GPU, its multiprocessors, each of which has scratch of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multiprocessors: Option<usize>,
     /// The capacity of its memory.
     pub memory_gib: Fact,
     /// The share of the memory that the driver and the system leave to a model. [`Card::usable`] has the default.
@@ -76,6 +80,7 @@ impl Card {
             name: name.into(),
             machine: None,
             threads: None,
+            multiprocessors: None,
             memory_gib: gib,
             usable_share: None,
             memory_gb_per_s: gb_per_s,
@@ -140,11 +145,19 @@ impl Card {
         if let Some(threads) = self.threads {
             check("threads", threads, 1..=1 << 20)?;
         }
+        if let Some(multiprocessors) = self.multiprocessors {
+            check("multiprocessors", multiprocessors, 1..=1 << 12)?;
+        }
         for (key, fact) in self.facts() {
             let max = if key.ends_with("_share") { 1.0 } else { 1e8 };
             check(&key, fact.value, 1e-6..=max)?;
         }
         Ok(())
+    }
+
+    /// What a model is lowered for on this card, unless it is a CPU. One that names no multiprocessors is given an H100's.
+    pub(crate) fn gpu_target(&self) -> Option<Target> {
+        (!self.is_cpu()).then(|| Target::Cuda(self.multiprocessors.unwrap_or(132)))
     }
 
     /// The name, kept for the life of the process. Each distinct name is kept once.
@@ -177,6 +190,9 @@ impl Display for Card {
         }
         if let Some(threads) = self.threads {
             writeln!(f, "threads = {threads}")?;
+        }
+        if let Some(multiprocessors) = self.multiprocessors {
+            writeln!(f, "multiprocessors = {multiprocessors}")?;
         }
         writeln!(f)?;
         for (key, Fact { value, provenance, source }) in self.facts() {

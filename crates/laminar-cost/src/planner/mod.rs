@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use laminar_compile::{compile, shard};
 use laminar_formats::Format;
-use laminar_ir::{Graphs, Layout, Program, Usage};
+use laminar_ir::{Graphs, Layout, Program, Target, Usage};
 use laminar_model::ModelSpec;
 
 pub(crate) use self::lowered::Lowered;
@@ -36,6 +36,7 @@ struct Cache {
 /// The settings of a deployment that decide its lowering.
 #[derive(Debug, PartialEq)]
 struct LoweringKey {
+    target: Target,
     ranks: usize,
     weights: Weights,
     max_rows: usize,
@@ -112,9 +113,11 @@ impl<'a> Planner<'a> {
     pub(crate) fn lower(&self, serving: &Serving) -> Result<Arc<Lowered>, PlanError> {
         let &Serving { chips: ranks, weights, ctx, .. } = serving;
         let has_default_rows = self.program.max_rows == Program::rows_for(self.layout.sequences);
-        let rows = if has_default_rows { Program::rows_for(serving.batch) } else { self.program.max_rows };
+        let target = serving.gpu.unwrap_or_else(|| self.program.target.share(ranks));
+        let rows =
+            if has_default_rows { target.pass_rows(Program::rows_for(serving.batch)) } else { self.program.max_rows };
         let max_rows = rows.max(serving.batch * serving.rows()).min(Program::MAX_ROWS);
-        let key = LoweringKey { ranks, weights, max_rows, ctx };
+        let key = LoweringKey { target, ranks, weights, max_rows, ctx };
         let cache = &mut *self.cache.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, lowered)) = cache.lowered.iter().find(|(cached, _)| *cached == key) {
             return Ok(lowered.clone());
@@ -126,10 +129,10 @@ impl<'a> Planner<'a> {
             Some(cached) if cached.ranks == ranks && cached.weights == weights => &cached.graphs,
             stale => &stale.insert(Shard { ranks, weights, graphs: shard(self.graphs, &format, 0, ranks)? }).graphs,
         };
-        let program = if ranks == 1 && weights == Weights::Loaded && max_rows == self.program.max_rows {
+        let is_as_compiled = (target, max_rows) == (self.program.target, self.program.max_rows);
+        let program = if ranks == 1 && weights == Weights::Loaded && is_as_compiled {
             self.program.clone()
         } else {
-            let target = self.program.target.share(ranks);
             compile(graphs, &|name| Ok(format(name)), target, self.program.packing, max_rows)?
         };
         let program = program.with_snapshots(self.program.snapshots);

@@ -2,7 +2,9 @@
 
 use laminar_ir::{EngineError, EngineNumerics, GraphError, OpKind, Task};
 
-use super::{attention, conv, copies, delta, elementwise, embed, kv_cache, matmul, moe, norm, quantise, rope};
+use super::{
+    attention, conv, copies, delta, elementwise, embed, for_gpus, kv_cache, matmul, moe, norm, quantise, rope,
+};
 use crate::simd::Simd;
 use crate::views::Views;
 
@@ -14,6 +16,8 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
     let op = match task {
         Task::Op(_, op) => op,
         Task::Quantise => return Ok(Box::new(move |views| quantise::quantise(s, views))),
+        Task::Round => return Ok(Box::new(for_gpus::round)),
+        Task::AddParts => return Ok(Box::new(for_gpus::add_parts)),
         Task::Sort => return Ok(Box::new(moe::sort)),
         Task::Merge => return Ok(Box::new(move |views| attention::merge(s, views))),
     };

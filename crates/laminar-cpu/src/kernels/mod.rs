@@ -12,6 +12,7 @@ mod copies;
 mod delta;
 mod elementwise;
 mod embed;
+mod for_gpus;
 mod kv_cache;
 mod matmul;
 mod moe;

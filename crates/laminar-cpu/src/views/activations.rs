@@ -34,8 +34,10 @@ impl<'a> View<'a> {
     #[inline(always)]
     pub(super) unsafe fn new(tile: &Tile<'a>, operand: &LoadedOperand) -> Self {
         let bound = &operand.bound;
-        let is_activation =
-            matches!(bound.format, OperandFormat::Floats | OperandFormat::Blocks | OperandFormat::Choices(_));
+        let is_activation = matches!(
+            bound.format,
+            OperandFormat::Floats | OperandFormat::Bf16 | OperandFormat::Blocks | OperandFormat::Choices(_)
+        );
         assert!(is_activation || bound.rows == RowSet::Part, "the operand is no activation");
         let cols = tile.cols(bound);
         let tile_rows = tile.row_range();
@@ -50,6 +52,22 @@ impl<'a> View<'a> {
             if bound.in_site { 0 } else { tile.part * bound.part_stride + bound.format.span_bytes(cols.start) };
         let bytes = bound.format.span_bytes(cols.len());
         Self { buffer: tile.buffer(operand), offset, bytes, stride: bound.stride, first_row, through, rows, cols }
+    }
+
+    /// A view of the same rows and columns, whose values are `floats`, row after row.
+    pub fn with_values<'b>(&self, floats: &'b mut [f32]) -> View<'b> {
+        let bytes = size_of::<f32>() * self.cols.len();
+        let buffer = Extent::of(cast_slice_mut(floats));
+        View {
+            buffer,
+            offset: 0,
+            bytes,
+            stride: bytes,
+            first_row: 0,
+            through: None,
+            rows: self.rows,
+            cols: self.cols(),
+        }
     }
 
     /// How many rows the view has.

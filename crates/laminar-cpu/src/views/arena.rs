@@ -47,6 +47,11 @@ impl Arena {
 }
 
 impl<'a> Extent<'a> {
+    /// Bytes outside the arena, which stay borrowed as long as the extent lives.
+    pub fn of(bytes: &'a mut [u8]) -> Self {
+        Self { start: bytes.as_mut_ptr(), len: bytes.len(), arena: PhantomData }
+    }
+
     /// The `len` bytes from `offset`. Panics unless they are all within this extent.
     #[inline(always)]
     pub fn slice(self, offset: usize, len: usize) -> Self {

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use laminar_check::Certified;
 use laminar_ir::{
-    Binding, BoundStage, BoundStep, Buffer, Cut, Layout, MemorySpace, Operand, OperandFormat, Program, RowTiling,
-    Stage, Step, Target, Task, bind,
+    Binding, BoundStage, BoundStep, Buffer, Cut, Layout, MemorySpace, Operand, OperandFormat, Program, RowCut,
+    RowTiling, Stage, Step, Target, Task, bind,
 };
-
-use super::tiling::RowCut;
 
 /// A stage of a certified program, ready to be split into views.
 pub(crate) struct LoadedStage {
@@ -114,7 +112,7 @@ impl Loader<'_> {
         let result = step.result.zip(bound.result).map(|(access, result)| self.operand(access.buffer, &result));
         let (updated, rope) = match &step.task {
             Task::Op(_, kind) => (kind.updates(), kind.rope()),
-            Task::Quantise | Task::Merge | Task::Sort => (None, None),
+            Task::Quantise | Task::Round | Task::Merge | Task::AddParts | Task::Sort => (None, None),
         };
         let rope_bytes = rope.map_or(0, |rope| 4 * rope.dims * self.layout.ctx);
         LoadedStep {

@@ -102,6 +102,15 @@ impl<'a> Inputs<'a> {
         (self.tile.stage.bound().reduction.expect("the stage has a reduction axis"), self.tile.part)
     }
 
+    /// The tile's part of a product's `depth`.
+    #[inline(always)]
+    pub fn part_of_depth(self, depth: usize) -> Range<usize> {
+        match self.tile.stage.bound().max_parts {
+            1 => 0..depth,
+            parts => self.tile.part * depth / parts..(self.tile.part + 1) * depth / parts,
+        }
+    }
+
     /// Every part's results for one of the tile's rows.
     #[inline(always)]
     pub fn partials(self, index: usize, row: usize) -> Partials<'a> {

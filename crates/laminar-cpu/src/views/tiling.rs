@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use laminar_ir::{BoundStage, BoundStep, StateUse, Task, Usage};
+use laminar_ir::RowCut;
 
 use super::loaded::LoadedStage;
 use super::pass::LoadedPass;
@@ -14,39 +14,6 @@ const TILES_PER_SITE: usize = 8;
 const PRODUCT_ROWS: usize = 24;
 /// The rows of one sequence that are worth keeping together in attention, to share each page of the KV cache.
 const ATTENTION_ROWS: usize = 8;
-
-/// Where the rows of a stage may be cut. Each variant allows less than the one before.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum RowCut {
-    #[default]
-    Anywhere,
-    InBandsOfProducts,
-    /// It carries state from each row of a sequence to the next.
-    BetweenSequences,
-    Nowhere,
-}
-
-impl RowCut {
-    pub fn of(stage: &BoundStage) -> Self {
-        stage.steps.iter().map(Self::of_step).max().unwrap_or_default()
-    }
-
-    fn of_step(step: &BoundStep) -> Self {
-        let kind = match &step.task {
-            Task::Op(_, kind) => kind,
-            Task::Quantise | Task::Merge => return Self::Anywhere,
-            Task::Sort => return Self::Nowhere,
-        };
-        let shapes = Vec::from_iter(step.operands.iter().map(|operand| operand.shape));
-        let needs_all_rows = kind.operator().footprint(&shapes, step.out().shape.cols).needs_all_rows;
-        match kind.operator().state(&shapes) {
-            StateUse::Owns(_) => Self::BetweenSequences,
-            _ if needs_all_rows => Self::Nowhere,
-            _ if kind.operand_where(Usage::is_multiplied).is_some() => Self::InBandsOfProducts,
-            _ => Self::Anywhere,
-        }
-    }
-}
 
 /// The tiles of one stage in one pass. Some may be empty.
 #[derive(Clone, Default)]

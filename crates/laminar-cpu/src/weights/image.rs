@@ -9,9 +9,8 @@ use laminar_ir::EngineError;
 use memmap2::Mmap;
 
 use super::pack::pack_weights;
-use super::random::fill_at_random;
+use super::random::{SEED, fill_at_random};
 use crate::reserve::reserve;
-use crate::simd::Isa;
 
 /// A program's constants, packed as its layout places them. Every CPU reads the same packing. Clones share the memory.
 #[derive(Clone, Debug)]
@@ -38,23 +37,29 @@ impl Deref for Memory {
 impl Image {
     /// Packs the weights of `source`, giving its pages back as it goes.
     pub fn pack(certified: &Certified, source: &dyn WeightSource) -> Result<Self, EngineError> {
+        let program = certified.program();
+        let tensors = 0..program.tensors.len();
         Self::filled(certified, |image| {
-            pack_weights(Isa::best(), certified.program(), certified.layout(), source, image)
+            pack_weights(program, certified.layout(), tensors, program.target.sites(), source, image)
         })
     }
 
     /// Weights that look random and keep activations finite, for timing and for comparing back ends.
     pub fn random(certified: &Certified) -> Result<Self, EngineError> {
-        Self::filled(certified, |image| fill_at_random(certified.program(), certified.layout(), image))
+        let program = certified.program();
+        let mut state = SEED;
+        Self::filled(certified, |image| {
+            fill_at_random(program, certified.layout(), 0..program.tensors.len(), &mut state, image)
+        })
     }
 
-    fn filled(
+    pub(super) fn filled(
         certified: &Certified,
         fill: impl FnOnce(&mut [u8]) -> Result<(), EngineError>,
     ) -> Result<Self, EngineError> {
         let bytes = certified.layout().weight_bytes();
         let mut image = reserve(bytes)?;
-        // Advice only. Weights are all touched, so huge pages cost nothing, and save faults and TLB misses.
+        // Advice only. Weights are touched a whole tensor at a time, so huge pages cost little, and save faults and TLB misses.
         #[cfg(target_os = "linux")]
         let _ = image.advise(memmap2::Advice::HugePage);
         fill(&mut image)?;
@@ -76,9 +81,7 @@ impl Image {
 
     /// Refuses a layout whose weights are another size, or in a format that no kernel reads.
     pub fn check(&self, certified: &Certified) -> Result<(), EngineError> {
-        if let Some(tensor) = certified.layout().tensors.iter().find(|tensor| !tensor.format.is_supported()) {
-            return Err(FormatError::UnsupportedFormat { name: tensor.name.clone(), format: tensor.format }.into());
-        }
+        check_formats(certified)?;
         let found = self.0.len() as u64;
         let expected = certified.layout().weight_bytes();
         if found == expected {
@@ -89,6 +92,14 @@ impl Image {
             found: found.to_string(),
             expected: expected.to_string(),
         })
+    }
+}
+
+/// Refuses weights in a format that no kernel reads.
+pub(super) fn check_formats(certified: &Certified) -> Result<(), FormatError> {
+    match certified.layout().tensors.iter().find(|tensor| !tensor.format.is_supported()) {
+        Some(tensor) => Err(FormatError::UnsupportedFormat { name: tensor.name.clone(), format: tensor.format }),
+        None => Ok(()),
     }
 }
 

@@ -3,7 +3,9 @@
 mod image;
 mod pack;
 mod random;
+mod stream;
 mod unpacked;
 
 pub use image::Image;
+pub use stream::Weights;
 pub use unpacked::UnpackedImage;

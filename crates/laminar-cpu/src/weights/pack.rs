@@ -13,17 +13,19 @@ use crate::simd::{Isa, with_simd};
 /// Source pages are given back after about this many weights, which bounds the memory that loading adds.
 const RELEASE_EVERY: usize = 1 << 21;
 
-/// Packs every constant of `program` into `image`, on the program's threads.
+/// Packs the constants of `program` with the indices `tensors` on so many `threads`. `image` starts at the first of them.
 pub(super) fn pack_weights(
-    isa: Isa,
     program: &Program,
     layout: &Layout,
+    tensors: Range<usize>,
+    threads: usize,
     source: &dyn WeightSource,
     mut image: &mut [u8],
 ) -> Result<(), EngineError> {
+    let isa = Isa::best();
     let mut queue = Vec::new();
-    let mut at = 0;
-    for (constant, placed) in program.tensors.iter().zip(&layout.tensors) {
+    let mut at = layout.tensors.get(tensors.start).map_or(0, |first| first.address);
+    for (constant, placed) in program.tensors[tensors.clone()].iter().zip(&layout.tensors[tensors]) {
         let rest = std::mem::take(&mut image);
         let start = (placed.address - at) as usize;
         let (out, after) = rest[start..].split_at_mut(placed.bytes as usize);
@@ -42,7 +44,7 @@ pub(super) fn pack_weights(
     };
     std::thread::scope(|scope| {
         let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, drain).map_err(EngineError::Thread);
-        let helpers = (1..program.target.sites()).map(spawn).collect::<Result<Vec<_>, _>>()?;
+        let helpers = (1..threads).map(spawn).collect::<Result<Vec<_>, _>>()?;
         drain()?;
         helpers
             .into_iter()

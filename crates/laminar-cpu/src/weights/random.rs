@@ -1,5 +1,7 @@
 //! Packed weights that look random.
 
+use std::ops::Range;
+
 use laminar_formats::Format;
 use laminar_ir::{EngineError, GraphError, Layout, OperandFormat, PANEL, Program};
 
@@ -12,14 +14,24 @@ const DISTINCT_PANELS: usize = 3;
 const DISTINCT_BLOCKS: usize = 13;
 const MAX_DRAWS: usize = 256;
 
-pub(super) fn fill_at_random(program: &Program, layout: &Layout, image: &mut [u8]) -> Result<(), EngineError> {
-    let mut state = 1u64;
+/// The state of the generator before the first tensor.
+pub(super) const SEED: u64 = 1;
+
+/// Fills the constants of `program` with the indices `tensors`. `image` starts at the first of them.
+pub(super) fn fill_at_random(
+    program: &Program,
+    layout: &Layout,
+    tensors: Range<usize>,
+    state: &mut u64,
+    image: &mut [u8],
+) -> Result<(), EngineError> {
     let mut uniform = move || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 40) as f32 / (1 << 24) as f32
+        *state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (*state >> 40) as f32 / (1 << 24) as f32
     };
-    for (constant, placed) in program.tensors.iter().zip(&layout.tensors) {
-        let out = &mut image[placed.address as usize..][..placed.bytes as usize];
+    let start = layout.tensors.get(tensors.start).map_or(0, |first| first.address);
+    for (constant, placed) in program.tensors[tensors.clone()].iter().zip(&layout.tensors[tensors]) {
+        let out = &mut image[(placed.address - start) as usize..][..placed.bytes as usize];
         let format = placed.format;
         let cols = placed.shape.cols;
         if !matches!(constant.format, OperandFormat::Panels(_)) {

@@ -1,12 +1,11 @@
 //! Which kind of kernel does the bulk of each stage. Both the source and the schedule of a pass follow from that.
 
-use laminar_formats::Format;
-use laminar_ir::{
-    ActivationFormat, BoundStage, BoundStep, CacheFormat, EngineNumerics, OpKind, Operand, OperandFormat, Task, Usage,
-};
+use laminar_ir::{BoundStage, BoundStep, CacheFormat, EngineNumerics, OpKind, OperandFormat, RowCut, Task, Usage};
 
-/// The widest key or value for which a warp's registers hold flash attention.
-const MAX_FLASH_WIDTH: usize = 256;
+use crate::settings::Distrusted;
+
+/// Flash attention takes this many queries at once in decode, so more heads in a tile would only make fewer tiles.
+const MAX_FLASH_HEADS: usize = 8;
 
 /// How a stage is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,55 +14,53 @@ pub(crate) enum Method {
     TensorCoreProducts,
     /// Products in f32: under `exact` numerics, and for routers.
     F32Products,
-    /// Flash attention, in which `group` query heads read their KV head together.
-    FlashAttention { group: usize },
+    /// Flash attention, in which so many query `heads` read their KV head together.
+    FlashAttention { heads: usize },
     /// The merge of split-KV attention.
     Merge,
+    /// The sum of a product's parts.
+    AddParts,
+    /// A recurrence or a convolution, which goes through each sequence's rows in order.
+    BySequence,
     /// Anything else.
     Plain,
 }
 
 impl Method {
-    pub fn of_stages(stages: &[BoundStage], numerics: EngineNumerics) -> Vec<Self> {
-        let mut methods = Vec::from_iter(stages.iter().map(|stage| Self::of(stage, numerics)));
-        for (index, stage) in stages.iter().enumerate() {
-            for route in stage.steps.iter().filter(|step| matches!(step.out().format, OperandFormat::Choices(_))) {
-                // Scratch is reused, so the router is the last stage that wrote where the logits are.
-                let is_logits = |out: &Operand| !out.in_site && out.address == route.operands[0].address;
-                let writes_logits = |stage: &BoundStage| stage.steps.iter().map(BoundStep::out).any(is_logits);
-                if let Some(router) = stages[..index].iter().rposition(writes_logits)
-                    && methods[router] == Self::TensorCoreProducts
-                {
-                    methods[router] = Self::F32Products;
-                }
-            }
-        }
-        methods
+    pub fn of_stages(stages: &[BoundStage], numerics: EngineNumerics, distrusted: Distrusted) -> Vec<Self> {
+        stages.iter().map(|stage| Self::of(stage, numerics, distrusted)).collect()
     }
 
-    fn of(stage: &BoundStage, numerics: EngineNumerics) -> Self {
+    fn of(stage: &BoundStage, numerics: EngineNumerics, distrusted: Distrusted) -> Self {
         let first = &stage.steps[0];
         if multiplied_operand(first).is_some() {
-            let keeps_f32 = numerics.activations == ActivationFormat::F32;
-            return if keeps_f32 { Self::F32Products } else { Self::TensorCoreProducts };
+            let suits_tensor_cores = stage.steps.iter().any(|step| Self::TensorCoreProducts.takes_tensor_cores(step));
+            return if suits_tensor_cores && !distrusted.products {
+                Self::TensorCoreProducts
+            } else {
+                Self::F32Products
+            };
         }
         match first.task {
-            Task::Op(_, OpKind::Attention { heads, kv_heads, .. }) => {
-                let widest = first.operands[0].shape.cols.max(first.out().shape.cols) / heads;
-                let is_flash = numerics.cache == CacheFormat::F16 && widest <= MAX_FLASH_WIDTH;
-                if is_flash { Self::FlashAttention { group: heads / kv_heads } } else { Self::Plain }
+            Task::Op(_, OpKind::Attention { heads, kv_heads, .. })
+                if numerics.cache != CacheFormat::F32 && !distrusted.attention =>
+            {
+                let heads = (1..=MAX_FLASH_HEADS).rfind(|count| (heads / kv_heads).is_multiple_of(*count));
+                Self::FlashAttention { heads: heads.unwrap_or(1) }
             }
             Task::Merge => Self::Merge,
+            Task::AddParts if stage.column_tiles > 1 && RowCut::of(stage) == RowCut::Anywhere => Self::AddParts,
+            _ if RowCut::of(stage) == RowCut::BetweenSequences => Self::BySequence,
             _ => Self::Plain,
         }
     }
 
-    /// Whether a stage of this method multiplies `x` by `matrix` on the tensor cores. Blocks always go there, as their sums
-    /// are exact. A matrix of f32 or of scaled FP8 keeps its precision.
-    pub fn takes_tensor_cores(self, x: &Operand, matrix: &Operand) -> bool {
-        let has_fragments =
-            matches!(matrix.weight_format, Format::F16 | Format::Bf16) || matrix.weight_format.coding().is_some();
-        x.format == OperandFormat::Blocks || (self == Self::TensorCoreProducts && has_fragments)
+    /// Whether a stage of this method runs `step` as a product on the tensor cores. The lowering has decided that, by giving the
+    /// product its input as bf16 or as blocks.
+    pub fn takes_tensor_cores(self, step: &BoundStep) -> bool {
+        self == Self::TensorCoreProducts
+            && multiplied_operand(step).is_some()
+            && step.operands[0].format != OperandFormat::Floats
     }
 }
 

@@ -5,22 +5,25 @@
 
 use std::fmt::Write;
 
-use laminar_formats::{Format, Levels};
 use laminar_ir::{
     BoundStage, BoundStep, CacheFormat, EngineNumerics, MAX_TENTATIVE, OpKind, OperandFormat, PAGE_TOKENS, StateFormat,
-    StateKind, Target, Task,
+    StateKind, Task,
 };
 use laminar_model::{HeadOrder, Pairing, Score, Temperature, Within};
+use laminar_runtime::CANDIDATE_MARGIN;
 
+use super::formats::define;
 use super::method::Method;
-use super::tables::{MAX_WAITS, NOT_FINITE, max_operands, max_steps};
+use super::tables::{MAX_CANDIDATES, MAX_WAITS, NOT_FINITE, max_operands, max_steps};
 use crate::gpu::GpuError;
 
-const FILES: [&str; 14] = [
+const FILES: [&str; 17] = [
     include_str!("../../kernels/hardware.cu"),
     include_str!("../../kernels/tile.cu"),
     include_str!("../../kernels/fragments.cu"),
-    include_str!("../../kernels/formats.cu"),
+    include_str!("../../kernels/formats/floats.cu"),
+    include_str!("../../kernels/formats/coded.cu"),
+    include_str!("../../kernels/formats/words.cu"),
     include_str!("../../kernels/tensor_cores.cu"),
     include_str!("../../kernels/rowwise.cu"),
     include_str!("../../kernels/matmul.cu"),
@@ -30,12 +33,13 @@ const FILES: [&str; 14] = [
     include_str!("../../kernels/delta.cu"),
     include_str!("../../kernels/route.cu"),
     include_str!("../../kernels/exchange.cu"),
+    include_str!("../../kernels/picks.cu"),
     include_str!("../../kernels/launch.cu"),
 ];
 
 /// A look at a counter takes about half a microsecond, so a block waits for some tens of seconds.
 const MAX_SPINS: u32 = 1 << 26;
-/// The shared memory of a block of `run_stages` or `argmax`. Each GPU of compute capability 8.0 or later allows 99 KiB.
+/// The shared memory of a block of `run_stages`. Each GPU of compute capability 8.0 or later allows 99 KiB.
 pub(crate) const WORKSPACE_BYTES: usize = 72 << 10;
 /// What a block's shared memory has room for.
 const MAX_KEY_WIDTH: usize = 1024;
@@ -56,7 +60,7 @@ impl Source {
         for (stage, method) in stages.iter().zip(methods) {
             let mut of_stage = Vec::new();
             for step in &stage.steps {
-                let call = call(step, *method, numerics)?;
+                let call = call(stage, step, *method, numerics)?;
                 let function = calls.iter().position(|known| *known == call).unwrap_or(calls.len());
                 if function == calls.len() {
                     calls.push(call);
@@ -74,15 +78,14 @@ impl Source {
             .collect();
         formats.sort();
         formats.dedup();
-        if let Some(format) = formats.iter().find(|format| !Target::Cuda(1).has_kernels_for(**format)) {
-            return Err(GpuError::Unusable(format!("weights in {format} have no CUDA kernels")));
-        }
 
         let mut text = format!(
             "constexpr unsigned MAX_STEPS = {max_steps}, MAX_OPERANDS = {max_operands};\n\
              constexpr unsigned MAX_WAITS = {MAX_WAITS}, MAX_SPINS = {MAX_SPINS};\n\
              constexpr unsigned MAX_TENTATIVE = {MAX_TENTATIVE}, PAGE_TOKENS = {PAGE_TOKENS};\n\
-             constexpr unsigned WORKSPACE_BYTES = {WORKSPACE_BYTES}, NOT_FINITE = {NOT_FINITE}u;\n\n{}\n",
+             constexpr unsigned WORKSPACE_BYTES = {WORKSPACE_BYTES}, NOT_FINITE = {NOT_FINITE}u;\n\
+             constexpr unsigned MAX_CANDIDATES = {MAX_CANDIDATES};\n\
+             constexpr float CANDIDATE_MARGIN = {CANDIDATE_MARGIN:e}f;\n\n{}\n",
             FILES.join("\n")
         );
         text.extend(formats.into_iter().map(define));
@@ -94,21 +97,6 @@ impl Source {
         _ = writeln!(text, "INLINE void run_step(Step step) {{\n    switch (step.function) {{\n{cases}    }}\n}}");
         Ok(Self { text, functions })
     }
-}
-
-/// Defines the C++ type of a block format, from its coding. `formats.cu` defines the types of the float formats.
-fn define(format: Format) -> String {
-    let Some(coding) = format.coding() else { return String::new() };
-    let (zero, table) = match coding.levels {
-        Levels::Offset(zero) => (zero, [0; 4]),
-        Levels::Table(levels) => (0, bytemuck::cast::<_, [u32; 4]>(levels)),
-    };
-    let (len, bits, sub_zero) = coding.sub.map_or((0, 0, 0), |sub| (sub.len, sub.bits, sub.zero));
-    let bytes = format.block_bytes();
-    let units = format.block_len() / 32;
-    let table = table.map(|word| format!("{word:#x}")).join(", ");
-    let codes = format!("{}, {zero}, {}, {}", coding.bits, coding.exponent_scale, coding.min_sign);
-    format!("typedef Coded<{bytes}, {units}, {codes}, {len}, {bits}, {sub_zero}, {table}> {format};\n")
 }
 
 /// A literal of C++ for `x` as an f32.
@@ -127,13 +115,18 @@ fn check_limit(what: &str, found: usize, limit: usize) -> Result<(), GpuError> {
 }
 
 /// The call of a step's kernel. This is the back end's one match on the kind of op.
-fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<String, GpuError> {
+fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<String, GpuError> {
     let args = "tile, stage.operands + first";
     let of = &step.operands;
     let window_or_all = |window: Option<usize>| window.unwrap_or(usize::MAX).min(1 << 30);
     let kind = match &step.task {
         Task::Op(_, kind) => kind,
         Task::Quantise => return Ok(format!("quantise({args})")),
+        Task::Round => return Ok(format!("round_to_bf16({args})")),
+        Task::AddParts => {
+            let parts = of[0].format.parts().expect("a certified sum reads partial sums");
+            return Ok(format!("add_parts<{parts}>({args})"));
+        }
         Task::Sort => return Ok(format!("sort_choices<{}, {}>({args})", of[0].shape.cols, of[0].shape.rows)),
         Task::Merge => {
             let reduction = of[0].format.reduction().expect("a certified merge reads partial results");
@@ -143,9 +136,13 @@ fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<St
     let width = step.out().shape.cols;
     let cols = |operand: usize| of[operand].shape.cols;
     let product = |matrix: usize| {
-        let takes_blocks = of[0].format == OperandFormat::Blocks;
-        let on_tensor_cores = method.takes_tensor_cores(&of[0], &of[matrix]);
-        format!("{}, {}, {takes_blocks}, {on_tensor_cores}", of[matrix].weight_format, cols(matrix))
+        let held = match of[0].format {
+            OperandFormat::Blocks => "AS_BLOCKS",
+            OperandFormat::Bf16 => "AS_BF16",
+            _ => "AS_F32",
+        };
+        let depth = cols(matrix) / stage.max_parts;
+        format!("{}, {depth}, {held}, {}", of[matrix].weight_format, method.takes_tensor_cores(step))
     };
     let map = |value: &str| format!("map({args}, [](float x) {{ return {value}; }})");
     let zip = |sign| format!("zip({args}, {}, [](float a, float b) {{ return a {sign} b; }})", step.result.is_none());
@@ -183,10 +180,12 @@ fn call(step: &BoundStep, method: Method, numerics: EngineNumerics) -> Result<St
             check_limit("the width of a value", value, MAX_VALUE_WIDTH)?;
             let sinks = of.len() == 4;
             let group = heads / kv_heads;
-            let rest = format!("{key}, {value}, {sinks}>({args}, {group}, {}, {window})", float(scale));
-            match method {
-                Method::FlashAttention { .. } => format!("flash_attention<{rest}"),
-                _ => format!("attention<{cache}, {rest}"),
+            let rest = format!("{sinks}>({args}, {group}, {}, {window})", float(scale));
+            match (method, of[1].state, of[2].state) {
+                (Method::FlashAttention { .. }, Some(keys), Some(values)) => {
+                    format!("flash_attention<{cache}, {key}, {value}, {}, {}, {rest}", keys.row, values.row)
+                }
+                _ => format!("attention<{cache}, {key}, {value}, {rest}"),
             }
         }
         (OpKind::Conv {}, _) => format!("conv<{}>({args})", cols(1)),

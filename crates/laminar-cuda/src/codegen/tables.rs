@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
-use laminar_ir::{BoundStage, BoundStep, Operand, OperandFormat, RowSet, Task};
+use laminar_ir::{BoundStage, BoundStep, Operand, OperandFormat, PANEL, RowSet, Task};
 use laminar_runtime::{Pass, SequenceRows};
 
 use super::method::{Method, multiplied_operand};
@@ -14,6 +14,15 @@ use crate::memory::Memory;
 pub(crate) const MAX_WAITS: usize = 20;
 /// Stands in for the likeliest token of a row whose logits are not all finite.
 pub(crate) const NOT_FINITE: u32 = u32::MAX;
+/// The most candidates for sampling that a row has. With its likeliest token and their number, they take 2 KiB.
+pub(crate) const MAX_CANDIDATES: usize = 255;
+
+/// What gives a stage its row tiles, unless a routing does.
+enum RowTiles {
+    Height,
+    Runs,
+    Sequences,
+}
 
 /// Which rows of an operand a tile touches.
 enum RowsOf {
@@ -49,11 +58,14 @@ struct StepRecord {
 #[repr(C)]
 struct StageHeader {
     routing: u64,
+    next_weights: u64,
+    next_bytes: u32,
+    prefetched_bytes: u32,
     experts: u32,
     top: u32,
     column_tiles: u32,
     step_count: u32,
-    is_by_runs: u32,
+    row_tiles: u32,
     wait_count: u32,
     waits: [u32; MAX_WAITS],
 }
@@ -66,7 +78,8 @@ pub(crate) struct RowRecord {
     token: u32,
     position: u32,
     wanted: u32,
-    run_start: u32,
+    candidates: u32,
+    starts: [u32; 2],
     sequence_start: u32,
     sequence_end: u32,
     stored: u32,
@@ -137,7 +150,7 @@ fn operand_record(operand: &Operand, stage: usize, memory: &Memory) -> Result<Op
     let (head, slots, entry) = match (state, operand.format.reduction()) {
         (Some(state), _) => (state.head(), state.slots, state.entry),
         (None, Some(reduction)) => (operand.part_stride, reduction.segment, reduction.parts),
-        (None, None) => (0, 0, 0),
+        (None, None) => (operand.part_stride, 0, 0),
     };
     Ok(OperandRecord {
         address,
@@ -157,12 +170,14 @@ fn operand_record(operand: &Operand, stage: usize, memory: &Memory) -> Result<Op
     })
 }
 
-/// Every stage's record, one after another. `functions` has the number of each step's function.
+/// Every stage's record, one after another. `functions` has the number of each step's function, and `cache_bytes` is the size of
+/// the GPU's L2 cache.
 pub(crate) fn stages(
     stages: &[BoundStage],
     functions: &[Vec<usize>],
     methods: &[Method],
     memory: &Memory,
+    cache_bytes: usize,
 ) -> Result<Vec<u8>, GpuError> {
     let record_bytes = stage_bytes(stages);
     let steps_offset = steps_offset(stages);
@@ -173,13 +188,22 @@ pub(crate) fn stages(
                 "a stage waits for more than the CUDA kernels' limit of {MAX_WAITS} others"
             )));
         }
+        let (next_weights, next_bytes) = next_weights(stages, index, memory).unwrap_or_default();
         table.extend(bytes_of(&StageHeader {
+            next_weights,
+            next_bytes,
+            // More would be evicted before it is read.
+            prefetched_bytes: (cache_bytes / 3) as u32,
             routing: stage.routing.map_or(0, |routing| memory.scratch(routing.address)),
             experts: stage.routing.map_or(0, |routing| routing.shape.cols as u32),
             top: stage.routing.map_or(0, |routing| routing.shape.rows as u32),
             step_count: stage.steps.len() as u32,
             column_tiles: stage.column_tiles as u32,
-            is_by_runs: matches!(methods[index], Method::FlashAttention { .. }).into(),
+            row_tiles: match methods[index] {
+                Method::FlashAttention { .. } => RowTiles::Runs,
+                Method::BySequence => RowTiles::Sequences,
+                _ => RowTiles::Height,
+            } as u32,
             wait_count: stage.waits.len() as u32,
             waits: std::array::from_fn(|i| stage.waits.get(i).map_or(0, |wait| *wait as u32)),
         }));
@@ -189,6 +213,7 @@ pub(crate) fn stages(
                 operands.map(|operand| operand_record(operand, index, memory)).collect::<Result<Vec<_>, _>>()?;
             if let Some(matrix) = multiplied_operand(step) {
                 records[matrix].rows_of = RowsOf::Matrix as u32;
+                records[matrix].entry = stage.max_parts as u32;
             }
             if has_rotary_table(step) {
                 records.push(OperandRecord { address: memory.scratch(step.table), ..Default::default() });
@@ -206,6 +231,17 @@ pub(crate) fn stages(
     Ok(table)
 }
 
+/// If the stage number `index` has a matrix, the address and the bytes of the next stage's that has one. Which experts will be
+/// read is not known so early.
+fn next_weights(stages: &[BoundStage], index: usize, memory: &Memory) -> Option<(u64, u32)> {
+    let matrix_of =
+        |index: usize| multiplied_operand(&stages[index].steps[0]).map(|at| stages[index].steps[0].operands[at]);
+    matrix_of(index)?;
+    let (next, matrix) = (index + 1..stages.len()).find_map(|next| Some((next, matrix_of(next)?)))?;
+    let bytes = u32::try_from(matrix.shape.rows / PANEL * matrix.stride).unwrap_or(u32::MAX);
+    stages[next].routing.is_none().then(|| (memory.constant(matrix.address, next), bytes))
+}
+
 /// The first row of each run: of the rows that one sequence has in one row tile of `tile_rows`.
 pub(crate) fn run_starts(pass: &Pass, tile_rows: usize) -> impl Iterator<Item = usize> {
     pass.sequences().iter().flat_map(move |SequenceRows { rows, .. }| {
@@ -216,23 +252,26 @@ pub(crate) fn run_starts(pass: &Pass, tile_rows: usize) -> impl Iterator<Item = 
 /// Appends the records of a pass's rows to `words`, and then its page tables. `words` will be uploaded to `address`.
 pub(crate) fn append_rows(pass: &Pass, run_rows: usize, memory: &Memory, address: u64, words: &mut Vec<u32>) {
     let mut table_address = address + (size_of_val(&words[..]) + pass.rows().len() * size_of::<RowRecord>()) as u64;
-    let mut head_rows = (0..).zip(pass.rows()).filter(|(_, row)| row.logits).map(|(i, _)| i);
+    let mut head_rows = (0..).zip(pass.rows()).filter(|(_, row)| row.logits).map(|(i, row)| (i, row.candidates));
     let mut run_starts = run_starts(pass, run_rows);
+    let mut sequence_starts = pass.sequences().iter().map(|sequence| sequence.rows.start);
     for sequence in pass.sequences() {
         for row in &pass.rows()[sequence.rows.clone()] {
+            let (wanted, candidates) = head_rows.next().unwrap_or_default();
             let record = RowRecord {
                 region: memory.region(row.sequence),
                 pages: table_address,
                 token: row.token,
                 position: row.position as u32,
-                wanted: head_rows.next().unwrap_or(0),
-                run_start: run_starts.next().unwrap_or(0) as u32,
+                wanted,
+                candidates: candidates.min(MAX_CANDIDATES + 1) as u32,
+                starts: [run_starts.next(), sequence_starts.next()].map(|row| row.unwrap_or(0) as u32),
                 sequence_start: sequence.rows.start as u32,
                 sequence_end: sequence.rows.end as u32,
                 stored: sequence.stored as u32,
                 committed: sequence.committed as u32,
             };
-            words.extend(bytemuck::cast::<_, [u32; 12]>(record));
+            words.extend(bytemuck::cast::<_, [u32; 14]>(record));
         }
         table_address += (pass.page_table(sequence).len() * size_of::<u64>()) as u64;
     }

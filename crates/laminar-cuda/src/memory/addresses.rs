@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use laminar_ir::{BoundStage, Layout};
+use laminar_ir::{BoundStage, Layout, Placed};
 
 use super::placement::{Placement, matrices, padded_bytes};
 use crate::gpu::{Gpu, GpuError, Place};
@@ -77,13 +77,12 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    /// Allocates, and uploads the `weights` that belong on the GPU.
+    /// Allocates it all.
     pub fn new(
         gpu: &mut dyn Gpu,
         stages: &[BoundStage],
         layout: &Layout,
         placement: Placement,
-        weights: &[u8],
     ) -> Result<Self, GpuError> {
         let base = gpu.allocate(placement.device_bytes, Place::Device)?;
         let mut shift = base;
@@ -93,11 +92,7 @@ impl Memory {
                 shift = shift.wrapping_sub(padded_bytes(layout, i));
                 continue;
             }
-            let address = tensor.address as usize;
-            let to = shift.wrapping_add(tensor.address);
-            // SAFETY: tensors are in order, and the allocation lacks only the room of those that were skipped.
-            unsafe { gpu.upload(to, &weights[address..][..tensor.bytes as usize]) }?;
-            resident.insert(address, to);
+            resident.insert(tensor.address as usize, shift.wrapping_add(tensor.address));
         }
         let staging = base + placement.device_bytes - placement.staging;
         let staged = stages.iter().map(|stage| staged_tensors(stage, layout, &placement, staging)).collect();
@@ -109,6 +104,13 @@ impl Memory {
             Pieces::new(gpu, layout.regions, layout.region, layout.sequences, placement.host_sequences, first_region)?;
         let weights_end = layout.tensors.last().map_or(0, |tensor| tensor.address + tensor.bytes);
         Ok(Self { placement, resident, staged, shift, scratch: weights_end..pool.address, pages, regions })
+    }
+
+    /// Uploads the packed `bytes` of the layout's `tensor`, unless that stays on the host.
+    pub fn upload(&self, gpu: &mut dyn Gpu, tensor: &Placed, bytes: &[u8]) -> Result<(), GpuError> {
+        let Some(to) = self.resident.get(&(tensor.address as usize)) else { return Ok(()) };
+        // SAFETY: tensors are in order, and the allocation lacks only the room of those that stay on the host.
+        unsafe { gpu.upload(*to, &bytes[..tensor.bytes as usize]) }
     }
 
     /// Where `stage` finds the constant at this address of the layout.

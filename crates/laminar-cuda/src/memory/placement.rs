@@ -91,6 +91,18 @@ impl Placement {
         Err(GpuError::TooLarge { free: capacity, needed: least_needed })
     }
 
+    /// The tensors that the host must keep: every constant of the stages that may run on its CPU.
+    pub(crate) fn read_by_cpu(&self, stages: &[BoundStage], layout: &Layout) -> BTreeSet<usize> {
+        let offloaded = stages.iter().filter(|stage| !matrices(stage, layout).is_disjoint(&self.host_tensors));
+        let operands = offloaded.flat_map(|stage| &stage.steps).flat_map(|step| &step.operands);
+        let is_constant =
+            |format| matches!(format, OperandFormat::Panels(_) | OperandFormat::Plain | OperandFormat::Taps);
+        operands
+            .filter(|operand| is_constant(operand.format))
+            .map(|operand| tensor_at(layout, operand.address))
+            .collect()
+    }
+
     /// All the weights on the GPU, with so many regions and pages.
     fn with_state(layout: &Layout, sequences: usize, pages: usize) -> Self {
         let pool = layout.pool;

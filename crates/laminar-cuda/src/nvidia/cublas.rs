@@ -1,37 +1,37 @@
-//! Matrix products by cuBLAS.
+//! Matrix products by cuBLAS, for single operations and for measuring a card's peak rates. No pass uses it.
 #![allow(unsafe_code)]
 
 use std::ptr;
+use std::sync::OnceLock;
 
 use cudarc::cublas::sys::{self, cublasOperation_t as Operation, cudaDataType_t as DataType};
 use cudarc::driver::sys::CUstream;
 
-use super::call::call;
+use super::api::{CublasApi, call};
+use super::search::Package;
+use super::start::Driver;
 use crate::gpu::{Element, Gemm, GpuError};
 
-/// Whether a cuBLAS is installed that knows bf16, and that a driver for this major version of CUDA can run.
-pub(super) fn is_usable(driver: i32) -> bool {
-    let mut major = 0;
-    // SAFETY: the library is NVIDIA's, and is called only if it is there.
-    unsafe {
-        sys::is_culib_present()
-            && call!(cublasGetProperty(sys::libraryPropertyType::MAJOR_VERSION, &mut major)).is_ok()
-            && (11..=driver).contains(&major)
-    }
+/// A cuBLAS that a `driver` for this major version of CUDA can run, if one is installed.
+pub(super) fn api(driver: i32) -> Option<&'static CublasApi> {
+    static FOUND: OnceLock<Option<CublasApi>> = OnceLock::new();
+    FOUND.get_or_init(|| Package::Cublas.find(driver, CublasApi::open)).as_ref()
 }
 
 /// A handle. Its stream's context must be current whenever it is made, used or dropped.
-pub(super) struct Cublas(sys::cublasHandle_t);
+pub(super) struct Cublas(&'static CublasApi, sys::cublasHandle_t);
 
 impl Cublas {
-    /// cuBLAS must be usable, and the stream must outlive the result.
+    /// The stream must outlive the result.
     pub(super) unsafe fn new(stream: CUstream) -> Result<Self, GpuError> {
+        let missing = GpuError::Missing { library: "cuBLAS", remedy: "install the one for the driver's CUDA" };
+        let api = api(Driver::get()?.major).ok_or(missing)?;
         let mut handle = ptr::null_mut();
         // SAFETY: the caller's promise.
         unsafe {
-            call!(cublasCreate_v2(&mut handle))?;
-            let cublas = Self(handle);
-            call!(cublasSetStream_v2(handle, stream.cast()))?;
+            call!(api, cublasCreate_v2(&mut handle))?;
+            let cublas = Self(api, handle);
+            call!(api, cublasSetStream_v2(handle, stream.cast()))?;
             Ok(cublas)
         }
     }
@@ -47,28 +47,31 @@ impl Cublas {
         let beta = 0f32;
         // SAFETY: the caller's promise. The two factors are read before the call returns.
         unsafe {
-            call!(cublasGemmEx(
+            call!(
                 self.0,
-                a.operation,
-                b.operation,
-                m,
-                n,
-                k,
-                (&raw const alpha).cast(),
-                a.address as _,
-                element,
-                a.leading,
-                b.address as _,
-                element,
-                b.leading,
-                (&raw const beta).cast(),
-                c.address as _,
-                DataType::CUDA_R_32F,
-                c.leading,
-                // In a handle's default math mode this does not round to TF32.
-                sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
-                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
-            ))
+                cublasGemmEx(
+                    self.1,
+                    a.operation,
+                    b.operation,
+                    m,
+                    n,
+                    k,
+                    (&raw const alpha).cast(),
+                    a.address as _,
+                    element,
+                    a.leading,
+                    b.address as _,
+                    element,
+                    b.leading,
+                    (&raw const beta).cast(),
+                    c.address as _,
+                    DataType::CUDA_R_32F,
+                    c.leading,
+                    // In a handle's default math mode this does not round to TF32.
+                    sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                    sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
+                )
+            )
         }
     }
 }
@@ -76,7 +79,7 @@ impl Cublas {
 impl Drop for Cublas {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and is not used again.
-        let _ = unsafe { sys::cublasDestroy_v2(self.0) };
+        let _ = unsafe { (self.0.cublasDestroy_v2)(self.1) };
     }
 }
 

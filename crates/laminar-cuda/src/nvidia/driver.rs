@@ -1,228 +1,130 @@
-//! A real GPU, through the CUDA driver. Every call made here is in the drivers for CUDA 12.0 and later.
+//! A real GPU, through the CUDA driver.
 //!
 //! A 64-bit process has one address space for the host and the GPU, so pinned memory has the same address on both, and
 //! the driver tells a copy's direction from its addresses.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_void};
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{CString, c_void};
 use std::ptr::{self, null_mut};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use laminar_runtime::{Collective, Link};
+use cudarc::driver::sys::{self, CUresult};
+use laminar_runtime::Link;
 
-use super::cublas::{self, Cublas};
+use super::api::{DriverApi, call_driver};
+use super::cublas::Cublas;
 use super::nccl::Nccl;
 use super::nvrtc::{self, Nvrtc};
-use crate::gpu::{DeviceMemory, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place};
+use super::start::{Driver, Found, THREADS};
+use crate::gpu::{Command, Gemm, Gpu, GpuError, GpuFacts, Graph, Kernel, Launch, Module, Place, Transfer};
 
-/// So few that a thread may have all 255 registers.
-const THREADS: u32 = 256;
-
-/// Calls the driver, and gives the function's name and the driver's own words in the error.
-macro_rules! call {
-    ($name:ident($($argument:expr),*)) => {
-        sys::$name($($argument),*).result().map_err(|error| {
-            let meaning = error.error_string().map_or("no description".into(), CStr::to_string_lossy);
-            GpuError::Call { call: stringify!($name), cause: format!("{meaning} ({:?})", error.0) }
-        })
-    };
-}
+/// Bytes of the pinned buffer that uploads and downloads go through.
+const PINNED_BYTES: usize = 32 << 20;
+/// An upload goes in pieces of this size, so that the host fills one while the GPU reads the one before.
+const PIECE_BYTES: usize = 2 << 20;
 
 /// One stream on an NVIDIA GPU.
 pub struct Cuda {
+    pub(super) api: &'static DriverApi,
     facts: GpuFacts,
     capability: (u32, u32),
     device: sys::CUdevice,
     context: sys::CUcontext,
-    stream: sys::CUstream,
-    allocations: HashMap<u64, Place>,
+    pub(super) stream: sys::CUstream,
+    /// By their addresses.
+    allocations: BTreeMap<u64, Place>,
+    pinned_address: u64,
+    /// How much of the pinned buffer has been handed out since the stream was last idle.
+    pinned_in_use: usize,
     modules: Vec<sys::CUmodule>,
     /// Each with the bytes of its dynamic shared memory.
     kernels: Vec<(sys::CUfunction, u32)>,
     graphs: HashMap<usize, sys::CUgraphExec>,
     graphs_made: usize,
     cublas: Option<Cublas>,
+    nccl: Option<Nccl>,
 }
 
 // SAFETY: the handles belong to the context, not to a thread, and every method makes the context current first.
 unsafe impl Send for Cuda {}
 
-fn unknown(what: &str) -> GpuError {
+pub(super) fn unknown(what: &str) -> GpuError {
     GpuError::Unusable(format!("the GPU has no such {what}"))
-}
-
-/// Starts the driver, and gives the major version of CUDA that it supports.
-fn start_driver() -> Result<i32, GpuError> {
-    let mut version = 0;
-    // SAFETY: the library is NVIDIA's, and is called only if it is there. Every driver has these functions.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err(GpuError::Unusable("no NVIDIA driver is installed".into()));
-        }
-        match sys::cuInit(0) {
-            CUresult::CUDA_SUCCESS => {}
-            CUresult::CUDA_ERROR_NO_DEVICE => {
-                return Err(GpuError::Unusable(
-                    "no NVIDIA GPU is visible; check nvidia-smi and CUDA_VISIBLE_DEVICES".into(),
-                ));
-            }
-            error => {
-                return Err(GpuError::Unusable(format!(
-                    "the NVIDIA driver did not start ({error:?}); check nvidia-smi"
-                )));
-            }
-        }
-        call!(cuDriverGetVersion(&mut version))?;
-    }
-    match version / 1000 {
-        major @ 12.. => Ok(major),
-        major => {
-            Err(GpuError::Unusable(format!("the NVIDIA driver is for CUDA {major}; update it to one for 12 or later")))
-        }
-    }
 }
 
 impl Cuda {
     /// Opens a GPU, counting from 0 among those that are visible. An error says what is lacking.
     pub fn open(ordinal: usize) -> Result<Self, GpuError> {
-        let driver = start_driver()?;
-        let mut count = 0;
-        let mut device = 0;
-        let mut memory = 0;
-        let mut name = [0u8; 256];
-        // SAFETY: the driver has started, and writes only to these locals.
-        unsafe {
-            call!(cuDeviceGetCount(&mut count))?;
-            if ordinal >= count as usize {
-                return Err(GpuError::Unusable(format!("there is no GPU {ordinal}; choose a number below {count}")));
-            }
-            call!(cuDeviceGet(&mut device, ordinal as i32))?;
-            call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
-            call!(cuDeviceTotalMem_v2(&mut memory, device))?;
-        }
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
-        let attribute = |which| {
-            let mut value = 0;
-            // SAFETY: as above.
-            unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)
-        };
-        let major = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        if major < 8 {
-            let remedy = "use a GPU with 8.0 or later, or the CPU";
-            return Err(GpuError::Unusable(format!("{name} has compute capability {major}.{minor}; {remedy}")));
-        }
-        // A driver loads machine code from any release of its own major version, or of an earlier one.
-        let (compiler, _) = Nvrtc::get()?.version;
-        if compiler > driver {
-            let remedy = format!("update the driver, or use NVRTC {driver}");
-            return Err(GpuError::Unusable(format!(
-                "NVRTC {compiler} is too new for a CUDA {driver} driver; {remedy}"
-            )));
-        }
-        let facts = GpuFacts {
-            name,
-            multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
-            threads: THREADS as usize,
-            memory: memory as u64,
-            has_gemm: cublas::is_usable(driver),
-        };
+        let driver = Driver::get()?;
+        let api = &driver.api;
+        let Found { device, capability, facts } = driver.find(ordinal)?;
+        Nvrtc::get()?;
 
         let mut context = null_mut();
         // SAFETY: the device exists. `drop` releases the context.
-        unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
+        unsafe { call_driver!(api, cuDevicePrimaryCtxRetain(&mut context, device)) }?;
         let mut cuda = Self {
+            api,
             facts,
-            capability: (major, minor),
+            capability,
             device,
             context,
             stream: null_mut(),
-            allocations: HashMap::new(),
+            allocations: BTreeMap::new(),
+            pinned_address: 0,
+            pinned_in_use: 0,
             modules: Vec::new(),
             kernels: Vec::new(),
             graphs: HashMap::new(),
             graphs_made: 0,
             cublas: None,
+            nccl: None,
         };
         cuda.enter()?;
         // SAFETY: the context is current.
-        unsafe { call!(cuStreamCreate(&mut cuda.stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        unsafe {
+            call_driver!(api, cuStreamCreate(&mut cuda.stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32))
+        }?;
+        cuda.pinned_address = cuda.allocate(PINNED_BYTES as u64, Place::Host)?;
         Ok(cuda)
     }
 
     /// Makes the context current, since this value may have moved to another thread.
     fn enter(&self) -> Result<(), GpuError> {
         // SAFETY: the context is retained.
-        unsafe { call!(cuCtxSetCurrent(self.context)) }
+        unsafe { call_driver!(self.api, cuCtxSetCurrent(self.context)) }
     }
 
     /// A launch's function, its count of blocks, and the bytes of their dynamic shared memory.
-    fn resolve(&self, launch: &Launch) -> Result<(sys::CUfunction, u32, u32), GpuError> {
+    pub(super) fn resolve(&self, launch: &Launch) -> Result<(sys::CUfunction, u32, u32), GpuError> {
         let blocks = u32::try_from(launch.blocks).map_err(|_| unknown("size of grid"))?;
         let (function, shared) = *self.kernels.get(launch.kernel.0).ok_or_else(|| unknown("kernel"))?;
         Ok((function, blocks, shared))
     }
 
-    /// Fills `graph`, which must be live and empty, and makes it ready to run.
-    unsafe fn record(
-        &self,
-        graph: sys::CUgraph,
-        launches: &[(Launch, Vec<usize>)],
-    ) -> Result<sys::CUgraphExec, GpuError> {
-        let mut nodes: Vec<sys::CUgraphNode> = Vec::new();
-        for (launch, follows) in launches {
-            let earlier: Option<Vec<_>> = follows.iter().map(|&index| nodes.get(index).copied()).collect();
-            let mut earlier = earlier.ok_or_else(|| unknown("earlier launch"))?;
-            // The driver refuses a dependency that is given twice.
-            earlier.sort_unstable();
-            earlier.dedup();
-            let (func, blocks, shared) = self.resolve(launch)?;
-            let mut arguments = [launch.args.as_ptr() as *mut c_void];
-            let parameters = sys::CUDA_KERNEL_NODE_PARAMS {
-                func,
-                gridDimX: blocks,
-                gridDimY: 1,
-                gridDimZ: 1,
-                blockDimX: THREADS,
-                blockDimY: 1,
-                blockDimZ: 1,
-                sharedMemBytes: shared,
-                kernelParams: arguments.as_mut_ptr(),
-                extra: null_mut(),
-                // These two are read only when there is no `func`.
-                kern: null_mut(),
-                ctx: null_mut(),
-            };
-            let mut node = null_mut();
-            let first = if earlier.is_empty() { ptr::null() } else { earlier.as_ptr() };
-            // SAFETY: the driver copies the kernel's one argument during the call.
-            unsafe { call!(cuGraphAddKernelNode_v2(&mut node, graph, first, earlier.len(), &parameters)) }?;
-            nodes.push(node);
+    /// Whether `address` is in pinned host memory.
+    fn is_on_host(&self, address: u64) -> bool {
+        self.allocations.range(..=address).next_back().is_some_and(|(_, place)| *place == Place::Host)
+    }
+
+    /// The address of so many `bytes` of the pinned buffer, which no copy is using.
+    fn take_pinned(&mut self, bytes: usize) -> Result<u64, GpuError> {
+        if self.pinned_in_use + bytes > PINNED_BYTES {
+            self.wait()?;
         }
-        let mut ready = null_mut();
-        // SAFETY: the graph is live.
-        unsafe { call!(cuGraphInstantiateWithFlags(&mut ready, graph, 0)) }.map(|()| ready)
+        let address = self.pinned_address + self.pinned_in_use as u64;
+        self.pinned_in_use += bytes.next_multiple_of(256);
+        Ok(address)
     }
 
-    /// Copies to or from borrowed memory, which the driver may go on using until the stream has drained. Both ends must
-    /// have room for `bytes`.
-    unsafe fn transfer(&mut self, from: u64, to: u64, bytes: usize) -> Result<(), GpuError> {
-        // The other end may be pinned memory that a kernel still uses, and the host may make that copy itself.
-        self.wait()?;
+    /// Frees an allocation of the current context, which nothing uses any more.
+    unsafe fn release(&self, address: u64, place: Place) -> Result<(), GpuError> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy(from, to, bytes as u64) }?;
-        self.wait()
-    }
-}
-
-/// Frees an allocation of the current context, which nothing uses any more.
-unsafe fn release(address: u64, place: Place) -> Result<(), GpuError> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match place {
-            Place::Device => call!(cuMemFree_v2(address)),
-            Place::Host => call!(cuMemFreeHost(address as _)),
+        unsafe {
+            match place {
+                Place::Device => call_driver!(self.api, cuMemFree_v2(address)),
+                Place::Host => call_driver!(self.api, cuMemFreeHost(address as _)),
+            }
         }
     }
 }
@@ -237,7 +139,7 @@ impl Gpu for Cuda {
         let mut free = 0;
         let mut total = 0;
         // SAFETY: the driver writes only to these locals.
-        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free as u64)
+        unsafe { call_driver!(self.api, cuMemGetInfo_v2(&mut free, &mut total)) }.map(|()| free as u64)
     }
 
     fn allocate(&mut self, bytes: u64, place: Place) -> Result<u64, GpuError> {
@@ -249,12 +151,12 @@ impl Gpu for Cuda {
         unsafe {
             match place {
                 Place::Device => {
-                    call!(cuMemAlloc_v2(&mut address, bytes))?;
+                    call_driver!(self.api, cuMemAlloc_v2(&mut address, bytes))?;
                     self.allocations.insert(address, place);
-                    call!(cuMemsetD8Async(address, 0, bytes, self.stream))?;
+                    call_driver!(self.api, cuMemsetD8Async(address, 0, bytes, self.stream))?;
                 }
                 Place::Host => {
-                    call!(cuMemHostAlloc(&mut pinned, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+                    call_driver!(self.api, cuMemHostAlloc(&mut pinned, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
                     address = pinned as u64;
                     self.allocations.insert(address, place);
                     pinned.cast::<u8>().write_bytes(0, bytes);
@@ -268,7 +170,7 @@ impl Gpu for Cuda {
         self.wait()?;
         let place = self.allocations.remove(&address).ok_or_else(|| unknown("allocation"))?;
         // SAFETY: it was live, and all work is done.
-        unsafe { release(address, place) }
+        unsafe { self.release(address, place) }
     }
 
     fn load(&mut self, source: &str) -> Result<Module, GpuError> {
@@ -277,7 +179,7 @@ impl Gpu for Cuda {
         self.enter()?;
         let mut module = null_mut();
         // SAFETY: the image is a whole cubin, or PTX that ends in a NUL.
-        unsafe { call!(cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
+        unsafe { call_driver!(self.api, cuModuleLoadData(&mut module, image.as_ptr().cast())) }?;
         self.modules.push(module);
         Ok(Module(self.modules.len() - 1))
     }
@@ -288,7 +190,7 @@ impl Gpu for Cuda {
         let name = CString::new(name).map_err(|_| unknown("kernel"))?;
         let mut function = null_mut();
         // SAFETY: the module is loaded.
-        unsafe { call!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
+        unsafe { call_driver!(self.api, cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
         self.kernels.push((function, 0));
         Ok(Kernel(self.kernels.len() - 1))
     }
@@ -299,21 +201,14 @@ impl Gpu for Cuda {
         // A launch may have only 48 KiB, until this is raised.
         let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the function's module is loaded.
-        unsafe { call!(cuFuncSetAttribute(*function, limit, bytes as i32)) }?;
+        unsafe { call_driver!(self.api, cuFuncSetAttribute(*function, limit, bytes as i32)) }?;
         *shared = bytes as u32;
         Ok(())
     }
 
-    fn graph(&mut self, launches: &[(Launch, Vec<usize>)]) -> Result<Graph, GpuError> {
+    fn graph(&mut self, commands: &[(Command, Vec<usize>)]) -> Result<Graph, GpuError> {
         self.enter()?;
-        let mut graph = null_mut();
-        // SAFETY: a graph that is ready to run does not need the one that it was made from.
-        let ready = unsafe {
-            call!(cuGraphCreate(&mut graph, 0))?;
-            let ready = self.record(graph, launches);
-            let _ = sys::cuGraphDestroy(graph);
-            ready?
-        };
+        let ready = self.instantiate(commands)?;
         self.graphs_made += 1;
         self.graphs.insert(self.graphs_made, ready);
         Ok(Graph(self.graphs_made))
@@ -323,23 +218,55 @@ impl Gpu for Cuda {
         self.wait()?;
         let graph = self.graphs.remove(&graph.0).ok_or_else(|| unknown("graph"))?;
         // SAFETY: it was live, and all work is done.
-        unsafe { call!(cuGraphExecDestroy(graph)) }
+        unsafe { call_driver!(self.api, cuGraphExecDestroy(graph)) }
     }
 
     fn wait(&mut self) -> Result<(), GpuError> {
         self.enter()?;
         // SAFETY: the stream is live.
-        unsafe { call!(cuStreamSynchronize(self.stream)) }
+        unsafe {
+            // A transfer whose link is lost never ends, and only NCCL can tell.
+            while let Some(nccl) = &self.nccl
+                && (self.api.cuStreamQuery)(self.stream) == CUresult::CUDA_ERROR_NOT_READY
+            {
+                nccl.check_links()?;
+                std::thread::yield_now();
+            }
+            call_driver!(self.api, cuStreamSynchronize(self.stream))?;
+        }
+        self.pinned_in_use = 0;
+        Ok(())
     }
 
     unsafe fn upload(&mut self, to: u64, bytes: &[u8]) -> Result<(), GpuError> {
-        // SAFETY: the caller's promise.
-        unsafe { self.transfer(bytes.as_ptr() as u64, to, bytes.len()) }
+        // SAFETY: the caller's promise. The host writes pinned memory only where no work can be using it.
+        unsafe {
+            if self.is_on_host(to) {
+                return self.wait().map(|()| ptr::copy(bytes.as_ptr(), to as *mut u8, bytes.len()));
+            }
+            for (to, piece) in (to..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
+                let pinned = self.take_pinned(piece.len())?;
+                ptr::copy(piece.as_ptr(), pinned as *mut u8, piece.len());
+                self.copy(pinned, to, piece.len() as u64)?;
+            }
+        }
+        Ok(())
     }
 
     unsafe fn download(&mut self, from: u64, bytes: &mut [u8]) -> Result<(), GpuError> {
-        // SAFETY: the caller's promise.
-        unsafe { self.transfer(from, bytes.as_mut_ptr() as u64, bytes.len()) }
+        for (mut from, piece) in (from..).step_by(PINNED_BYTES).zip(bytes.chunks_mut(PINNED_BYTES)) {
+            // SAFETY: the caller's promise. The host reads pinned memory only once all work is done.
+            unsafe {
+                if !self.is_on_host(from) {
+                    let pinned = self.take_pinned(piece.len())?;
+                    self.copy(from, pinned, piece.len() as u64)?;
+                    from = pinned;
+                }
+                self.wait()?;
+                ptr::copy(from as *const u8, piece.as_mut_ptr(), piece.len());
+            }
+        }
+        Ok(())
     }
 
     unsafe fn copy(&mut self, from: u64, to: u64, bytes: u64) -> Result<(), GpuError> {
@@ -348,7 +275,7 @@ impl Gpu for Cuda {
         }
         self.enter()?;
         // SAFETY: the caller's promise.
-        unsafe { call!(cuMemcpyAsync(to, from, bytes as usize, self.stream)) }
+        unsafe { call_driver!(self.api, cuMemcpyAsync(to, from, bytes as usize, self.stream)) }
     }
 
     unsafe fn launch(&mut self, launch: Launch, cooperative: bool) -> Result<(), GpuError> {
@@ -360,9 +287,15 @@ impl Gpu for Cuda {
         // SAFETY: the caller's promise. The driver copies the kernel's one argument during the call.
         unsafe {
             if cooperative {
-                call!(cuLaunchCooperativeKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments))
+                call_driver!(
+                    self.api,
+                    cuLaunchCooperativeKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments)
+                )
             } else {
-                call!(cuLaunchKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments, null_mut()))
+                call_driver!(
+                    self.api,
+                    cuLaunchKernel(function, blocks, 1, 1, THREADS, 1, 1, shared, stream, arguments, null_mut())
+                )
             }
         }
     }
@@ -371,19 +304,23 @@ impl Gpu for Cuda {
         self.enter()?;
         let graph = *self.graphs.get(&graph.0).ok_or_else(|| unknown("graph"))?;
         // SAFETY: the caller's promise.
-        unsafe { call!(cuGraphLaunch(graph, self.stream)) }
+        unsafe { call_driver!(self.api, cuGraphLaunch(graph, self.stream)) }
     }
 
-    unsafe fn join(&mut self, host: &Link) -> Result<Box<dyn Collective<DeviceMemory>>, GpuError> {
+    fn join(&mut self, host: &Link) -> Result<(), GpuError> {
         self.enter()?;
-        // SAFETY: the context is current, and the caller drops the result before it and the stream.
-        Ok(Box::new(unsafe { Nccl::join(host, self.stream) }?))
+        // SAFETY: the context is current, and `drop` ends the communicator before the stream.
+        self.nccl = Some(unsafe { Nccl::join(host, self.stream) }?);
+        Ok(())
+    }
+
+    unsafe fn transfer(&mut self, transfer: Transfer) -> Result<(), GpuError> {
+        self.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.nccl.as_ref().ok_or_else(|| unknown("link to other GPUs"))?.transfer(transfer) }
     }
 
     unsafe fn gemm(&mut self, gemm: Gemm) -> Result<(), GpuError> {
-        if !self.facts.has_gemm {
-            return Err(GpuError::Missing { library: "cuBLAS", remedy: "install the one for the driver's CUDA" });
-        }
         self.enter()?;
         // SAFETY: the caller's promise. The context is current, and `drop` ends the handle before the stream.
         unsafe {
@@ -399,17 +336,21 @@ impl Gpu for Cuda {
 impl Drop for Cuda {
     /// Frees everything, since another user of the context may keep it alive. Errors have nowhere to go.
     fn drop(&mut self) {
-        let _ = self.wait();
+        let _ = self.enter();
         self.cublas = None;
-        // SAFETY: all work is done or has failed, and no handle is used again.
+        // SAFETY: the driver frees a graph once it has ended, and frees the rest after a wait. No handle is used again.
         unsafe {
-            self.graphs.values().for_each(|&graph| _ = sys::cuGraphExecDestroy(graph));
-            self.modules.iter().for_each(|&module| _ = sys::cuModuleUnload(module));
-            self.allocations.iter().for_each(|(&address, &place)| _ = release(address, place));
+            // Ending the communicator stops any transfer that a lost link has left waiting. NCCL first waits for the graphs that
+            // hold its transfers to be destroyed.
+            self.graphs.values().for_each(|&graph| _ = (self.api.cuGraphExecDestroy)(graph));
+            self.nccl = None;
+            let _ = self.wait();
+            self.modules.iter().for_each(|&module| _ = (self.api.cuModuleUnload)(module));
+            self.allocations.iter().for_each(|(&address, &place)| _ = self.release(address, place));
             if !self.stream.is_null() {
-                let _ = sys::cuStreamDestroy_v2(self.stream);
+                let _ = (self.api.cuStreamDestroy_v2)(self.stream);
             }
-            let _ = sys::cuDevicePrimaryCtxRelease_v2(self.device);
+            let _ = (self.api.cuDevicePrimaryCtxRelease_v2)(self.device);
         }
     }
 }

@@ -1,10 +1,13 @@
 //! The `Gpu` trait on real hardware, through NVIDIA's driver, NVRTC, cuBLAS and NCCL.
 
-mod call;
+mod api;
 mod cublas;
 mod driver;
+mod graph;
 mod nccl;
 mod nvrtc;
+mod search;
+mod start;
 
 pub use driver::Cuda;
 pub use nvrtc::compile;

@@ -1,21 +1,23 @@
 //! Compiles CUDA C++ with NVRTC, and keeps the results on disk.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
-use cudarc::nvrtc::{result, sys};
+use cudarc::nvrtc::sys::nvrtcProgram;
 use laminar_formats::UserCache;
 
-use super::call::call;
+use super::api::{NvrtcApi, call};
+use super::search::{NEWEST_CUDA, Package};
+use super::start::Driver;
 use crate::gpu::GpuError;
 
-const REMEDY: &str = "install CUDA 12 or later, or put the directory that holds libnvrtc on LD_LIBRARY_PATH";
-
-/// What the installed NVRTC is.
+/// The installed NVRTC.
 pub(super) struct Nvrtc {
-    pub version: (i32, i32),
+    api: NvrtcApi,
+    version: (i32, i32),
     /// The compute capabilities that it knows, such as 86 for 8.6.
     architectures: Vec<i32>,
 }
@@ -24,36 +26,46 @@ pub(super) struct Nvrtc {
 ///
 /// The result is a cubin. For a GPU that is newer than NVRTC it is PTX, ending in a NUL, which the driver finishes.
 pub fn compile(source: &str, capability: (u32, u32), threads: usize) -> Result<Vec<u8>, GpuError> {
-    let (options, is_cubin) = Nvrtc::get()?.options(capability, threads)?;
-    let source = CString::new(source).map_err(|error| GpuError::Compile(error.to_string()))?;
-    let program = result::create_program(&source, Some(c"kernels.cu"))
-        .map_err(|error| GpuError::Call { call: "nvrtcCreateProgram", cause: format!("{:?}", error.0) })?;
+    let Nvrtc { api, architectures, .. } = Nvrtc::get()?;
+    let (options, is_cubin) = options(architectures, capability, threads)?;
+    let as_c = |text: &str| CString::new(text).map_err(|error| GpuError::Compile(error.to_string()));
+    let source = as_c(source)?;
+    let options = options.iter().map(|option| as_c(option)).collect::<Result<Vec<_>, _>>()?;
+    let mut program = null_mut();
     // SAFETY: the program and its source live until it is destroyed.
     unsafe {
-        let image = build(program, &options, is_cubin);
-        let _ = result::destroy_program(program);
+        call!(api, nvrtcCreateProgram(&mut program, source.as_ptr(), c"kernels.cu".as_ptr(), 0, null(), null()))?;
+        let image = build(api, program, &Vec::from_iter(options.iter().map(|option| option.as_ptr())), is_cubin);
+        let _ = (api.nvrtcDestroyProgram)(&mut program);
         image
     }
 }
 
-/// Compiles `program`, which must be live.
-unsafe fn build(program: sys::nvrtcProgram, options: &[String], is_cubin: bool) -> Result<Vec<u8>, GpuError> {
+/// Compiles `program`, which must be live, as must its `options`.
+unsafe fn build(
+    api: &NvrtcApi,
+    program: nvrtcProgram,
+    options: &[*const c_char],
+    is_cubin: bool,
+) -> Result<Vec<u8>, GpuError> {
     let mut size = 0;
-    // SAFETY: the caller's program is live, and each buffer has the size that NVRTC asks for.
+    // SAFETY: the caller's promise, and each buffer has the size that NVRTC asks for.
     unsafe {
-        if let Err(error) = result::compile_program(program, options) {
-            let log = result::get_program_log(program).unwrap_or_default();
-            let log = String::from_utf8_lossy(bytemuck::cast_slice::<c_char, u8>(&log));
-            return Err(GpuError::Compile(format!("{:?}\n{}", error.0, log.trim_end_matches(['\0', '\n']))));
+        if let Err(error) = call!(api, nvrtcCompileProgram(program, options.len() as i32, options.as_ptr())) {
+            call!(api, nvrtcGetProgramLogSize(program, &mut size))?;
+            let mut log = vec![0u8; size];
+            call!(api, nvrtcGetProgramLog(program, log.as_mut_ptr().cast()))?;
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            return Err(GpuError::Compile(format!("{error}\n{}", log.trim_end())));
         }
         if is_cubin {
-            call!(nvrtcGetCUBINSize(program, &mut size))
+            call!(api, nvrtcGetCUBINSize(program, &mut size))
         } else {
-            call!(nvrtcGetPTXSize(program, &mut size))
+            call!(api, nvrtcGetPTXSize(program, &mut size))
         }?;
         let mut image = vec![0u8; size];
         let start = image.as_mut_ptr().cast();
-        if is_cubin { call!(nvrtcGetCUBIN(program, start)) } else { call!(nvrtcGetPTX(program, start)) }?;
+        if is_cubin { call!(api, nvrtcGetCUBIN(program, start)) } else { call!(api, nvrtcGetPTX(program, start)) }?;
         Ok(image)
     }
 }
@@ -65,36 +77,35 @@ impl Nvrtc {
     }
 
     fn find() -> Result<Self, GpuError> {
+        // A driver loads machine code from any release of its own major version, or of an earlier one.
+        let driver = Driver::get().map_or(NEWEST_CUDA, |driver| driver.major);
+        let remedy = match driver {
+            NEWEST_CUDA.. => "install a CUDA toolkit, or `pip install nvidia-cuda-nvrtc`",
+            _ => "install a toolkit of CUDA 12, as the driver is for that, or `pip install nvidia-cuda-nvrtc-cu12`",
+        };
+        let api = Package::Nvrtc.find(driver, NvrtcApi::open).ok_or(GpuError::Missing { library: "NVRTC", remedy })?;
         let mut major = 0;
         let mut minor = 0;
         let mut count = 0;
-        // SAFETY: the library is NVIDIA's, each call follows the check that it exists, and the list has `count` places.
+        // SAFETY: NVRTC writes only to these locals, and the list has `count` places.
         unsafe {
-            if !sys::is_culib_present() {
-                return Err(GpuError::Missing { library: "NVRTC", remedy: REMEDY });
-            }
-            call!(nvrtcVersion(&mut major, &mut minor))?;
-            if major < 12 {
-                return Err(GpuError::Unusable(format!("NVRTC {major}.{minor} is too old; {REMEDY}")));
-            }
-            call!(nvrtcGetNumSupportedArchs(&mut count))?;
+            call!(api, nvrtcVersion(&mut major, &mut minor))?;
+            call!(api, nvrtcGetNumSupportedArchs(&mut count))?;
             let mut architectures = vec![0; count as usize];
-            call!(nvrtcGetSupportedArchs(architectures.as_mut_ptr()))?;
-            Ok(Self { version: (major, minor), architectures })
+            call!(api, nvrtcGetSupportedArchs(architectures.as_mut_ptr()))?;
+            Ok(Self { api, version: (major, minor), architectures })
         }
     }
+}
 
-    /// The compiler's options, and whether they give a cubin.
-    fn options(&self, (major, minor): (u32, u32), threads: usize) -> Result<(Vec<String>, bool), GpuError> {
-        let wanted = (10 * major + minor) as i32;
-        let nearest = self.architectures.iter().copied().filter(|&known| known <= wanted).max().ok_or_else(|| {
-            GpuError::Unusable(format!(
-                "this NVRTC is too new for compute capability {major}.{minor}; use an older one"
-            ))
-        })?;
-        let target = format!("--gpu-architecture={}_{nearest}", if nearest == wanted { "sm" } else { "compute" });
-        Ok((vec![target, "--std=c++17".into(), format!("-DTHREADS={threads}")], nearest == wanted))
-    }
+/// The options of a compiler that knows these `architectures`, and whether they give a cubin.
+fn options(architectures: &[i32], (major, minor): (u32, u32), threads: usize) -> Result<(Vec<String>, bool), GpuError> {
+    let wanted = (10 * major + minor) as i32;
+    let nearest = architectures.iter().copied().filter(|&known| known <= wanted).max().ok_or_else(|| {
+        GpuError::Unusable(format!("this NVRTC is too new for compute capability {major}.{minor}; use an older one"))
+    })?;
+    let target = format!("--gpu-architecture={}_{nearest}", if nearest == wanted { "sm" } else { "compute" });
+    Ok((vec![target, "--std=c++17".into(), format!("-DTHREADS={threads}")], nearest == wanted))
 }
 
 /// Where this user's compiled kernels are kept.
@@ -111,7 +122,7 @@ pub(super) fn compile_cached(
 ) -> Result<Vec<u8>, GpuError> {
     let Some(cache) = directory.and_then(UserCache::at) else { return compile(source, capability, threads) };
     let nvrtc = Nvrtc::get()?;
-    let key = format!("{:?} {:?}\n{source}", nvrtc.version, nvrtc.options(capability, threads)?);
+    let key = format!("{:?} {:?}\n{source}", nvrtc.version, options(&nvrtc.architectures, capability, threads)?);
     let name = blake3::hash(key.as_bytes()).to_hex();
     if let Some(entry) = cache.read(&name)
         && let Some((image, hash)) = entry.split_last_chunk::<{ blake3::OUT_LEN }>()
@@ -140,9 +151,9 @@ mod tests {
 
     #[test]
     fn a_gpu_that_nvrtc_does_not_know_gets_the_nearest_older_ptx() {
-        let nvrtc = Nvrtc { version: (12, 0), architectures: vec![80, 86, 90] };
-        let target =
-            |capability| nvrtc.options(capability, 64).map(|(options, is_cubin)| (options[0].clone(), is_cubin));
+        let target = |capability| {
+            options(&[80, 86, 90], capability, 64).map(|(options, is_cubin)| (options[0].clone(), is_cubin))
+        };
         assert_eq!(target((8, 6)), Ok(("--gpu-architecture=sm_86".into(), true)));
         assert_eq!(target((8, 9)), Ok(("--gpu-architecture=compute_86".into(), false)));
         assert_eq!(target((12, 0)), Ok(("--gpu-architecture=compute_90".into(), false)));

@@ -50,8 +50,8 @@ impl Offload {
         index: usize,
         pass: &Pass,
     ) -> Result<bool, EngineError> {
-        let Runner { gpu, memory, stages, .. } = runner;
-        let stage = &stages[index];
+        let Runner { gpu, memory, kernels, .. } = runner;
+        let stage = &kernels.stages[index];
         let tensors = &memory.staged[index];
         if tensors.is_empty() {
             return Ok(false);
@@ -92,7 +92,13 @@ fn for_each_touched<E>(
     mut visit: impl FnMut(Touched) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut touch = |operand: &Operand, reads: bool, writes: bool| match (operand.format, operand.state) {
-        (OperandFormat::Floats | OperandFormat::Blocks | OperandFormat::Routing, _) if !operand.in_site => {
+        (OperandFormat::PartialSums(parts), _) => (0..parts).try_for_each(|part| {
+            let start = operand.address + part * operand.part_stride;
+            visit(Touched { range: start..start + pass.rows().len() * operand.stride, reads, writes })
+        }),
+        (OperandFormat::Floats | OperandFormat::Bf16 | OperandFormat::Blocks | OperandFormat::Routing, _)
+            if !operand.in_site =>
+        {
             let bytes = operand.format.bytes(operand.shape, pass.rows().len()) as usize;
             visit(Touched { range: operand.address..operand.address + bytes, reads, writes })
         }

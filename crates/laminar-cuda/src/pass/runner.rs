@@ -7,150 +7,147 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::{BoundStage, Exchange, OperandFormat, ScratchMap, Target, bind};
-use laminar_runtime::{Link, Pass, PassLimits};
+use laminar_ir::{BoundStage, Exchange, ScratchMap, Target, bind};
+use laminar_runtime::{Candidate, Link, Pass, PassLimits};
 
-use super::exchange::Exchanger;
+use super::exchange::{self, Exchanger};
+use super::graphs::{Graphs, Shape};
+use super::picks::Picker;
 use super::schedule::{self, Load};
 use crate::codegen::method::Method;
 use crate::codegen::source::{Source, WORKSPACE_BYTES};
-use crate::codegen::tables::{self, NOT_FINITE, RowRecord, Share};
-use crate::gpu::{Gpu, GpuError, Graph, Kernel, Launch, Place};
-use crate::memory::{Memory, Placement};
-use crate::settings::GpuSettings;
+use crate::codegen::tables::{self, RowRecord, Share};
+use crate::gpu::{Command, Gpu, GpuError, Graph, Kernel, Launch, Place};
+use crate::memory::Memory;
+use crate::settings::Distrusted;
 
-/// Shapes of pass whose graphs are kept.
-const MAX_GRAPHS: usize = 64;
 /// The words at the start of a pass's upload: the status, and padding that aligns what follows.
 const STATUS_WORDS: usize = 4;
 
-/// A part of a pass: stages that are replayed, or a stage at which the ranks meet.
-#[derive(Clone, Copy)]
-enum Piece {
-    Graph(Graph),
-    Exchange(usize),
+/// A program's kernels on a GPU, with room for their tables. All that is still to be allocated is the layout.
+pub(crate) struct Kernels {
+    pub stages: Vec<BoundStage>,
+    methods: Vec<Method>,
+    /// For each step of each stage, the number of its function.
+    functions: Vec<Vec<usize>>,
+    run_stages: Kernel,
+    picker: Picker,
+    exchanger: Option<Exchanger>,
+    /// Where the stages' records start.
+    records_address: u64,
+    record_bytes: u64,
+    /// Where a pass's upload goes. Its first word is the status, which a kernel that fails sets, and the picks lie before it.
+    upload_address: u64,
+}
+
+impl Kernels {
+    /// One rank of several needs a `link` to the others.
+    pub fn new(
+        gpu: &mut dyn Gpu,
+        certified: &Certified,
+        distrusted: Distrusted,
+        link: Option<&Link>,
+    ) -> Result<Self, GpuError> {
+        // First, since the other ranks wait for this one to join.
+        link.map(|link| exchange::join(gpu, link)).transpose()?;
+        let program = certified.program();
+        let layout = certified.layout();
+        let stages = bind(program, layout);
+        let methods = Method::of_stages(&stages, layout.numerics, distrusted);
+        let Source { text, functions } = Source::of(&stages, &methods, layout.numerics)?;
+        let module = gpu.load(&text)?;
+        // The driver may load a kernel only when it is first asked for, so all are found here.
+        let run_stages = gpu.kernel(module, "run_stages")?;
+        gpu.set_shared_bytes(run_stages, WORKSPACE_BYTES)?;
+        let picker = Picker::new(gpu, module, program, !distrusted.picks)?;
+        let area = layout.scratch(program).exchange;
+        let exchanger = link.map(|link| Exchanger::new(gpu, module, link.clone(), area, program.packing.may_round()));
+        let exchanger = exchanger.transpose()?;
+
+        let record_bytes = tables::stage_bytes(&stages) as u64;
+        let records_address = gpu.allocate(record_bytes * stages.len() as u64, Place::Device)?;
+        let table_bytes = PassLimits::of(certified).table_entries() * size_of::<u64>();
+        let upload_bytes = 4 * first_row_word(stages.len()) + program.max_rows * size_of::<RowRecord>() + table_bytes;
+        let pick_bytes = Picker::max_bytes(program) as u64;
+        let upload_address = gpu.allocate(pick_bytes + upload_bytes as u64, Place::Device)? + pick_bytes;
+        Ok(Self {
+            stages,
+            methods,
+            functions,
+            run_stages,
+            picker,
+            exchanger,
+            records_address,
+            record_bytes,
+            upload_address,
+        })
+    }
 }
 
 pub(crate) struct Runner {
-    /// Ahead of the GPU, so that it is dropped first.
-    exchanger: Option<Exchanger>,
-    /// For each stage, what it exchanges.
-    exchanges: Vec<Option<Exchange>>,
     pub gpu: Box<dyn Gpu>,
     pub memory: Memory,
-    pub stages: Vec<BoundStage>,
-    methods: Vec<Method>,
+    pub kernels: Kernels,
+    /// For each stage, what it exchanges.
+    exchanges: Vec<Option<Exchange>>,
     scratch: ScratchMap,
     blocks: usize,
     max_rows: usize,
     /// The most rows in a run of flash attention.
     run_rows: usize,
-    logits_width: usize,
 
-    run_stages: Kernel,
-    argmax: Kernel,
-
-    /// Where the stages' records start.
-    records_address: u64,
-    record_bytes: u64,
-    /// Where the likeliest token of each row of the head goes. The pass's upload follows in the same allocation.
-    best_address: u64,
-    /// Where the pass's upload goes. Its first word is the status, which a kernel that fails sets.
-    upload_address: u64,
     /// What a pass uploads: the status, each stage's share, each stage's counter, the rows and the page tables.
     upload: Vec<u32>,
-    /// The likeliest token of each row of the head, or `NOT_FINITE`, if the last pass was greedy.
-    best: Vec<u32>,
-
     /// The share of each stage that the pass runs.
     shares: Vec<Share>,
-    /// The rows of the head whose likeliest tokens are to be picked: all of them, or none.
-    greedy_rows: usize,
-    /// By the blocks of each stage, which are all that a pass's launches depend on. From the least recently used.
-    graphs: Vec<(Vec<Range<usize>>, Vec<Piece>)>,
+    graphs: Graphs,
 }
 
 impl Runner {
     pub fn new(
         mut gpu: Box<dyn Gpu>,
         certified: &Certified,
-        weights: &[u8],
-        settings: &GpuSettings,
-        link: Option<&Link>,
+        kernels: Kernels,
+        memory: Memory,
     ) -> Result<Self, GpuError> {
-        // First, since the other ranks wait for this one to join.
-        // SAFETY: here and in `Runner`, the result is dropped before the GPU.
-        let link = link.map(|link| unsafe { gpu.join(link) }).transpose()?;
         let program = certified.program();
-        let layout = certified.layout();
-        let stages = bind(program, layout);
-        let methods = Method::of_stages(&stages, layout.numerics);
-        let source = Source::of(&stages, &methods, layout.numerics)?;
-        let module = gpu.load(&source.text)?;
-        // Before free memory is read, since the driver may load a kernel only when it is first asked for.
-        let run_stages = gpu.kernel(module, "run_stages")?;
-        let argmax = gpu.kernel(module, "argmax")?;
-        gpu.set_shared_bytes(run_stages, WORKSPACE_BYTES)?;
-        gpu.set_shared_bytes(argmax, WORKSPACE_BYTES)?;
-
-        let record_bytes = tables::stage_bytes(&stages) as u64;
-        let records_address = gpu.allocate(record_bytes * stages.len() as u64, Place::Device)?;
-        let best_bytes = 4 * program.max_rows.next_multiple_of(4);
-        let table_bytes = PassLimits::of(certified).table_entries() * size_of::<u64>();
-        let upload_bytes = 4 * first_row_word(stages.len()) + program.max_rows * size_of::<RowRecord>() + table_bytes;
-        let best_address = gpu.allocate((best_bytes + upload_bytes) as u64, Place::Device)?;
-
-        let capacity = settings.capacity(gpu.free_bytes()?);
-        let memory = Memory::new(&mut *gpu, &stages, layout, Placement::of(&stages, layout, capacity)?, weights)?;
+        let Kernels { stages, functions, methods, records_address, .. } = &kernels;
+        let records = tables::stages(stages, functions, methods, &memory, gpu.facts().cache_bytes)?;
         // SAFETY: there is a record's room for each stage.
-        unsafe { gpu.upload(records_address, &tables::stages(&stages, &source.functions, &methods, &memory)?) }?;
-        let scratch = layout.scratch(program);
-        let attentions = stages.iter().filter(|stage| stage.reduction.is_some());
+        unsafe { gpu.upload(*records_address, &records) }?;
         Ok(Self {
-            exchanger: link.map(|link| Exchanger::new(&mut *gpu, module, link, scratch.exchange)).transpose()?,
             exchanges: stages.iter().map(BoundStage::exchange).collect(),
-            scratch,
-            blocks: gpu.facts().multiprocessors,
+            scratch: certified.layout().scratch(program),
+            blocks: program.target.sites() / Target::SITES_OF_MULTIPROCESSOR,
             max_rows: program.max_rows,
-            run_rows: attentions.map(|stage| stage.tile_rows).min().unwrap_or(program.max_rows),
-            logits_width: program.logits,
-            methods,
-            run_stages,
-            argmax,
-            records_address,
-            record_bytes,
-            best_address,
-            upload_address: best_address + best_bytes as u64,
-            upload: Vec::with_capacity(upload_bytes / 4),
-            best: Vec::new(),
-            shares: Vec::with_capacity(stages.len()),
-            greedy_rows: 0,
-            graphs: Vec::new(),
+            run_rows: schedule::run_rows(stages),
+            upload: Vec::new(),
+            shares: Vec::new(),
+            graphs: Graphs::default(),
             gpu,
             memory,
-            stages,
+            kernels,
         })
     }
 
     /// Uploads the tables of a pass, which must have been admitted for this program.
     pub fn begin(&mut self, pass: &Pass) -> Result<(), GpuError> {
-        let size = pass.size();
-        let is_greedy = self.logits_width > 0 && pass.rows().iter().any(|row| row.logits && row.greedy);
-        self.greedy_rows = if is_greedy { size.head_rows } else { 0 };
+        let Kernels { stages, methods, upload_address, .. } = &self.kernels;
         let runs = tables::run_starts(pass, self.run_rows).count();
-        let load = Load { size, runs, max_rows: self.max_rows, blocks: self.blocks };
+        let sequences = pass.sequences().len();
+        let load = Load { size: pass.size(), runs, sequences, max_rows: self.max_rows, blocks: self.blocks };
         self.shares.clear();
-        self.shares.extend(schedule::shares(&self.stages, &self.methods, load));
+        self.shares.extend(schedule::shares(stages, methods, load));
 
         self.upload.clear();
         self.upload.extend([0; STATUS_WORDS]);
         self.upload.extend(self.shares.iter().flat_map(|share| bytemuck::cast::<_, [u32; 4]>(*share)));
-        self.upload.resize(first_counter_word(self.stages.len()), 0);
+        self.upload.resize(first_counter_word(stages.len()), 0);
         self.upload.extend(self.shares.iter().map(|share| u32::from(share.blocks)));
-        self.upload.resize(first_row_word(self.stages.len()), 0);
-        tables::append_rows(pass, self.run_rows, &self.memory, self.upload_address, &mut self.upload);
-        // SAFETY: `new` made room for the most rows and the longest tables.
-        unsafe { self.gpu.upload(self.upload_address, bytemuck::cast_slice(&self.upload)) }
+        self.upload.resize(first_row_word(stages.len()), 0);
+        tables::append_rows(pass, self.run_rows, &self.memory, *upload_address, &mut self.upload);
+        // SAFETY: there is room for the most rows and the longest tables.
+        unsafe { self.gpu.upload(*upload_address, bytemuck::cast_slice(&self.upload)) }
     }
 
     /// How many stages the pass runs.
@@ -160,108 +157,101 @@ impl Runner {
 
     /// The address of a word of the pass's upload.
     fn uploaded(&self, word: usize) -> u64 {
-        self.upload_address + 4 * word as u64
+        self.kernels.upload_address + 4 * word as u64
+    }
+
+    fn row_table(&self) -> u64 {
+        self.uploaded(first_row_word(self.kernels.stages.len()))
     }
 
     /// A launch of `blocks` that runs `stages`, with the address of their counters or 0. `launch.cu` has its `Args`.
     fn launch(&self, stages: Range<usize>, blocks: usize, counters: u64) -> Launch {
         let args = [
-            self.records_address + stages.start as u64 * self.record_bytes,
+            self.kernels.records_address + stages.start as u64 * self.kernels.record_bytes,
             self.uploaded(STATUS_WORDS) + (stages.start * size_of::<Share>()) as u64,
-            self.uploaded(first_row_word(self.stages.len())),
+            self.row_table(),
             self.memory.scratch(self.scratch.sites as usize),
             self.scratch.site * Target::SITES_OF_MULTIPROCESSOR as u64,
             stages.len() as u64,
             counters,
-            self.upload_address,
+            self.uploaded(0),
         ];
-        Launch { kernel: self.run_stages, blocks, args }
+        Launch { kernel: self.kernels.run_stages, blocks, args }
     }
 
-    fn launch_of(&self, stage: usize) -> Launch {
-        self.launch(stage..stage + 1, self.shares[stage].blocks.into(), 0)
+    /// What runs the stage number `index`, in order.
+    fn commands(&self, index: usize) -> Vec<Command> {
+        let share = self.shares[index];
+        match (&self.kernels.exchanger, &self.exchanges[index]) {
+            (Some(exchanger), Some(exchange)) => exchanger.commands(&self.memory, exchange, share.rows.into()),
+            _ => vec![Command::Launch(self.launch(index..index + 1, share.blocks.into(), 0))],
+        }
     }
 
     pub fn run_stage(&mut self, index: usize) -> Result<(), GpuError> {
-        if let (Some(exchanger), Some(exchange)) = (&self.exchanger, &self.exchanges[index]) {
-            return exchanger.run(&mut *self.gpu, &self.memory, exchange, self.shares[index].rows.into());
-        }
         // SAFETY: see the top of this file.
-        unsafe { self.gpu.launch(self.launch_of(index), false) }
+        self.commands(index).into_iter().try_for_each(|command| unsafe {
+            match command {
+                Command::Launch(launch) => self.gpu.launch(launch, false),
+                Command::Transfer(transfer) => self.gpu.transfer(transfer),
+            }
+        })
     }
 
     pub fn run_graph(&mut self) -> Result<(), GpuError> {
-        let assigned = Vec::from_iter(self.shares.iter().map(Share::block_range));
-        let pieces = match self.graphs.iter().position(|(known, _)| *known == assigned) {
-            Some(known) => self.graphs.remove(known).1,
-            None => self.record_graphs(&assigned)?,
-        };
-        let outcome = pieces.iter().try_for_each(|piece| match *piece {
-            // SAFETY: see the top of this file.
-            Piece::Graph(graph) => unsafe { self.gpu.replay(graph) },
-            Piece::Exchange(stage) => self.run_stage(stage),
-        });
-        self.graphs.push((assigned, pieces));
-        outcome
+        let graph = self.graph()?;
+        // SAFETY: see the top of this file.
+        unsafe { self.gpu.replay(graph) }
     }
 
-    /// Records the pieces of a pass whose stages have the `assigned` blocks: a graph of all the stages between two exchanges.
-    fn record_graphs(&mut self, assigned: &[Range<usize>]) -> Result<Vec<Piece>, GpuError> {
-        if self.graphs.len() == MAX_GRAPHS {
-            for piece in self.graphs.remove(0).1 {
-                if let Piece::Graph(graph) = piece {
-                    self.gpu.free_graph(graph)?;
-                }
-            }
+    /// The graph of the pass, which is recorded unless a recent pass had its shape.
+    fn graph(&mut self) -> Result<Graph, GpuError> {
+        let exchanged_rows =
+            |share: &Share, exchange: &Option<_>| if exchange.is_some() { share.rows.into() } else { 0 };
+        let of_stage = |(share, exchange)| (Share::block_range(share), exchanged_rows(share, exchange));
+        let shape: Shape = self.shares.iter().zip(&self.exchanges).map(of_stage).collect();
+        if let Some(graph) = self.graphs.find(&shape) {
+            return Ok(graph);
         }
-        let predecessors = schedule::predecessors(&self.stages, assigned, self.blocks);
-        let mut pieces = Vec::new();
-        let mut first = 0;
-        for neighbours in self.exchanges[..self.stage_count()].chunk_by(|a, b| a.is_none() && b.is_none()) {
-            if neighbours[0].is_some() {
-                pieces.push(Piece::Exchange(first));
-            } else {
-                // Earlier pieces are done before this one starts.
-                let in_piece = |stage: usize| predecessors[stage].iter().filter_map(|other| other.checked_sub(first));
-                let launch = |stage: usize| (self.launch_of(stage), in_piece(stage).collect());
-                let launches = Vec::from_iter((first..first + neighbours.len()).map(launch));
-                pieces.push(Piece::Graph(self.gpu.graph(&launches)?));
-            }
-            first += neighbours.len();
+        let assigned = Vec::from_iter(self.shares.iter().map(Share::block_range));
+        let mut predecessors = schedule::predecessors(&self.kernels.stages, &assigned, self.blocks);
+        // Exchanges share their area, and every rank must make them in one order.
+        let exchanging = Vec::from_iter((0..self.stage_count()).filter(|index| self.exchanges[*index].is_some()));
+        for pair in exchanging.windows(2) {
+            predecessors[pair[1]].push(pair[0]);
         }
-        Ok(pieces)
+        let stages = (0..self.stage_count()).map(|index| self.commands(index)).zip(predecessors).collect();
+        self.graphs.record(&mut *self.gpu, shape, stages)
+    }
+
+    /// Waits until every rank has the graph of the pass, or has no need of one. The driver may wait for other GPUs while it
+    /// records a graph, so none of them may be waiting in a transfer by then.
+    pub fn meet_ranks(&mut self, needs_graph: bool) -> Result<(), GpuError> {
+        let is_rank = self.kernels.exchanger.is_some();
+        let outcome = if is_rank && needs_graph { self.graph().map(drop) } else { Ok(()) };
+        self.kernels.exchanger.as_ref().map_or(Ok(()), |exchanger| exchanger.agree(outcome))
     }
 
     pub fn run_as_one_kernel(&mut self) -> Result<(), GpuError> {
-        let counters = self.uploaded(first_counter_word(self.stages.len()));
+        let counters = self.uploaded(first_counter_word(self.kernels.stages.len()));
         // SAFETY: see the top of this file.
         unsafe { self.gpu.launch(self.launch(0..self.stage_count(), self.blocks, counters), true) }
     }
 
-    /// Picks the likeliest token of each row of the head if any row is greedy, and waits for the pass.
-    pub fn finish(&mut self) -> Result<(), GpuError> {
-        if self.greedy_rows > 0 {
-            let logits = self.memory.scratch(self.scratch.logits as usize);
-            let stride = OperandFormat::Floats.stride(self.logits_width) as u64;
-            let args = [logits, self.best_address, stride, self.logits_width as u64, 0, 0, 0, 0];
-            // SAFETY: the logits and the likeliest tokens both have room for the most rows.
-            unsafe { self.gpu.launch(Launch { kernel: self.argmax, blocks: self.greedy_rows, args }, false) }?;
-        }
-        // One download brings the likeliest tokens and the status.
-        self.best.resize((self.upload_address - self.best_address) as usize / 4 + 1, 0);
-        // SAFETY: the status follows the likeliest tokens, in the same allocation.
-        unsafe { self.gpu.download(self.best_address, bytemuck::cast_slice_mut(&mut self.best)) }?;
-        let status = self.best.pop();
-        self.best.truncate(self.greedy_rows);
-        if status == Some(0) {
-            return Ok(());
-        }
-        Err(GpuError::Stalled)
+    /// Picks the tokens that the rows of `pass` ask for, and waits for it.
+    pub fn finish(&mut self, pass: &Pass) -> Result<(), GpuError> {
+        let addresses = [self.memory.scratch(self.scratch.logits as usize), self.row_table(), self.uploaded(0)];
+        // SAFETY: these are the pass's, and `Kernels::new` made room for the picks before the status.
+        let status = unsafe { self.kernels.picker.finish(&mut *self.gpu, pass, addresses) }?;
+        if status == 0 { Ok(()) } else { Err(GpuError::Stalled) }
     }
 
-    /// The likeliest token of row `n` of the head, if the last pass was greedy and the row's logits are finite.
     pub fn best(&self, n: usize) -> Option<u32> {
-        self.best.get(n).copied().filter(|token| *token != NOT_FINITE)
+        self.kernels.picker.best(n)
+    }
+
+    pub fn candidates(&self, n: usize) -> Option<&[Candidate]> {
+        self.kernels.picker.candidates(n)
     }
 }
 

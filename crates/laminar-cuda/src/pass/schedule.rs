@@ -20,16 +20,22 @@ pub(super) struct Load {
     pub size: PassSize,
     /// How many runs of rows flash attention has.
     pub runs: usize,
+    pub sequences: usize,
     /// The most rows that a pass may hold.
     pub max_rows: usize,
     pub blocks: usize,
 }
 
+/// The most rows in a run of flash attention.
+pub(super) fn run_rows(stages: &[BoundStage]) -> usize {
+    stages.iter().filter(|stage| stage.reduction.is_some()).map(|stage| stage.tile_rows).min().unwrap_or(usize::MAX)
+}
+
 /// Each stage's share of the blocks. It ends at the head if no row needs logits.
 ///
 /// A stage takes the blocks after those of the stage before, so that stages with no wait between them, such as the
-/// projections of q, k and v, run side by side where they fit. A stage with no matrix takes the last blocks, which leaves
-/// the first ones free to fetch the weights of the next stage.
+/// projections of q, k and v, run side by side where they fit. A stage with no matrix takes the last blocks, which are the
+/// likeliest to be idle.
 pub(super) fn shares(stages: &[BoundStage], methods: &[Method], load: Load) -> impl Iterator<Item = Share> {
     stages.iter().zip(methods).enumerate().scan(0, move |next, (index, (stage, method))| {
         let rows = Some(stage.rows(load.size)).filter(|rows| *rows > 0)?;
@@ -39,7 +45,7 @@ pub(super) fn shares(stages: &[BoundStage], methods: &[Method], load: Load) -> i
         let first = match method {
             Method::TensorCoreProducts | Method::F32Products if waits_for_previous || *next + blocks > load.blocks => 0,
             Method::TensorCoreProducts | Method::F32Products => *next,
-            Method::FlashAttention { .. } | Method::Merge | Method::Plain => load.blocks - blocks,
+            _ => load.blocks - blocks,
         };
         *next = first + blocks;
         Some(Share {
@@ -69,7 +75,8 @@ impl Portion {
         let whole = Self { rows: stage.tile_rows, joined: 1 };
         let (fewest_rows, fewest_joined, most_joined) = match method {
             // It uses no site's scratch, so any number of its tiles can be joined.
-            Method::FlashAttention { group } => return Self { joined: group, ..whole },
+            Method::FlashAttention { heads } => return Self { joined: heads, ..whole },
+            Method::BySequence => return whole,
             Method::TensorCoreProducts => {
                 let panels = stage.steps[0].out().cols.len.div_ceil(PANEL);
                 let most = (Target::SITES_OF_MULTIPROCESSOR / panels).max(1);
@@ -77,6 +84,7 @@ impl Portion {
                 (FEW_ROWS, if has_many_rows { most } else { 1 }, most)
             }
             Method::Merge => (1, Target::SITES_OF_MULTIPROCESSOR, Target::SITES_OF_MULTIPROCESSOR),
+            Method::AddParts => (1, 1, Target::SITES_OF_MULTIPROCESSOR),
             Method::F32Products | Method::Plain => (1, 1, 1),
         };
         let joined = (fewest_joined..most_joined).find(|&joined| is_one_turn(Self { joined, ..whole }));
@@ -94,6 +102,7 @@ impl Portion {
     fn row_tiles(self, stage: &BoundStage, method: Method, load: Load) -> usize {
         match method {
             Method::FlashAttention { .. } => load.runs,
+            Method::BySequence => load.sequences,
             _ if stage.routing.is_some() => stage.row_tiles(load.size),
             _ => stage.rows(load.size).div_ceil(self.rows),
         }
@@ -105,14 +114,14 @@ impl Portion {
 }
 
 /// For a graph with a launch for each stage, the stages that each must follow: its certified waits, and the stages that
-/// last used the scratch of its `assigned` blocks.
+/// last used the scratch of its `assigned` blocks, if it uses any.
 pub(super) fn predecessors(stages: &[BoundStage], assigned: &[Range<usize>], blocks: usize) -> Vec<Vec<usize>> {
     let mut last_users = vec![None; blocks];
     let mut all = Vec::new();
     for (index, (stage, blocks)) in stages.iter().zip(assigned).enumerate() {
         let mut earlier = stage.waits.clone();
-        for user in &mut last_users[blocks.clone()] {
-            earlier.extend(user.replace(index));
+        if stage.steps.iter().any(|step| step.out().in_site) {
+            earlier.extend(last_users[blocks.clone()].iter_mut().filter_map(|user| user.replace(index)));
         }
         earlier.sort_unstable();
         earlier.dedup();

@@ -36,6 +36,7 @@ pub struct Compiled {
     /// The program and the layout of a draft model that shares its memory.
     pub(crate) draft: Option<Box<(Program, Layout)>>,
     pub(super) is_random: bool,
+    pub(crate) progress: fn(Option<&str>),
 }
 
 impl Compiled {
@@ -45,6 +46,13 @@ impl Compiled {
         Self { is_random: true, ..self }
     }
 
+    /// The same, which tells `progress` what it is busy with while it loads on a GPU, and then `None`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_progress(self, progress: fn(Option<&str>)) -> Self {
+        Self { progress, ..self }
+    }
+
     /// The options that it was compiled with.
     pub fn options(&self) -> &Options {
         &self.options
@@ -52,11 +60,10 @@ impl Compiled {
 
     /// The number of parameters that the program reads, with tied weights counted once.
     pub fn parameters(&self) -> u64 {
-        // Constants that the text spells out were not trained, nor were a quantised matrix's factor and order of inputs.
-        let weights = self.spec.iter().flat_map(|spec| spec.weights.values());
-        let of_formats = HashSet::<_>::from_iter(weights.flat_map(|weight| weight.factor.iter().chain(&weight.order)));
-        let is_trained =
-            |tensor: &&laminar_ir::Constant| !tensor.name.contains('/') && !of_formats.contains(&tensor.name);
+        // Constants that the text spells out, and the order of a quantised matrix's inputs, were not trained.
+        let orders = self.spec.iter().flat_map(|spec| spec.weights.values()).filter_map(|weight| weight.order.as_ref());
+        let orders = HashSet::<_>::from_iter(orders);
+        let is_trained = |tensor: &&laminar_ir::Constant| !tensor.name.contains('/') && !orders.contains(&tensor.name);
         let trained = self.program.tensors.iter().filter(is_trained);
         let sizes: HashMap<_, _> = trained.map(|tensor| (&tensor.name, tensor.shape)).collect();
         sizes.values().map(|shape| shape.rows as u64 * shape.cols as u64).sum()

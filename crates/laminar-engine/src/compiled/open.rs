@@ -12,7 +12,7 @@ use laminar_model::{ModelError, ModelSpec};
 use laminar_text::{TextError, Tokenizer};
 
 use super::Compiled;
-use crate::{Device, Error, Options, Text};
+use crate::{Error, Options, Text};
 
 impl Compiled {
     /// Compiles a hub id, a folder or a GGUF file, or opens a bundle, in order to run it. `progress` hears of any download.
@@ -111,7 +111,6 @@ impl Compiled {
         let about = About::of(&spec);
         let ctx = options.ctx.unwrap_or_else(|| nominal_ctx(&about, &program, options));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
-        check_device(&layout, options)?;
         Self {
             chips: Vec::new(),
             checkpoint,
@@ -125,6 +124,7 @@ impl Compiled {
             options: options.clone(),
             draft: None,
             is_random: false,
+            progress: |_| {},
         }
         .with_pool()?
         .with_ranks()
@@ -163,6 +163,7 @@ impl Compiled {
             options: options.clone(),
             draft: None,
             is_random: false,
+            progress: |_| {},
         }
         .with_pool()?
         .with_ranks()
@@ -181,17 +182,6 @@ impl Compiled {
 fn nominal_ctx(about: &About, program: &Program, options: &Options) -> usize {
     let pool = options.cache_tokens.map_or(usize::MAX, |tokens| tokens.max(PAGE_TOKENS));
     about.nominal_ctx().min(program.position_limit.unwrap_or(usize::MAX)).min(pool)
-}
-
-/// Refuses weights that the GPU which `options` insist on has no kernels for.
-fn check_device(layout: &Layout, options: &Options) -> Result<(), ModelError> {
-    let lacking = layout.tensors.iter().find(|tensor| !Target::Cuda(1).has_kernels_for(tensor.format));
-    match lacking.filter(|_| options.device == Device::Cuda) {
-        Some(tensor) => {
-            Err(ModelError::Unsupported { what: format!("{} on a GPU, as `{}` is,", tensor.format, tensor.name) })
-        }
-        None => Ok(()),
-    }
 }
 
 /// Refuses a text that names a weight which the model lacks, or gives one another shape.

@@ -10,7 +10,7 @@ use laminar_ir::{Cut, reference_logits};
 
 use super::Compiled;
 use crate::Error;
-use crate::device::cpu::Image;
+use crate::device::cpu::{Image, Weights};
 use crate::scoring::{check_finite, check_length};
 
 impl Compiled {
@@ -18,16 +18,19 @@ impl Compiled {
     ///
     /// A bundle's can still change, so [`check_unchanged`](Self::check_unchanged) must follow their use.
     pub(crate) fn image(&self, certified: &Certified) -> Result<Image, Error> {
+        let image = self.weights(certified)?.into_image(certified);
+        self.checkpoint.check_unchanged()?;
+        Ok(image?)
+    }
+
+    /// The same before they are packed. The checkpoint must then be checked for changes too.
+    pub(crate) fn weights(&self, certified: &Certified) -> Result<Weights<'_>, Error> {
         let (rank, ranks) = certified.place();
         match &self.bundle {
-            _ if self.is_random => Ok(Image::random(certified)?),
-            None => {
-                let image = Image::pack(certified, &self.checkpoint);
-                self.checkpoint.check_unchanged()?;
-                Ok(image?)
-            }
+            _ if self.is_random => Ok(Weights::Random),
+            None => Ok(Weights::Checkpoint(&self.checkpoint)),
             Some(bundle) if bundle.weights.len() != ranks => Err(Error::SplitBundle),
-            Some(bundle) => Ok(Image::mapped(bundle.weights[rank].map()?)),
+            Some(bundle) => Ok(Image::mapped(bundle.weights[rank].map()?).into()),
         }
     }
 
@@ -84,8 +87,8 @@ impl Compiled {
             reference_logits(&self.text.graph(Cut::Step, storage)?, source, tokens)
         };
         let logits = match &self.spec {
-            Some(spec) => run(&|name| spec.storage(name), &self.checkpoint)?,
-            None => {
+            Some(spec) if !self.is_random => run(&|name| spec.storage(name), &self.checkpoint)?,
+            _ => {
                 let certified = self.certify()?;
                 let image = self.image(&certified)?;
                 let source = image.unpacked(&certified)?;

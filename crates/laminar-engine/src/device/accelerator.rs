@@ -4,7 +4,8 @@ use laminar_check::Certified;
 use laminar_ir::{EngineError, Target};
 use laminar_runtime::{Costs, Link, Runtime};
 
-use super::cpu::Image;
+use super::cpu::Weights;
+use super::cuda::Distrusted;
 
 /// A GPU that has been opened, with the settings that it will be used under.
 pub(crate) trait Accelerator {
@@ -23,13 +24,18 @@ pub(crate) trait Accelerator {
     /// Opens the same GPU again for a tiny model, which it is to launch as it will the real one.
     fn open_for_trial(&self) -> Result<Box<dyn Accelerator>, EngineError>;
 
-    /// Loads a program that was lowered for [`target`](Self::target). `threads` of the CPU run what does not fit.
+    /// Has it run simpler kernels in place of the `distrusted` ones.
+    fn distrust(&mut self, distrusted: Distrusted);
+
+    /// Loads a program that was lowered for [`target`](Self::target), or for fewer sites. `threads` of the CPU pack the weights,
+    /// and run what does not fit. `progress` hears what it is busy with.
     fn load(
         self: Box<Self>,
         certified: Certified,
-        weights: Image,
+        weights: Weights,
         threads: usize,
         link: Option<&Link>,
+        progress: &dyn Fn(&str),
     ) -> Result<Loaded, EngineError>;
 
     /// Times the GPU, and `threads` of the CPU against it.

@@ -3,7 +3,7 @@
 use laminar_check::Certified;
 use laminar_cpu::CpuDevice;
 pub use laminar_cpu::Isa;
-pub(crate) use laminar_cpu::{Image, Node, default_threads};
+pub(crate) use laminar_cpu::{Image, Node, Weights, default_threads};
 use laminar_ir::EngineError;
 use laminar_runtime::{Link, Runtime};
 

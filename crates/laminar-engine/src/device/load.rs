@@ -1,13 +1,16 @@
 //! Loads a model, or one rank's share of it, on the device that the options ask for.
 
+use std::collections::BTreeSet;
+
 use laminar_check::Certified;
-use laminar_ir::{EngineError, Pool, Target};
+use laminar_formats::Format;
+use laminar_ir::{EngineError, OperandFormat, Pool, Target};
 use laminar_runtime::{Backend, Link, Runtime};
 
-use super::accelerator::{Accelerator, Loaded};
-use super::agreement::{agree, cause, gather};
+use super::accelerator::Loaded;
+use super::agreement::{agree, agree_on_least, cause};
 use super::choice::Device;
-use super::cpu::{self, Image};
+use super::cpu;
 use super::cuda::OpenGpu;
 use super::known_answers::open_trusted;
 use super::watched::WeightWatcher;
@@ -37,27 +40,33 @@ impl Compiled {
     /// The ranks of a group all call this, and all end on the same kind of device, or in an error.
     pub(crate) fn load_device(&self, gpus: &OpenGpu, resources: Resources) -> Result<(Runtime, String), Error> {
         let link = resources.link;
-        let may_fall_back = self.options.device == Device::Auto;
-        // A GPU that must be used is refused before any weight is read.
-        let accelerator = match agree(link, open_trusted(gpus, resources.ordinal, &self.options)) {
-            Err(error) if !may_fall_back => return Err(no_gpu(&error)),
-            opened => opened.transpose(),
+        let report = |doing: Option<&str>| {
+            if resources.rank() == 0 {
+                (self.progress)(doing);
+            }
         };
+        let on_gpu = self.load_accelerator(gpus, resources, &|doing| report(Some(doing)));
+        report(None);
+
         // An MPI rank is taken to have a machine to itself, and ranks in one process share it.
         let local_ranks = if self.options.rank.is_some() { 1 } else { self.options.chips as u64 };
-        let certified = self.certify_within(resources.cpu, Capacity::Host, memory_bytes() / local_ranks, resources)?;
-        let weights = agree(link, self.image(&certified))?;
-
+        let host_bytes = memory_bytes() / local_ranks;
+        // A model may have been let through only because the GPU has room for its weights.
+        let weight_bytes = self.chips.first().map_or(&self.layout, |rank| &rank.layout).weight_bytes();
+        let fits_host = agree_on_least(link, host_bytes)?.checked_sub(1).is_none_or(|bytes| weight_bytes <= bytes);
         let mut description = count(resources.cpu.sites(), "thread");
-        if let Some(opened) = accelerator {
-            match opened.and_then(|gpu| agree(link, self.load_accelerator(gpu, weights.clone(), resources))) {
-                Ok((loaded, description)) => {
-                    return Ok((self.finish(loaded.backend, loaded.host_tensors > 0, link)?, description));
-                }
-                Err(error) if may_fall_back => description += &format!(" (no GPU: {})", cause(&error)),
-                Err(error) => return Err(no_gpu(&error)),
+        match on_gpu {
+            Ok(Some((loaded, description))) => {
+                return Ok((self.finish(loaded.backend, loaded.host_tensors > 0, link)?, description));
             }
+            Ok(None) => {}
+            Err(error) if self.options.device == Device::Auto && fits_host => {
+                description += &format!(" (no GPU: {})", cause(&error));
+            }
+            Err(error) => return Err(no_gpu(error)),
         }
+        let certified = self.certify_within(resources.cpu, Capacity::Host, host_bytes, resources)?;
+        let weights = agree(link, self.image(&certified))?;
         let backend = agree(link, cpu::load(certified, weights, self.options.isa, link).map_err(Error::from))?;
         Ok((self.finish(backend, true, link)?, description))
     }
@@ -67,12 +76,10 @@ impl Compiled {
         &self,
         target: Target,
         capacity: fn(u64) -> Capacity,
-        mut bytes: u64,
+        bytes: u64,
         resources: Resources,
     ) -> Result<Certified, Error> {
-        if let Some(link) = resources.link {
-            bytes = gather(link, bytes.to_le_bytes())?.into_iter().map(u64::from_le_bytes).fold(bytes, u64::min);
-        }
+        let bytes = agree_on_least(resources.link, bytes)?;
         let size = |program: &_, layout: &_| self.cache_size(program, layout, capacity(bytes));
         let certified = agree(resources.link, self.certify_sized(target, resources.rank(), &size))?;
         let table_entries = certified.layout().sequences * certified.layout().pages_of_sequence();
@@ -80,17 +87,22 @@ impl Compiled {
         Ok(certified)
     }
 
-    /// Lowers the program again for `gpu`, and loads it there.
+    /// Checks the GPU, lowers the program again for it, and loads it there. `None` if the options ask for the CPU.
     fn load_accelerator(
         &self,
-        mut gpu: Box<dyn Accelerator>,
-        weights: Image,
+        gpus: &OpenGpu,
         resources: Resources,
-    ) -> Result<(Loaded, String), Error> {
-        let mut description = gpu.name().to_owned();
-        let bytes = agree(resources.link, gpu.capacity().map_err(Error::from))?;
+        progress: &dyn Fn(&str),
+    ) -> Result<Option<(Loaded, String)>, Error> {
+        let link = resources.link;
+        let opened = open_trusted(gpus, resources.ordinal, &self.options, &self.matrix_formats(), progress);
+        let Some((mut gpu, mut description)) = agree(link, opened)? else { return Ok(None) };
+        let bytes = agree(link, gpu.capacity().map_err(Error::from))?;
         let certified = self.certify_within(gpu.target(), Capacity::Gpu, bytes, resources)?;
-        let loaded = gpu.load(certified, weights, resources.cpu.sites(), resources.link)?;
+        let weights = agree(link, self.weights(&certified))?;
+        let loaded = gpu.load(certified, weights, resources.cpu.sites(), link, progress);
+        let unchanged = self.checkpoint.check_unchanged().map_err(Error::from);
+        let loaded = agree(link, unchanged.and(loaded.map_err(Error::from)))?;
         let on_host =
             [(loaded.host_tensors, "tensor"), (loaded.host_sequences, "sequence"), (loaded.host_pages, "page")];
         for (number, noun) in on_host {
@@ -98,7 +110,16 @@ impl Compiled {
                 description += &format!(", {} in host memory", count(number, noun));
             }
         }
-        Ok((loaded, description))
+        Ok(Some((loaded, description)))
+    }
+
+    /// The formats of the model's matrices.
+    fn matrix_formats(&self) -> BTreeSet<Format> {
+        let tensors = self.program.tensors.iter().zip(&self.layout.tensors);
+        tensors
+            .filter(|(constant, _)| matches!(constant.format, OperandFormat::Panels(_)))
+            .map(|(_, placed)| placed.format)
+            .collect()
     }
 
     /// Joins a back end to its group. If it `reads_host_weights`, its passes are to fail if a bundle's mapped weights change.
@@ -119,12 +140,14 @@ fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// The refusal to run on a GPU, because of `error`. A panic in a CPU kernel is no fault of the GPU, so it stays what it is.
-pub(crate) fn no_gpu(error: &Error) -> Error {
-    let problem = match error {
-        Error::Engine(EngineError::Kernel(message)) => return EngineError::Kernel(message.clone()).into(),
+/// The refusal to run on a GPU, because of `error`. Bad weights and a panic in a CPU kernel are no fault of the GPU, so they stay
+/// what they are.
+pub(crate) fn no_gpu(error: Error) -> Error {
+    let problem = match &error {
+        Error::SplitBundle => return error,
+        Error::Engine(EngineError::Kernel(_) | EngineError::Format(_) | EngineError::Graph(_)) => return error,
         Error::Engine(EngineError::DeviceSetup { problem, .. }) => Some(*problem),
         _ => None,
     };
-    Error::NoGpu(GpuRefusal { cause: cause(error), problem })
+    Error::NoGpu(GpuRefusal { cause: cause(&error), problem })
 }

@@ -16,6 +16,6 @@ pub(crate) use accelerator::Measurements;
 pub(crate) use agreement::{agree, gather};
 pub use choice::Device;
 pub use cuda::{GpuSettings, LaunchMode, OpenGpu};
-pub(crate) use cuda::{settings_shared_by_ranks, system_gpus};
+pub(crate) use cuda::{gpus_of_process, settings_shared_by_ranks, system_gpus};
 pub(crate) use known_answers::open_trusted;
 pub(crate) use load::{Resources, no_gpu};

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use laminar_cost::{Card, Fact, MatrixFormat, Provenance};
+use laminar_formats::Format;
+use laminar_ir::Target;
 use laminar_ir::Work;
 use laminar_model::Quant;
 use laminar_runtime::Costs;
@@ -98,8 +100,8 @@ pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, E
 /// The same with another GPU than the driver's, for tests.
 pub fn calibrate_on(gpus: &OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
     let options = Options::default().device(Device::Cuda).threads(threads);
-    let opened = open_trusted(gpus, 0, &options).map_err(|error| no_gpu(&error))?;
-    let mut gpu = opened.expect("the options ask for a GPU");
+    let opened = open_trusted(gpus, 0, &options, &[Format::Bf16].into(), &|_| {}).map_err(no_gpu)?;
+    let (mut gpu, _) = opened.expect("the options ask for a GPU");
     let name = gpu.name().to_owned();
     let memory = gpu.memory_bytes();
     let Measurements { free_bytes, costs, copy_bytes_per_s: copies, bf16_macs_per_s } = gpu.measure(threads)?;
@@ -122,6 +124,7 @@ pub fn calibrate_on(gpus: &OpenGpu, threads: usize, time: Duration) -> Result<Gp
         fact(scales / 1e12, "the median pass of four rows of Q6_K products"),
     );
     card.machine = Some(Card::this_machine().into());
+    card.multiprocessors = Some(gpu.target().sites() / Target::SITES_OF_MULTIPROCESSOR);
     card.usable_share = Some(fact(free_bytes.min(memory) as f64 / memory as f64, "what the driver left free"));
     card.host_link_gb_per_s =
         Some(fact(costs.up.min(costs.down).recip() / 1e9, "the faster of an upload and a download"));

@@ -6,7 +6,7 @@ use laminar_ir::Layout;
 use laminar_model::ModelSpec;
 
 use super::host::memory_bytes;
-use crate::device::system_gpus;
+use crate::device::{gpus_of_process, system_gpus};
 use crate::{Compiled, Error};
 
 impl Compiled {
@@ -27,14 +27,12 @@ impl Compiled {
         }
         layouts.extend(draft.map(|draft| &draft.layout));
         let total_bytes: u64 = layouts.iter().map(|layout| self.least_bytes(layout)).sum();
-        let weight_bytes: u64 = layouts.iter().copied().map(Layout::weight_bytes).sum();
 
         let capacity = memory_bytes();
         if total_bytes <= capacity || capacity == 0 {
             return Ok(());
         }
-        // Weights are packed on the host, wherever they go afterwards.
-        if weight_bytes <= capacity && self.gpu_bytes(local_ranks).is_some_and(|more| total_bytes <= capacity + more) {
+        if self.gpu_bytes(local_ranks).is_some_and(|more| total_bytes <= capacity + more) {
             return Ok(());
         }
         Err(Error::TooLarge(self.room(draft, capacity as f64 / local_ranks as f64)?))
@@ -54,7 +52,8 @@ impl Compiled {
     /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened.
     fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
         let first = self.options.rank.map_or(0, |rank| rank.local);
-        let open = |ordinal| self.options.device.open_accelerator(&system_gpus(), ordinal, &self.options.gpu).ok()?;
+        let gpus = if self.options.rank.is_some() { gpus_of_process(&system_gpus()) } else { system_gpus() };
+        let open = |ordinal| self.options.device.open_accelerator(&gpus, ordinal, &self.options.gpu).ok()?;
         (first..first + local_ranks).map(|ordinal| Some(open(ordinal)?.memory_bytes())).sum()
     }
 

@@ -146,7 +146,11 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         for sequence in self.queue.running.iter_mut().filter(|sequence| sequence.scheduled > 0) {
             let count = sequence.rows().filter(|row| row.logits).count();
             let backend = &cache.backend;
-            let output = |n| RowOutput { best: backend.best(n), logits: backend.logits(n).unwrap_or_default() };
+            let output = |n| RowOutput {
+                best: backend.best(n),
+                candidates: backend.candidates(n),
+                logits: backend.logits(n).unwrap_or_default(),
+            };
             turns.push((sequence, (first_output..first_output + count).map(output).collect()));
             first_output += count;
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use laminar_ir::PAGE_TOKENS;
-use laminar_runtime::Row;
 use laminar_runtime::policy::Phase;
+use laminar_runtime::{Candidate, Row};
 use laminar_text::Tokenizer;
 
 use super::{Finish, Statistics, Ticket, Update};
@@ -20,6 +20,8 @@ use crate::{Error, Job};
 pub(super) struct RowOutput<'a> {
     /// The likeliest token, if the device has picked it in place of returning the logits.
     pub best: Option<u32>,
+    /// The same of the tokens that decide a draw.
+    pub candidates: Option<&'a [Candidate]>,
     pub logits: &'a [f32],
 }
 
@@ -156,13 +158,16 @@ impl Sequence {
     /// The sequence's rows in the current pass.
     pub fn rows(&self) -> impl Iterator<Item = Row> {
         let job = &self.job;
-        let is_greedy = job.sampler.is_greedy() && job.logprobs.is_none() && !job.score_prompt;
+        let only_samples = job.logprobs.is_none() && !job.score_prompt;
+        let is_greedy = only_samples && job.sampler.is_greedy();
+        let candidates = if only_samples { job.sampler.deciding_tokens() } else { 0 };
         let tokens = job.tokens[self.computed..][..self.scheduled].iter().chain(&self.speculation.drafts);
         let first_with_logits = self.reusable().len();
         (self.computed..).zip(tokens).map(move |(position, token)| {
             let needs_logits = position >= first_with_logits;
             let is_draft = position >= job.tokens.len();
-            Row::new(self.number, position, *token).greedy(is_greedy).logits(needs_logits).tentative(is_draft)
+            let row = Row::new(self.number, position, *token).greedy(is_greedy).candidates(candidates);
+            row.logits(needs_logits).tentative(is_draft)
         })
     }
 
@@ -220,9 +225,12 @@ impl Sequence {
                 return Ok(Some(Finish::Limit));
             }
             let forced = self.job.reasoning.as_mut().and_then(|budget| budget.next_token(&self.job.decoder));
-            let token = match forced.or(output.best) {
-                Some(token) => token,
-                None => self.job.sampler.pick(output.logits, position)?,
+            let token = match (forced.or(output.best), output.candidates) {
+                (Some(token), _) => token,
+                (None, Some(candidates)) => {
+                    self.job.sampler.pick_among(candidates.iter().map(|it| (it.token, it.logit)), position)
+                }
+                (None, None) => self.job.sampler.pick(output.logits, position)?,
             };
             if logprobs.is_some() {
                 update.scores.push(score(token)?);

@@ -11,7 +11,7 @@ use super::leader::lead;
 use super::rank::Rank;
 use super::{identity, threads};
 use crate::device::cpu::Node;
-use crate::device::{OpenGpu, Resources};
+use crate::device::{OpenGpu, Resources, gpus_of_process};
 use crate::{Compiled, Error};
 
 /// Starts a thread for each rank but the first, whose passes run on the caller's thread.
@@ -74,7 +74,7 @@ fn load_mpi_rank(compiled: &Compiled, gpus: &OpenGpu, rank: Rank) -> Result<(Lin
     }
     identity::check(compiled, &link)?;
     let resources = Resources { link: Some(&link), ordinal: rank.local, cpu: Target::Cpu(compiled.options.threads) };
-    let (backend, description) = compiled.load_device(gpus, resources)?;
+    let (backend, description) = compiled.load_device(&gpus_of_process(gpus), resources)?;
     Ok((link, backend, description))
 }
 

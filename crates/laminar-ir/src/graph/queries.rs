@@ -122,6 +122,13 @@ impl TensorGraph {
 
 /// Facts about `op`, which is one of this graph's.
 impl TensorGraph {
+    /// The inputs of `op`'s matrix, if it is a product of one matrix by all of a row. Such a product can be cut by depth.
+    pub fn dense_depth(&self, op: &Op) -> Option<usize> {
+        let matrix = op.kind.operand_where(|usage| usage == Usage::Matrix)?;
+        let shapes = self.shapes(op);
+        (shapes[matrix].cols == shapes[0].cols).then_some(shapes[0].cols)
+    }
+
     /// The shapes of its operands.
     pub fn shapes(&self, op: &Op) -> Vec<Shape> {
         op.inputs.iter().map(|name| self.tensors[name].shape).collect()

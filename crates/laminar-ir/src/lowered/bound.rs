@@ -18,8 +18,10 @@ pub struct BoundStage {
     /// Rows in a tile, unless `routing` gives each expert's.
     pub tile_rows: usize,
     pub routing: Option<Operand>,
-    /// Its reduction axis, if it writes partial results.
+    /// Its reduction axis, if it is an attention's.
     pub reduction: Option<Reduction>,
+    /// The most parts that its reduction axis has: of positions, or of a product's depth.
+    pub max_parts: usize,
     /// The head's rows are those that need logits.
     pub cut: Cut,
     /// Indices among the stages of the whole pass.
@@ -109,7 +111,7 @@ impl BoundStage {
     /// How many parts of its reduction axis such a pass reaches.
     #[inline]
     pub fn parts(&self, size: PassSize) -> usize {
-        self.reduction.map_or(1, |reduction| reduction.parts_below(size.positions))
+        self.reduction.map_or(self.max_parts, |reduction| reduction.parts_below(size.positions))
     }
 
     /// How many rows it runs over in such a pass.
@@ -174,6 +176,7 @@ impl Binder<'_> {
         let steps: Vec<_> = stage.steps.iter().map(|step| self.step(step)).collect();
         BoundStage {
             reduction: steps[0].out().format.reduction(),
+            max_parts: stage.parts,
             steps,
             column_tiles: stage.column_tiles,
             tile_rows,
@@ -233,7 +236,7 @@ impl Binder<'_> {
             }
             (MemorySpace::Table | MemorySpace::State(_), _) => 0,
         };
-        let part_stride = if format.reduction().is_some() { program.max_rows * stride } else { 0 };
+        let part_stride = if format.parts().is_some() { program.max_rows * stride } else { 0 };
         Operand {
             address: address as usize,
             in_site,

@@ -18,6 +18,9 @@ impl Display for SpatialProgram {
             if let Some(Reduction { segment, parts, .. }) = written.and_then(|buffer| buffer.format.reduction()) {
                 writeln!(f, "  each in up to {parts} parts, which take turns of {segment} positions")?;
             }
+            if let Some(OperandFormat::PartialSums(parts)) = written.map(|buffer| buffer.format) {
+                writeln!(f, "  each in {parts} parts of the depth")?;
+            }
             for step in &stage.steps {
                 writeln!(f, "  {}", step.task.name())?;
                 for (access, writes) in step.accesses() {
@@ -60,7 +63,11 @@ impl SpatialProgram {
             MemorySpace::Scratch { offset, bytes } => format!("scratch {offset}..{}", offset.saturating_add(bytes)),
             MemorySpace::Site { offset, bytes } => format!("site scratch {offset}..{}", offset.saturating_add(bytes)),
         };
-        let format = if buffer.format == OperandFormat::Blocks { ", as 8-bit blocks" } else { "" };
+        let format = match buffer.format {
+            OperandFormat::Blocks => ", as 8-bit blocks",
+            OperandFormat::Bf16 => ", as bf16",
+            _ => "",
+        };
         format!("{}[{rows}, {start}0..{}] in {space}{format}", buffer.tensor, cols.len)
     }
 }

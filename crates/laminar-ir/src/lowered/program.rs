@@ -57,11 +57,6 @@ impl Target {
         }
     }
 
-    /// Whether it can multiply by weights in `format`.
-    pub fn has_kernels_for(self, format: Format) -> bool {
-        format.is_supported() && (matches!(self, Self::Cpu(_)) || format.word_coding().is_none())
-    }
-
     /// The rows of a pass, where a CPU's would have `cpu_rows`. A GPU needs twice the chunk of prefill to fill it.
     pub fn pass_rows(self, cpu_rows: usize) -> usize {
         match self {
@@ -90,6 +85,11 @@ impl Packing {
     /// Whether a matrix in `format` is multiplied by blocks and not by floats.
     pub fn takes_blocks(self, format: Format) -> bool {
         self.activations == ActivationFormat::Int8 && format.block_len() > 1 && !format.is_scaled_fp8()
+    }
+
+    /// Whether the inputs of the other matrices may be rounded to bf16.
+    pub fn may_round(self) -> bool {
+        self.activations != ActivationFormat::F32
     }
 }
 

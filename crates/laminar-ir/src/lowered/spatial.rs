@@ -168,8 +168,12 @@ pub enum Task {
     Op(usize, OpKind),
     /// The same values as blocks.
     Quantise,
-    /// The whole result, from its partial results in their fixed order.
+    /// The same values as bf16.
+    Round,
+    /// An attention's whole result, from its partial results in their fixed order.
     Merge,
+    /// A product's whole result, from its partial sums in their order.
+    AddParts,
     /// A routing, from every row's choices.
     Sort,
 }
@@ -180,7 +184,9 @@ impl Task {
         match self {
             Self::Op(_, kind) => kind.name(),
             Self::Quantise => "quantise".into(),
+            Self::Round => "round".into(),
             Self::Merge => "merge".into(),
+            Self::AddParts => "add_parts".into(),
             Self::Sort => "sort".into(),
         }
     }

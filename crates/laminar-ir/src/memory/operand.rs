@@ -12,6 +12,8 @@ pub const ALIGN: u64 = 64;
 pub const BLOCK: usize = 32;
 /// Bytes of a block of quantised activations: its codes, its scale, and sums that kernels would otherwise recompute.
 pub const BLOCK_BYTES: usize = 48;
+/// A part of a product's depth is a multiple of this many inputs, which is whole blocks in every format.
+pub const DEPTH_GRAIN: usize = 256;
 /// A packed matrix is cut into panels of this many outputs, and a tile holds whole panels.
 pub const PANEL: usize = 32;
 
@@ -24,6 +26,10 @@ pub enum OperandFormat {
     /// Rows of quantised blocks, which every device holds alike. One has 32 signed bytes; their scale, and that times
     /// their sum, as f32; and the bits of the f32 1.5 × 2^23 less 128 times the sum of all the bytes, then of the first 16.
     Blocks,
+    /// Rows of bf16, padded with zeros to whole blocks. Tensor cores multiply these by weights that are floats.
+    Bf16,
+    /// A product's result before it is merged: for each of this many equal parts of its depth, rows of f32.
+    PartialSums(usize),
     /// An attention's result before it is merged: for each part of the reduction, rows of f32. A head has its weighted
     /// sum of values, and then its [`SOFTMAX_TOTALS`].
     Partials(Reduction),
@@ -53,6 +59,7 @@ impl OperandFormat {
     pub fn span_bytes(self, cols: usize) -> usize {
         match self {
             Self::Blocks => cols / BLOCK * BLOCK_BYTES,
+            Self::Bf16 => 2 * cols.next_multiple_of(BLOCK),
             Self::Partials(Reduction { head, .. }) => 4 * (cols + cols / head * SOFTMAX_TOTALS),
             // They belong to the whole row, which no tile splits.
             Self::Choices(top) => 8 * top * cols.min(1),
@@ -66,18 +73,29 @@ impl OperandFormat {
         if let Self::Partials(reduction) = self { Some(reduction) } else { None }
     }
 
+    /// The most parts that it holds a result in, if that is still to be merged.
+    #[inline]
+    pub fn parts(self) -> Option<usize> {
+        match self {
+            Self::Partials(reduction) => Some(reduction.parts),
+            Self::PartialSums(parts) => Some(parts),
+            _ => None,
+        }
+    }
+
     /// Bytes from one row of an activation `cols` wide to the next.
     pub fn stride(self, cols: usize) -> usize {
         // An odd number of cache lines, or the rows of a tile's columns would crowd into a few sets of each cache.
         (self.span_bytes(cols).div_ceil(ALIGN as usize) | 1) * ALIGN as usize
     }
 
-    /// Bytes of an activation of `shape`, in a pass of `rows` rows. Of partial results, those of one part.
+    /// Bytes of an activation of `shape`, in a pass of `rows` rows. Of an attention's partial results, those of one part.
     pub fn bytes(self, shape: Shape, rows: usize) -> u64 {
         let slots = (rows * shape.rows) as u64;
         match self {
             Self::Routing => (4 * (2 * (shape.cols as u64 + 1) + 3 * slots)).next_multiple_of(ALIGN),
             Self::Choices(_) => (rows * self.stride(shape.cols)) as u64,
+            Self::PartialSums(parts) => Self::Floats.bytes(shape, rows).saturating_mul(parts as u64),
             _ => slots.saturating_mul(self.stride(shape.cols) as u64),
         }
     }

@@ -8,13 +8,21 @@ use laminar_ir::EngineError;
 use super::row_buffer::RowBuffer;
 use crate::device::Device;
 use crate::pass::Pass;
+use crate::row::Candidate;
 
 pub(crate) struct Outputs {
     /// `None` for a program whose head gives only named outputs.
     logits: Option<HostRows>,
-    /// For each row of the head, the token that the device has picked in place of giving the row's logits.
-    picked: Vec<Option<u32>>,
+    /// For each row of the head, what the device has picked in place of giving the row's logits.
+    picked: Vec<Option<Picked>>,
     named: Vec<NamedOutput>,
+}
+
+#[derive(Clone, Copy)]
+enum Picked {
+    Best(u32),
+    /// The device holds them.
+    Candidates,
 }
 
 struct NamedOutput {
@@ -89,7 +97,11 @@ impl Outputs {
         self.clear();
         if let Some(logits) = &mut self.logits {
             for (n, row) in pass.rows().iter().filter(|row| row.logits).enumerate() {
-                self.picked.push(if row.greedy { device.best(n) } else { None });
+                self.picked.push(match row.candidates {
+                    _ if row.greedy => device.best(n).map(Picked::Best),
+                    0 => None,
+                    _ => device.candidates(n).map(|_| Picked::Candidates),
+                });
             }
             // Neighbouring rows that need their logits come in one transfer.
             let mut first = 0;
@@ -115,7 +127,11 @@ impl Outputs {
     }
 
     pub fn best(&self, n: usize) -> Option<u32> {
-        *self.picked.get(n)?
+        if let Some(Picked::Best(token)) = self.picked.get(n)? { Some(*token) } else { None }
+    }
+
+    pub fn candidates<'a>(&self, device: &'a dyn Device, n: usize) -> Option<&'a [Candidate]> {
+        if let Some(Picked::Candidates) = self.picked.get(n)? { device.candidates(n) } else { None }
     }
 
     pub fn named<'a>(&'a self, device: &'a dyn Device, name: &str, n: usize) -> Option<&'a [f32]> {

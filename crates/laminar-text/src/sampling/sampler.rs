@@ -12,8 +12,15 @@ use crate::{Constraint, TextError};
 struct Room {
     /// The logits after penalties, and then the weights.
     row: Vec<f32>,
-    candidates: Vec<f32>,
+    /// The token of each of those, once top-k has dropped some.
+    tokens: Vec<u32>,
+    spare: Vec<f32>,
 }
+
+/// The highest `top_k` for which a device's candidates are asked for.
+const MAX_TOP_K: usize = 128;
+/// Up to this temperature, logits that are a thousandth apart have different weights.
+const MAX_TEMPERATURE: f32 = 10.0;
 
 thread_local! {
     /// The samplers of a batch share one, which then stays in the processor's cache from each pick to the next.
@@ -36,7 +43,7 @@ pub struct Sampler {
     /// The ids that have an entry in `uses`.
     seen: Vec<u32>,
     /// Whether the logits are used as they are.
-    is_greedy: bool,
+    is_unadjusted: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,7 +58,6 @@ impl Sampler {
         sampling.validate(vocab)?;
         let penalises =
             sampling.repeat_penalty != 1.0 || sampling.presence_penalty != 0.0 || sampling.frequency_penalty != 0.0;
-        let draws = sampling.temperature > 0.0;
         let has_rules = !sampling.rules.is_empty();
         let biases = has_rules || !sampling.logit_bias.is_empty();
         let penalised = if penalises { vocab } else { 0 };
@@ -64,7 +70,7 @@ impl Sampler {
             history: if has_rules { Some(History { prompt_len: prompt.len(), ..History::default() }) } else { None },
             uses: vec![None; penalised],
             seen: Vec::with_capacity(penalised),
-            is_greedy: !(biases || penalises || draws),
+            is_unadjusted: !(biases || penalises),
         };
         for &token in prompt {
             if token as usize >= vocab {
@@ -93,12 +99,29 @@ impl Sampler {
     /// Picks only tokens that `grammar` allows. The others are taken out before the filters.
     #[must_use]
     pub fn with_grammar(self, grammar: Constraint) -> Self {
-        Self { grammar: Some(grammar), is_greedy: false, ..self }
+        Self { grammar: Some(grammar), is_unadjusted: false, ..self }
     }
 
     /// Whether the pick is always the argmax of the logits as they are: the lowest id of the highest logit.
     pub fn is_greedy(&self) -> bool {
-        self.is_greedy
+        self.is_unadjusted && self.sampling.temperature == 0.0
+    }
+
+    /// How many of the likeliest tokens decide the pick, if it is a draw among a few. Otherwise 0.
+    pub fn deciding_tokens(&self) -> usize {
+        let Sampling { temperature, top_k, .. } = self.sampling;
+        let is_draw = temperature > 0.0 && temperature <= MAX_TEMPERATURE;
+        if self.is_unadjusted && is_draw && top_k <= MAX_TOP_K && top_k < self.vocab { top_k } else { 0 }
+    }
+
+    /// What [`pick`](Self::pick) would give, from some tokens and their finite logits, in the order of their ids. They must
+    /// include the [deciding ones](Self::deciding_tokens), and any others within a thousandth of those.
+    pub fn pick_among(&self, candidates: impl Iterator<Item = (u32, f32)>, position: usize) -> u32 {
+        let (ids, logits): (Vec<u32>, Vec<f32>) = candidates.unzip();
+        ROOM.with_borrow_mut(|room| {
+            room.row.clone_from(&logits);
+            ids[self.draw(room, position) as usize]
+        })
     }
 
     /// The token to follow `logits`. Asking again gives the same token until one is [accepted](Self::accept).
@@ -112,32 +135,39 @@ impl Sampler {
         if let Some(token) = weights::first_non_finite(logits) {
             return Err(TextError::NonFinite { token: token as u32, value: logits[token], position });
         }
-        if self.is_greedy {
+        if self.is_greedy() {
             return Ok(weights::argmax(logits) as u32);
         }
         ROOM.with_borrow_mut(|room| self.pick_adjusted(logits, position, room))
     }
 
     fn pick_adjusted(&mut self, logits: &[f32], position: usize, room: &mut Room) -> Result<u32, TextError> {
-        let Room { row, candidates } = room;
+        let row = &mut room.row;
         row.resize(logits.len(), 0.0);
         self.adjust(logits, true, row)?;
         // A grammar can leave only tokens that the rules ban. The request then outranks the checkpoint.
         if self.history.is_some() && weights::first(row, f32::is_finite).is_none() {
             self.adjust(logits, false, row)?;
         }
+        Ok(if self.sampling.temperature == 0.0 { weights::argmax(row) as u32 } else { self.draw(room, position) })
+    }
+
+    /// Filters the logits in the `room`, and gives the index of the one that is drawn.
+    fn draw(&self, Room { row, tokens, spare }: &mut Room, position: usize) -> u32 {
         let Sampling { temperature, top_k, top_p, min_p, seed, filters_first, .. } = self.sampling;
-        if temperature == 0.0 {
-            return Ok(weights::argmax(row) as u32);
-        }
         weights::from_logits(row, if filters_first { 1.0 } else { temperature });
-        let threshold = weights::top_k_threshold(row, top_k, candidates);
-        let mut threshold = weights::top_p_threshold(row, threshold, top_p, candidates).max(min_p);
+        // What top-k keeps moves to the front, so that the sums below are the same bits whatever it dropped.
+        let has_top_k = (1..self.vocab).contains(&top_k);
+        if has_top_k {
+            weights::keep(weights::top_k_threshold(row, top_k, spare), row, tokens);
+        }
+        let mut threshold = weights::top_p_threshold(row, top_p, spare).max(min_p);
         if filters_first {
             weights::temper(row, threshold, temperature);
             threshold = 0.0;
         }
-        Ok(weights::draw(row, threshold, uniform(seed, self.choice, position as u64)) as u32)
+        let drawn = weights::draw(row, threshold, uniform(seed, self.choice, position as u64));
+        if has_top_k { tokens[drawn] } else { drawn as u32 }
     }
 
     /// Fills `row` with `logits` after the biases, the penalties, the grammar and perhaps the rules.

@@ -128,16 +128,32 @@ pub(super) fn top_k_threshold(weights: &[f32], k: usize, best: &mut Vec<f32>) ->
     nth_largest(best, k)
 }
 
-/// The highest threshold that still keeps the share `p` of the mass that `threshold` keeps.
+/// Leaves only the `weights` that reach `threshold` and are not 0, and sets `indices` to where those were.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-pub(super) fn top_p_threshold(weights: &[f32], threshold: f32, p: f32, candidates: &mut Vec<f32>) -> f32 {
-    if p >= 1.0 {
-        return threshold;
+pub(super) fn keep(threshold: f32, weights: &mut Vec<f32>, indices: &mut Vec<u32>) {
+    let threshold = threshold.max(f32::MIN_POSITIVE);
+    indices.clear();
+    for (start, block) in (0..).step_by(BLOCK).zip(weights.chunks(BLOCK)) {
+        if any(block, |weight| weight >= threshold) {
+            indices.extend((start..).zip(block).filter(|(_, weight)| **weight >= threshold).map(|(index, _)| index));
+        }
     }
-    let total = mass(weights, threshold);
+    for (place, index) in indices.iter().enumerate() {
+        weights[place] = weights[*index as usize];
+    }
+    weights.truncate(indices.len());
+}
+
+/// The highest threshold that still keeps the share `p` of the mass.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) fn top_p_threshold(weights: &[f32], p: f32, candidates: &mut Vec<f32>) -> f32 {
+    if p >= 1.0 {
+        return 0.0;
+    }
+    let total = mass(weights, 0.0);
     let mut wanted = total * f64::from(p);
     // Weights below this cannot add up to the mass that is dropped, so none of them is kept.
-    let least = (((total - wanted) / weights.len() as f64) as f32).clamp(threshold, 1.0);
+    let least = (((total - wanted) / weights.len() as f64) as f32).min(1.0);
     candidates.clear();
     for block in weights.chunks(BLOCK).filter(|block| any(block, |weight| weight >= least)) {
         candidates.extend(block.iter().filter(|&&weight| weight >= least));
@@ -201,10 +217,12 @@ mod tests {
         for k in [1, 2, 50, 700, 3000] {
             let threshold = top_k_threshold(&weights, k, &mut Vec::new());
             assert_eq!(threshold, sorted[k - 1]);
+            let mut kept_weights = weights.clone();
+            keep(threshold, &mut kept_weights, &mut Vec::new());
             let sum = |n: usize| sorted[..n].iter().copied().map(f64::from).sum::<f64>();
             for p in [0.0, 0.3, 0.9, 0.999] {
                 let kept = (1..=k).find(|&n| sum(n) >= sum(k) * f64::from(p)).unwrap();
-                assert_eq!(top_p_threshold(&weights, threshold, p, &mut Vec::new()), sorted[kept - 1], "k {k}, p {p}");
+                assert_eq!(top_p_threshold(&kept_weights, p, &mut Vec::new()), sorted[kept - 1], "k {k}, p {p}");
             }
         }
     }

@@ -70,12 +70,6 @@ impl Device {
         }
     }
 
-    /// Those of [`all`](Self::all) that have kernels for a model's weights.
-    pub fn able_to_run(compiled: &Compiled) -> Vec<Self> {
-        let suits_gpus = compiled.layout.tensors.iter().all(|tensor| Target::Cuda(1).has_kernels_for(tensor.format));
-        Self::all().into_iter().filter(|device| suits_gpus || matches!(device, Self::Cpu(_))).collect()
-    }
-
     /// An emulated GPU has a multiprocessor for each of the options' threads.
     pub fn load(self, model: &str, options: &Options) -> Box<dyn Backend> {
         self.load_changed(model, options, |_, certified| certified)

@@ -1,6 +1,7 @@
 //! Tensor parallel: one model over several ranks in one process.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use laminar::{Card, Compiled, Device, Model, Options, Quant, Row, Serving, Target, Weights};
 use laminar_cuda::Gpu;
@@ -13,7 +14,7 @@ use crate::command::laminar;
 use crate::fixtures::{
     FAMILIES, assert_close, checkpoints, compile, exact, golden, load, path, same_bits, shape, tokens,
 };
-use crate::rounding::{F16, INT8, assert_explained, gain};
+use crate::rounding::{BF16, F16, INT8, assert_explained, gain};
 use crate::served::{CHAT, Served, chat};
 use laminar_runtime::{CacheEdit, StateSlot};
 
@@ -53,6 +54,38 @@ fn emulated_gpus_give_the_golden_logits_of_every_family() {
 }
 
 #[test]
+fn sums_over_gpus_are_in_the_graph_and_move_what_a_ring_all_reduce_does() {
+    let golden = golden("llama");
+    for (chips, options, value_bytes) in [(2, Options::default(), 2), (4, Options::default(), 2), (4, exact(), 4)] {
+        let options = options.chips(chips).device(Device::Cuda);
+        let counts = Arc::new(OnceLock::new());
+        let of_first_gpu = counts.clone();
+        let open = move |ordinal: usize| {
+            let gpu = Emulator::new(2, 64, 1 << 30);
+            if ordinal == 0 {
+                of_first_gpu.get_or_init(|| gpu.counts());
+            }
+            Ok(Box::new(gpu) as Box<dyn Gpu>)
+        };
+        let mut model = Model::with_gpus(compile(&path("llama"), &options), &(Arc::new(open) as _)).unwrap();
+        let counts = counts.get().unwrap();
+        let read =
+            || [&counts.replays, &counts.transfers, &counts.bytes_sent].map(|count| count.load(Relaxed) as usize);
+        let before = read();
+        model.backend().pass(&Vec::from_iter((0..5).map(|position| Row::new(0, position, 1)))).unwrap();
+        // The embedding has a sum, and each layer has two. A ring sends 2 (n - 1) / n of each.
+        let sums = 1 + 2 * model.layout().blocks.len();
+        let ring_bytes = sums * 5 * model.program().width * value_bytes * 2 * (chips - 1) / chips;
+        assert_eq!(read(), [before[0] + 1, before[1], before[2] + ring_bytes], "{chips} GPUs");
+
+        let [whole, by_row] = [golden.tokens.len(), 1].map(|rows| model.logits(&golden.tokens, rows).unwrap());
+        assert!(same_bits(&whole.concat(), &by_row.concat()));
+        let compiled = compile(&path("llama"), &options);
+        assert_explained(&compiled, gain("llama"), &[F16, BF16, BF16], &whole, &golden.logits, "llama");
+    }
+}
+
+#[test]
 fn with_too_few_gpus_all_chips_use_the_cpu() {
     let open = |gpu: usize| match gpu {
         0 => Ok(Box::new(Emulator::new(2, 64, 1 << 30)) as Box<dyn Gpu>),
@@ -70,7 +103,8 @@ fn chips_are_invariant_only_if_all_are() {
     let options = exact().chips(2).ctx(64).device(Device::Cuda);
     let layout = compile(&path("llama"), &options).certify_for(Target::Cuda(2), 1).unwrap().layout().clone();
     // A GPU that leaves some weights on the host is not invariant. An eighth of its memory is kept spare.
-    let too_little = (layout.bytes - layout.weight_bytes() / 3) * 8 / 7;
+    let pick_bytes = 512 * (2048 + 64 * 8);
+    let too_little = (layout.bytes - layout.weight_bytes() / 3) * 8 / 7 + pick_bytes;
     let start = |small_gpu: usize| {
         let open = move |gpu: usize| {
             Ok(Box::new(Emulator::new(2, 64, if gpu == small_gpu { too_little } else { 1 << 30 })) as Box<dyn Gpu>)
@@ -178,11 +212,9 @@ fn the_planner_prices_the_largest_chips_layout() {
             deployment.chips = chips;
             deployment.weights = Weights::Loaded;
             let held = compiled.planner().cost(&Card::find("b200").unwrap(), &deployment).unwrap().held_bytes;
+            assert_eq!(held, compiled.certify_for(Target::Cuda(148), 0).unwrap().layout().bytes as f64, "{model}");
             let bytes: Vec<_> = compiled.chips.iter().map(|chip| chip.layout.bytes).collect();
-            assert!(
-                held == bytes[0] as f64 && bytes.iter().all(|of_rank| *of_rank <= bytes[0]),
-                "{model}: {held}, {bytes:?}"
-            );
+            assert!(bytes.iter().all(|of_rank| *of_rank <= bytes[0]), "{model}: {bytes:?}");
         }
     }
 }

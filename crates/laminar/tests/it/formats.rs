@@ -144,7 +144,7 @@ fn check(file: &NamedTempFile, what: &str) {
     let tokens = tokens(1, 23, VOCAB);
     let compiled = compile(model, &exact());
     let expected = compiled.reference_logits(&tokens).unwrap();
-    for device in Device::able_to_run(&compiled) {
+    for device in Device::all() {
         let what = format!("{what} on {device:?}");
         let [exact, fast] = [exact(), Options::default()].map(|options| {
             let whole = device.logits(model, &options.clone().threads(1), &tokens);
@@ -212,10 +212,9 @@ fn a_type_that_gguf_does_not_define_is_refused_with_its_tensor() {
 }
 
 #[test]
-fn a_format_without_gpu_kernels_is_refused_there_and_no_format_is_quantised_twice() {
+fn no_format_is_quantised_twice() {
     let file = model(1, WIDTH, |n| if n == 8 { Format::IQ2_XS } else { Format::Q4_K });
     let run = |flags: &[&str]| laminar(&[&["logits", path(&file), "--tokens", "1"], flags].concat());
-    run(&["--device", "cuda"]).refused(&["IQ2_XS", "GPU"]);
     run(&["--quant", "q4_k_m"]).refused(&["Q4_K", "--quant"]);
 }
 

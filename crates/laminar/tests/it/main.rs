@@ -55,7 +55,6 @@ mod smollm2;
 mod smollm3_3b;
 mod split_kv;
 mod stress;
-mod tensor_cores;
 mod tentative;
 mod threads;
 mod variants;

@@ -33,7 +33,7 @@ fn every_packaging_matches_its_library_and_is_invariant() {
         let matrix = compiled.layout.tensors.iter().find(|tensor| tensor.name == "layer0.up").unwrap();
         assert_eq!(matrix.format, format, "{name}");
         assert_close(&compiled.reference_logits(&golden.tokens).unwrap(), &golden.logits, name);
-        for device in Device::able_to_run(&compiled) {
+        for device in Device::all() {
             assert_close(&device.logits(&model, &exact(), &golden.tokens), &golden.logits, name);
             let fast = device.logits(&model, &Options::default(), &golden.tokens);
             assert_explained(&compiled, 1.0, &[F16, INT8], &fast, &golden.logits, name);

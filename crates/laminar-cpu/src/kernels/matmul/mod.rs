@@ -22,6 +22,7 @@ use self::floats::{BF16, F16};
 pub(super) use self::floats::{F32, Floats};
 pub(super) use self::prefetch::{Prefetcher, sweeps};
 use self::quantised::Sums;
+use super::for_gpus;
 use super::quantise::Block;
 use super::register_tile::each_register_tile;
 use crate::panels::{Fp8Block, dequantise_in_pieces, with_packed, with_worded};
@@ -55,20 +56,29 @@ pub(super) fn experts<S: Simd>(s: S, Views { inputs, output, .. }: Views) {
 /// Multiplies the first operand by a stack of matrices with `outputs` outputs each, one panel at a time.
 #[inline]
 fn multiply<S: Simd>(s: S, inputs: Inputs, matrix: &MatrixView, outputs: usize, out: &mut ViewMut) {
-    let x = inputs.activation(0);
-    let x_is_floats = inputs.operand(0).format == OperandFormat::Floats;
+    let mut x = inputs.activation(0);
+    let mut widened;
+    if inputs.operand(0).format == OperandFormat::Bf16 {
+        widened = for_gpus::widen(&x);
+        x = x.with_values(&mut widened);
+    }
+    let x_is_floats = inputs.operand(0).format != OperandFormat::Blocks;
     let cols = out.cols();
     let depth = matrix.shape.cols;
+    let part = inputs.part_of_depth(depth);
     let mut col = cols.start;
     while col < cols.end {
         let (index, output) = if col < outputs { (0, col) } else { (col / outputs, col % outputs) };
-        let panel = matrix.panel(outputs, index, output);
+        let mut panel = matrix.panel(outputs, index, output);
+        if part.len() < depth {
+            panel = &panel[panel.len() * part.start / depth..panel.len() * part.end / depth];
+        }
         let len = PANEL.min(outputs - output);
         let first_input = index * depth - x.cols().start;
         let first_output = col - cols.start;
         let mut product = PanelProduct {
             x: &x,
-            inputs: first_input..first_input + depth,
+            inputs: first_input + part.start..first_input + part.end,
             out,
             outputs: first_output..first_output + len,
             accumulates: false,

@@ -42,7 +42,8 @@ impl Collective {
     /// The floats of one row that all ranks exchange, if this rank's part is `width` wide. Each part has the room of the widest.
     pub fn exchanged_floats(&self, width: usize) -> usize {
         match self {
-            Self::Sum(ranks) => ranks.saturating_mul(width),
+            // An even width leaves room for a share of the columns to and from every rank.
+            Self::Sum(ranks) => ranks.saturating_mul(width.next_multiple_of(2)),
             Self::Gather(widths) => widths.len().saturating_mul(widths.iter().copied().max().unwrap_or(0)),
         }
     }

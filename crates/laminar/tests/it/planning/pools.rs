@@ -1,5 +1,6 @@
 //! Plans of the paged KV cache's pool, against arithmetic by hand.
 
+use laminar::{Compiled, Options, Target};
 use serde_json::{Value, json};
 
 use super::{assert_says, number};
@@ -29,18 +30,12 @@ fn a_pool_is_priced_in_place_of_a_context_for_each_sequence() {
     let pool = json!({ "tokens": 400_000, "bytes": 400_000.0 * TOKEN_BYTES, "length": 3000.0, "sequences": 132, "sequences_at_ctx": 12 });
     assert_eq!(pooled["pool"], pool);
 
-    let inspect = [
-        "inspect",
-        &shape("Llama-3.1-8B"),
-        "--sequences",
-        "100",
-        "--ctx",
-        "32768",
-        "--cache-tokens",
-        "400000",
-        "--json",
-    ];
-    assert_eq!(number(&pooled, "/cost/held_bytes"), number(&laminar(&inspect).json(), "/layout/bytes"));
+    let options = Options::default().sequences(100).ctx(32768).cache_tokens(400_000);
+    let compiled = Compiled::open_headers(&shape("Llama-3.1-8B"), &options, &mut |_| {}).unwrap();
+    assert_eq!(
+        number(&pooled, "/cost/held_bytes"),
+        compiled.certify_for(Target::Cuda(132), 0).unwrap().layout().bytes as f64
+    );
     // Three in four take 16 pages, and the others 470.
     assert_eq!(json(&format!("{flags} --position 1000:3,30000:1"))["pool"]["sequences"], 48);
     assert_eq!(json(&format!("{flags} --prompt 1000 --output 280"))["pool"]["sequences"], 6250 / 20);

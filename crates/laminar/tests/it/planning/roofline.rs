@@ -40,8 +40,12 @@ fn planned_bytes_held_are_the_engine_s_layout() {
         for (quant, batch, ctx) in [(None, 1, 100), (Some(Quant::Q4_0), 5, 3000), (Some(Quant::Q4_K_M), 300, 64)] {
             let options = Options::default().quant(quant).sequences(batch).ctx(ctx);
             let serving = serving(batch, ctx, 9, |it| it.weights = quant.map_or(Weights::Stored, Weights::Quantised));
-            let held = stored.planner().cost(&h100(), &serving).unwrap().held_bytes;
-            assert_eq!(held, load(&model, &options).layout().bytes as f64, "{model}, {quant:?}");
+            let held = |card: &Card| stored.planner().cost(card, &serving).unwrap().held_bytes as u64;
+            let mut cpu = h100();
+            cpu.threads = Some(options.threads);
+            assert_eq!(held(&cpu), load(&model, &options).layout().bytes, "{model}, {quant:?}");
+            let on_gpu = compile(&model, &options).certify_for(laminar::Target::Cuda(132), 0).unwrap();
+            assert_eq!(held(&h100()), on_gpu.layout().bytes, "{model}, {quant:?}");
         }
     }
 }

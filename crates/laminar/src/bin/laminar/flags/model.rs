@@ -7,7 +7,7 @@ use laminar::{Compiled, Device, Error, LaunchMode, Options, Quant};
 
 use super::choice::one_of;
 use super::program::ProgramFlags;
-use crate::terminal::{download_bar, long_context_note, say};
+use crate::terminal::{download_bar, long_context_note, say, show_loading};
 
 const DEVICES: [(&str, Device); 3] = [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda)];
 const LAUNCHES: [(&str, LaunchMode); 2] = [("graph", LaunchMode::Graph), ("single", LaunchMode::Single)];
@@ -74,7 +74,7 @@ impl ModelFlags {
     pub fn compile(&self, defaults: Options) -> Result<Compiled, Error> {
         let compiled = Compiled::open(self.name(), &self.options(defaults)?, &mut download_bar())?;
         note_long_context(&compiled);
-        Ok(compiled)
+        Ok(compiled.with_progress(show_loading))
     }
 }
 

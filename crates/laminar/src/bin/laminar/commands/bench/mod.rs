@@ -18,7 +18,7 @@ use self::timing::Bench;
 use crate::failure::Failure;
 use crate::flags::{ModelFlags, note_long_context, one_of};
 use crate::mpi::{is_follower, with_launcher_rank};
-use crate::terminal::download_bar;
+use crate::terminal::{download_bar, show_loading};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,7 +91,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let threads = compiled.program.target.sites();
     let pass_bytes = compiled.layout.decode_bytes(&compiled.program, batch, depth + generate / 2);
 
-    let mut model = Model::new(compiled)?;
+    let mut model = Model::new(compiled.with_progress(show_loading))?;
     let device = model.device().to_owned();
     let mut bench = Bench::new(model.backend(), batch, depth, repeat);
     bench.warm_up(needed)?;

@@ -1,124 +1,19 @@
-// The weights of a panel of 32 outputs, in the packing that the CPU reads too (see panels/ in laminar-cpu).
-//
-// For arithmetic in f32, a thread takes INPUTS inputs for one *group* of OUTPUTS outputs, in 16-byte loads. Neighbouring
-// threads take neighbouring groups, so a warp reads whole lines. `each` calls `use(input, output, weight)` for a thread's
-// weights.
-//
-// For the tensor cores, a warp takes a *unit* of 32 inputs. `fetch` loads a lane's share, and `unpack` turns that into
-// fragments. They are apart so that other work can go between them, while the loads are on their way. `Common` is what
-// the units of one block have in common, so that it can be unpacked once for all of them.
+// The block formats that a `Coding` describes, with the members that floats.cu explains.
 
-INLINE float half_of(const uint2& words, u32 i) { return half_to_float(u16((i < 2 ? words.x : words.y) >> i % 2 * 16)); }
+// The entry for each of four `codes`, in a table of 16 bytes.
+INLINE u32 look_up(u32 codes, u32 t0, u32 t1, u32 t2, u32 t3) {
+    u32 nibbles = (codes | codes >> 4) & 0x00ff00ffu;
+    nibbles |= nibbles >> 8;
+    u32 low = __byte_perm(t0, t1, nibbles & 0x7777);
+    u32 high = __byte_perm(t2, t3, nibbles & 0x7777);
+    return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
+}
 
-struct F32 {
-    static constexpr u32 INPUTS = 1;
-    static constexpr u32 OUTPUTS = 4;
-
-    template <class Use>
-    static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        uint4 words = __ldg((const uint4*)panel + unit * 8 + group);
-        UNROLL for (u32 o = 0; o < 4; o++) use(0, o, __uint_as_float(word_of(words, o)));
-    }
-};
-
-// E4M3 in blocks of LEN inputs, each with a scale of SCALE bytes for every output. Like F32, it is multiplied in f32.
-template <u32 LEN, u32 SCALE>
-struct ScaledFp8 {
-    static constexpr u32 INPUTS = 1;
-    static constexpr u32 OUTPUTS = 4;
-
-    template <class Use>
-    static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        const u8* block = panel + unit / LEN * 32 * (SCALE + LEN);
-        uint4 scales;
-        if constexpr (SCALE == 4) scales = __ldg((const uint4*)block + group);
-        else scales = {u32(block[4 * group]) << 23u, u32(block[4 * group + 1]) << 23u, u32(block[4 * group + 2]) << 23u, u32(block[4 * group + 3]) << 23u};
-        u32 codes = __ldg((const u32*)block + 8 * SCALE + unit % LEN * 8 + group);
-        UNROLL for (u32 o = 0; o < 4; o++) {
-            // In an f16's places, its bits are 256 times too small.
-            u32 code = codes >> 8 * o;
-            float value = half_to_float(u16((code & 0x80) << 8 | (code & 0x7f) << 7)) * 256.0f;
-            use(0, o, value * __uint_as_float(word_of(scales, o)));
-        }
-    }
-};
-typedef ScaledFp8<128, 4> FP8_128;
-typedef ScaledFp8<32, 4> FP8_32;
-typedef ScaledFp8<32, 1> MXFP8;
-
-// What the formats of 16 bits share.
-struct Halves {
-    typedef FloatFragments Fragments;
-    static constexpr u32 BLOCK_UNITS = 1;
-    static constexpr u32 UNIT_BYTES = 2048;
-
-    struct Common {
-        template <class Fetched>
-        INLINE Common(const Fetched&) {}
-    };
-};
-
-struct F16 : Halves {
-    static constexpr u32 INPUTS = 1;
-    static constexpr u32 OUTPUTS = 8;
-
-    template <class Use>
-    static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        uint4 words = __ldg((const uint4*)panel + unit * 4 + group);
-        UNROLL for (u32 o = 0; o < 8; o++) use(0, o, half_to_float(u16(word_of(words, o / 2) >> o % 2 * 16)));
-    }
-
-    struct Fetched {
-        uint2 inputs[8];
-    };
-
-    template <u32 DEPTH>
-    static INLINE Fetched fetch(const u8* panel, u32 unit) {
-        Fetched fetched = {};
-        UNROLL for (u32 i = 0; i < 8; i++) {
-            u32 input = 32 * unit + 8 * IN_QUAD + i;
-            if (DEPTH % 32 == 0 || input < DEPTH) fetched.inputs[i] = __ldg((const uint2*)panel + input * 8 + QUAD);
-        }
-        return fetched;
-    }
-
-    static INLINE Fragments unpack(const Fetched& fetched, Common, u32) {
-        auto weight = [&](u32 i, u32 o) { return half_of(fetched.inputs[i], o); };
-        return Fragments::of([&](u32 pair, u32 o) { return pack_bf16(weight(2 * pair, o), weight(2 * pair + 1, o)); });
-    }
-};
-
-struct BF16 : Halves {
-    static constexpr u32 INPUTS = 2;
-    static constexpr u32 OUTPUTS = 4;
-
-    template <class Use>
-    static INLINE void each(const u8* panel, u32 unit, u32 group, Use use) {
-        uint4 words = __ldg((const uint4*)panel + unit * 8 + group);
-        UNROLL for (u32 o = 0; o < 4; o++) {
-            use(0, o, __uint_as_float(word_of(words, o) << 16));
-            use(1, o, __uint_as_float(word_of(words, o) & 0xffff0000u));
-        }
-    }
-
-    struct Fetched {
-        uint4 pairs[4];
-    };
-
-    template <u32 DEPTH>
-    static INLINE Fetched fetch(const u8* panel, u32 unit) {
-        Fetched fetched = {};
-        UNROLL for (u32 i = 0; i < 4; i++) {
-            u32 pair = 16 * unit + 4 * IN_QUAD + i;
-            if (DEPTH % 32 == 0 || 2 * pair < DEPTH) fetched.pairs[i] = __ldg((const uint4*)panel + pair * 8 + QUAD);
-        }
-        return fetched;
-    }
-
-    static INLINE Fragments unpack(const Fetched& fetched, Common, u32) {
-        return Fragments::of([&](u32 pair, u32 o) { return word_of(fetched.pairs[pair], o); });
-    }
-};
+// Four `codes` less their ZERO, as signed bytes. It goes by way of 128, so that no byte borrows from the next.
+template <int ZERO>
+INLINE u32 less_zero(u32 codes) {
+    return ZERO == 0 ? codes : (codes + 0x01010101u * (128 - ZERO)) ^ 0x80808080u;
+}
 
 // A block format, from the fields of its `Coding`. A block is UNITS units. T0 to T3 are a table of levels, if any.
 template <u32 BLOCK_BYTES, u32 UNITS, u32 BITS, int ZERO, bool EXPONENT, int MIN_SIGN, u32 SUB_LEN, u32 SUB_BITS,
@@ -170,15 +65,7 @@ struct Coded {
     // The levels of one output in a step, as signed bytes.
     static INLINE u32 levels(const Codes& fetched, u32 group, u32 step, u32 o) {
         u32 codes = CodeField::of(word_of(fetched.low, o), word_of(fetched.high, o), vector_of(group, step));
-        if constexpr (T0 != 0) {
-            u32 nibbles = (codes | codes >> 4) & 0x00ff00ffu;
-            nibbles |= nibbles >> 8;
-            u32 low = __byte_perm(T0, T1, nibbles & 0x7777);
-            u32 high = __byte_perm(T2, T3, nibbles & 0x7777);
-            return __byte_perm(low, high, 0x3210 | (nibbles & 0x8888) >> 1);
-        }
-        // By way of 128, so that no byte borrows from the next.
-        return ZERO == 0 ? codes : (codes + 0x01010101u * (128 - ZERO)) ^ 0x80808080u;
+        return T0 != 0 ? look_up(codes, T0, T1, T2, T3) : less_zero<ZERO>(codes);
     }
 
     // In each pair, the scale's and then the minimum's.
@@ -206,6 +93,7 @@ struct Coded {
     }
 
     typedef BlockFragments<SUB_BLOCKS, MIN_SIGN != 0> Fragments;
+    static constexpr bool IS_COPIED = false;
     static constexpr u32 BLOCK_UNITS = UNITS;
     static constexpr u32 UNIT_BYTES = BYTES / UNITS;
     struct Fetched {

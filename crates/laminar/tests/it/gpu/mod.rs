@@ -1,6 +1,11 @@
-//! What is particular to the GPU: its tensor cores, models that do not fit it, and the choice of a device.
+//! What is particular to the GPU: its launches, models that do not fit it, and the choice of a device.
 
-use std::collections::BTreeSet;
+mod known_answers;
+mod lowering;
+mod machine_code;
+mod picks;
+mod tensor_cores;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -18,7 +23,7 @@ use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 
 use crate::backends::{LAUNCHES, check_ports, cuda_device, gpu, on_gpu, program_with_ports, share_prefix};
 use crate::command::{Outcome, command, laminar};
-use crate::fixtures::{assert_close, compile, exact, families, golden, path, same_bits};
+use crate::fixtures::{assert_close, compile, exact, golden, path, same_bits};
 use crate::rounding::{INT8, assert_explained, gain};
 
 /// A window, experts with sinks, a DeltaNet and latent attention: between them, every kernel.
@@ -81,49 +86,15 @@ fn blocks_as_large_as_a_real_gpus_give_the_golden_logits() {
 }
 
 #[test]
-#[ignore = "needs NVRTC"]
-fn nvrtc_compiles_every_family() {
-    let mut sources = BTreeSet::new();
-    let quantised = [Quant::Q4_0, Quant::Q4_K_M].map(|quant| ("gpt_oss", Options::default().quant(quant)));
-    for (family, options) in families().into_iter().map(|family| (family, Options::default())).chain(quantised) {
-        let gpu = emulator();
-        let loaded = gpu.sources();
-        on_gpu(Box::new(gpu), &path(family), &options, &GpuSettings::default());
-        sources.extend(loaded.lock().unwrap().iter().cloned());
-    }
-    std::thread::scope(|scope| {
-        for capability in [(8, 0), (9, 0)] {
-            let cubins = sources.iter().map(move |source| laminar_cuda::compile(source, capability, 256));
-            scope.spawn(|| cubins.for_each(|cubin| assert!(cubin.unwrap().starts_with(b"\x7fELF"))));
-        }
-    });
-}
-
-#[test]
 fn of_the_products_of_floats_only_a_router_s_stays_off_the_tensor_cores() {
     let gpu = emulator();
     let sources = gpu.sources();
     on_gpu(Box::new(gpu), &path("qwen3_moe"), &Options::default(), &GpuSettings::default());
     let source = sources.lock().unwrap().concat();
-    // A product's last two arguments say whether it takes blocks, and whether it takes the tensor cores.
+    // A product's last two arguments say how its input is held, and whether it takes the tensor cores.
     let count = |call: &str| source.matches(call).count();
-    assert_eq!([count("{ matmul<BF16, 64, false, false>"), count("{ matmul<BF16, 64, false, true>")], [1, 1]);
-    assert!(count("{ experts<BF16, 64, false, true,") == 1 && count("{ flash_attention<") == 1);
-}
-
-#[test]
-fn the_device_picks_the_likeliest_token() {
-    let golden = golden("gemma3");
-    let mut backend = on_gpu(gpu(3), &path("gemma3"), &exact(), &GpuSettings::default());
-    let row = |(at, token): (usize, &u32)| Row::new(0, at, *token).logits(true).greedy(at % 3 > 0);
-    backend.pass(&golden.tokens.iter().enumerate().map(row).collect::<Vec<_>>()).unwrap();
-    for (n, expected) in golden.logits.iter().enumerate() {
-        let best = (0..).zip(expected).max_by(|a, b| a.1.total_cmp(b.1)).map(|(token, _)| token);
-        match backend.logits(n) {
-            Some(found) if n % 3 == 0 => assert_close(&[found.to_vec()], &golden.logits[n..=n], "a row between"),
-            _ => assert_eq!((backend.best(n), n % 3 > 0), (best, true)),
-        }
-    }
+    assert_eq!([count("{ matmul<BF16, 64, AS_F32, false>"), count("{ matmul<BF16, 64, AS_BF16, true>")], [1, 1]);
+    assert!(count("{ experts<BF16, 64, AS_BF16, true,") == 1 && count("{ flash_attention<") == 1);
 }
 
 /// Free but for a byte's upload and a multiply-add on the CPU.
@@ -220,6 +191,7 @@ fn sequences_past_the_gpu_are_in_host_memory_as_planned() {
     let device = cuda_device(Box::new(gpu), &model, &options, &settings(|it| it.memory = Some(memory)));
 
     let mut card = Card::find("h100-sxm").unwrap();
+    card.multiprocessors = Some(3);
     card.memory_gib.value = memory as f64 / f64::from(1 << 30);
     card.usable_share = Some(Fact::new(1.0, Provenance::Assumed, "all"));
     card.host_memory_gib = Some(Fact::new(1.0, Provenance::Assumed, "plenty"));
@@ -290,14 +262,10 @@ fn the_default_context_is_what_fits_the_gpu() {
 #[test]
 fn a_gpu_that_is_wrong_or_too_small_is_passed_over_with_the_reason_or_refused() {
     let wrong = || Box::new(emulator().miscompiling("squares / WIDTH", "squares / 2 / WIDTH")) as Box<dyn Gpu>;
-    let mispicking = || Box::new(emulator().miscompiling("? index : NOT", "? index ^ 1 : NOT")) as Box<dyn Gpu>;
     let mut small = exact();
     small.gpu.memory = Some(1000);
-    let cases: [(_, Open, _); 3] = [
-        (exact(), wrong, "known answer wrong"),
-        (exact(), mispicking, "likeliest token"),
-        (small, || Box::new(emulator()), "1000 bytes"),
-    ];
+    let cases: [(_, Open, _); 2] =
+        [(exact(), wrong, "known answer wrong"), (small, || Box::new(emulator()), "1000 bytes")];
     for (options, open, cause) in cases {
         let model = start(options.clone().threads(2), open).unwrap();
         assert!(model.device().starts_with("2 threads (no GPU: ") && model.device().contains(cause), "{model:?}");
