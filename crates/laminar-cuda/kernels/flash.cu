@@ -4,7 +4,7 @@
 // has a softmax of its own, and the pages are joined in order. With many queries, each warp goes through all the pages for
 // 16 of them. With few, each warp takes a page.
 
-// The widest key whose queries a warp holds in registers, and the most columns of values that it sums at once.
+// The widest key whose queries a warp converts once and holds, and the most columns of values that it sums at once.
 constexpr u32 HELD_WIDTH = 256;
 
 // The pages of one part of the reduction, numbered from 0 without gaps.
@@ -39,7 +39,7 @@ struct Run {
     const float* sinks;
     View q;
     PartPages pages;
-    u32 position, first_head, heads, kv_head, window;
+    u32 queries, position, first_head, heads, kv_head, window;
     float scale;
     // The first of the columns of the values that are being summed.
     u32 column;
@@ -78,8 +78,10 @@ struct Flash {
     static constexpr u32 KEY_UNITS = div_ceil(KEY, 32);
     // Values are taken in *spans* of 64 columns.
     static constexpr u32 SPANS = div_ceil(lesser(VALUE, HELD_WIDTH), 64);
-    // A query's result in shared memory: its sums, its maximum and its total, then padding for the banks.
-    static constexpr u32 RESULT = 64 * SPANS + 4;
+    static constexpr bool HOLDS_QUERIES = KEY <= HELD_WIDTH;
+    // A query's result in shared memory: its sums, its maximum and its total, then padding for the banks. The results of 8
+    // have room for 16 queries that are held.
+    static constexpr u32 RESULT = (HOLDS_QUERIES && 32 * KEY_UNITS > 64 * SPANS ? 32 * KEY_UNITS : 64 * SPANS) + 4;
     static_assert(8 * WARPS * RESULT <= WORKSPACE_FLOATS);
 
     // A unit of the queries: the `a` of each half of it.
@@ -87,7 +89,6 @@ struct Flash {
         uint4 halves[2];
     };
 
-    static constexpr bool HOLDS_QUERIES = KEY <= HELD_WIDTH;
     Queries held[HOLDS_QUERIES ? KEY_UNITS : 1];
     const float* query_rows[2];
     u32 starts[2], ends[2];
@@ -137,7 +138,15 @@ struct Flash {
 
     INLINE bool sees(u32 r, u32 position) const { return position >= starts[r] && position < ends[r]; }
 
+    // Where a warp that publishes nothing until its last page can hold its queries, to spare its registers.
+    static INLINE uint4& stashed(u32 unit, u32 half) { return ((uint4*)published(WARP, 0))[(2 * unit + half) * 32 + LANE]; }
+
+    INLINE void stash() const {
+        UNROLL for (u32 i = 0; i < 2 * KEY_UNITS && HOLDS_QUERIES; i++) stashed(i / 2, i % 2) = held[i / 2].halves[i % 2];
+    }
+
     // Adds one of the part's pages.
+    template <bool IS_STASHED>
     INLINE void add_page(u32 page) {
         const u8* keys = run.page(run.keys, page);
         const u8* values = run.page(run.values, page);
@@ -147,7 +156,10 @@ struct Flash {
         constexpr u32 UNROLLED_UNITS = HOLDS_QUERIES ? KEY_UNITS : 1;
 #pragma unroll UNROLLED_UNITS
         for (u32 unit = 0; unit < KEY_UNITS; unit++) {
-            Queries queries = HOLDS_QUERIES ? held[unit] : load_queries(unit);
+            Queries queries;
+            if constexpr (!HOLDS_QUERIES) queries = load_queries(unit);
+            else if constexpr (IS_STASHED) queries = {{stashed(unit, 0), stashed(unit, 1)}};
+            else queries = held[unit];
             UNROLL for (u32 n = 0; n < 8; n++) {
                 uint4 key = load_halves<CACHE>(keys + (8 * n + QUAD) * KEY_STRIDE, 4 * unit + IN_QUAD);
                 mma_f16(scores[n], queries.halves[0], key.x, key.y);
@@ -246,27 +258,38 @@ struct Flash {
     }
 };
 
-// Queries `first` to `last`, which are at most 16, by one warp.
+// Up to 16 queries from `first` on, by one warp.
 template <class F>
-OUTLINE void attend_by_query(u32 first, u32 last) {
+INLINE void attend_to_pages(u32 first) {
+    u32 last = min(first + 16, run.queries) - 1;
     F flash(first, last);
     flash.clear();
     UNROLL for (u32 r = 0; r < 2; r++) run.begin(min(first + 8 * r + QUAD, last), flash.highest[r], flash.totals[r]);
+    flash.stash();
     u32 end = run.end_page(last);
     ROLLED for (u32 n = run.first_page(first); n < end; n++) {
-        flash.add_page(n);
+        // This keeps the compiler from holding the queries and `run` in registers through the loop.
+        __syncwarp();
+        flash.template add_page<true>(n);
     }
+    __syncwarp();
     // By way of shared memory, so that the stores are of whole lines.
     UNROLL for (u32 r = 0; r < 2; r++) {
         flash.publish(r);
         __syncwarp();
-        for (u32 i = 0; i < 8 && first + 8 * r + i <= last; i++) {
+        for (u32 i = 0; i < 8 && first + 8 * r + i < run.queries; i++) {
             const float* from = F::published(WARP, i);
             auto sum = [&](u32 n) { return from[32 * n + LANE]; };
             F::store(first + 8 * r + i, sum, from[64 * F::SPANS], from[64 * F::SPANS + 1]);
         }
         __syncwarp();
     }
+}
+
+// All the tile's queries, with a warp for each 16.
+template <class F>
+OUTLINE void attend_by_query() {
+    ROLLED for (u32 first = 16 * WARP; first < run.queries; first += 16 * WARPS) attend_to_pages<F>(first);
 }
 
 // Queries `first` to `last`, which are at most 8, by the whole block. Each warp takes a page, and then joins all those
@@ -291,7 +314,7 @@ OUTLINE void attend_by_page(u32 first, u32 last) {
         if (n < end) {
             prefetch(n + WARPS);
             flash.clear();
-            flash.add_page(n);
+            flash.template add_page<false>(n);
             flash.publish(0);
         }
         __syncthreads();
@@ -323,20 +346,16 @@ INLINE void flash_attention(const Tile& t, const Operand* of, u32 group, float s
             View q = t.view(of[0]);
             run = {&t.row(0), of + 1, of + 2, partials, SINKS ? (const float*)of[3].address : nullptr, q,
                    {t.part, partials->entry, partials->slots / PAGE_TOKENS},
-                   t.row(0).position, q.begin / KEY, q.width / KEY, q.begin / KEY / group, window, scale, column};
+                   t.count * (q.width / KEY), t.row(0).position, q.begin / KEY,
+                   q.width / KEY, q.begin / KEY / group, window, scale, column};
         }
         __syncthreads();
-        u32 queries = t.count * run.heads;
-        if (run.first_page(0) >= run.end_page(queries - 1)) return;
+        if (run.first_page(0) >= run.end_page(run.queries - 1)) return;
         // By page, the block goes through the pages again for every 8 queries. By query, few queries leave warps idle.
-        if (queries <= 3 * WARPS) {
-            for (u32 first = 0; first < queries; first += 8) {
-                attend_by_page<F>(first, min(first + 8, queries) - 1);
-            }
+        if (run.queries <= 3 * WARPS) {
+            for (u32 first = 0; first < run.queries; first += 8) attend_by_page<F>(first, min(first + 8, run.queries) - 1);
         } else {
-            for (u32 first = 16 * WARP; first < queries; first += 16 * WARPS) {
-                attend_by_query<F>(first, min(first + 16, queries) - 1);
-            }
+            attend_by_query<F>();
         }
     }
 }

@@ -74,6 +74,9 @@ struct LoadedKernel {
 }
 
 impl Emulator {
+    /// No GPU has this compute capability, so for it NVRTC stops at the PTX of the oldest that is supported.
+    pub const PTX_CAPABILITY: (u32, u32) = (8, 1);
+
     /// A GPU with `memory` bytes, whose blocks have `threads` threads.
     ///
     /// # Panics
@@ -117,6 +120,12 @@ impl Emulator {
     /// The same GPU, running the PTX that NVRTC makes of each source, inline assembly and all. That needs NVRTC, and is slower.
     pub fn running_ptx(self) -> Self {
         Self { runs_ptx: true, ..self }
+    }
+
+    /// Loads what NVRTC has made of a source.
+    pub fn load_ptx(&mut self, ptx: &str) -> Result<Module, GpuError> {
+        self.modules.push(Source::load(&ptx::translate(ptx)?, self.facts.threads, false)?);
+        Ok(Module(self.modules.len() - 1))
     }
 
     /// The counters, which stay readable after a back end has taken the emulator.
@@ -233,8 +242,11 @@ impl Gpu for Emulator {
     fn load(&mut self, source: &str) -> Result<Module, GpuError> {
         self.sources.lock().expect("no reader of the sources has panicked").push(source.into());
         let source = self.miscompilation.map_or(source.into(), |(right, wrong)| source.replace(right, wrong));
-        let source = if self.runs_ptx { ptx::through_ptx(&source, self.facts.threads)? } else { source };
-        self.modules.push(Source::load(&source, self.facts.threads, !self.runs_ptx)?);
+        if self.runs_ptx {
+            let ptx = laminar_cuda::compile(&source, Self::PTX_CAPABILITY, self.facts.threads)?;
+            return self.load_ptx(&String::from_utf8_lossy(&ptx));
+        }
+        self.modules.push(Source::load(&source, self.facts.threads, true)?);
         Ok(Module(self.modules.len() - 1))
     }
 

@@ -13,11 +13,8 @@ use laminar_cuda::GpuError;
 /// Bytes of a block's dynamic shared memory, which lies first. It is the most that every GPU allows.
 const DYNAMIC_SHARED_BYTES: usize = 99 << 10;
 
-/// Compiles CUDA `source` with NVRTC, and gives C++ that does what the PTX does.
-pub fn through_ptx(source: &str, threads: usize) -> Result<String, GpuError> {
-    // No GPU has this capability, so NVRTC stops at the PTX of the oldest that is supported.
-    let ptx = laminar_cuda::compile(source, (8, 1), threads)?;
-    let ptx = String::from_utf8_lossy(&ptx);
+/// C++ that does what the `ptx` does.
+pub fn translate(ptx: &str) -> Result<String, GpuError> {
     let mut module = Module { shared_bytes: DYNAMIC_SHARED_BYTES, ..Module::default() };
     let mut pending = String::new();
     for line in ptx.trim_end_matches('\0').lines() {

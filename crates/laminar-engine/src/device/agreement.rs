@@ -15,12 +15,6 @@ pub(crate) fn gather<const N: usize>(link: &Link, bytes: [u8; N]) -> Result<Vec<
     Ok(all)
 }
 
-/// The least of every rank's `value`.
-pub(super) fn agree_on_least(link: Option<&Link>, value: u64) -> Result<u64, EngineError> {
-    let Some(link) = link else { return Ok(value) };
-    Ok(gather(link, value.to_le_bytes())?.into_iter().map(u64::from_le_bytes).fold(value, u64::min))
-}
-
 /// Fails on every rank if `outcome` has failed on any, so that all go on together or none does.
 pub(crate) fn agree<T>(link: Option<&Link>, outcome: Result<T, Error>) -> Result<T, Error> {
     let Some(link) = link else { return outcome };

@@ -8,7 +8,7 @@ use laminar_ir::{EngineError, OperandFormat, Pool, Target};
 use laminar_runtime::{Backend, Link, Runtime};
 
 use super::accelerator::Loaded;
-use super::agreement::{agree, agree_on_least, cause};
+use super::agreement::{agree, cause, gather};
 use super::choice::Device;
 use super::cpu;
 use super::cuda::OpenGpu;
@@ -49,19 +49,20 @@ impl Compiled {
         report(None);
 
         // An MPI rank is taken to have a machine to itself, and ranks in one process share it.
-        let local_ranks = if self.options.rank.is_some() { 1 } else { self.options.chips as u64 };
-        let host_bytes = memory_bytes() / local_ranks;
-        // A model may have been let through only because the GPU has room for its weights.
-        let weight_bytes = self.chips.first().map_or(&self.layout, |rank| &rank.layout).weight_bytes();
-        let fits_host = agree_on_least(link, host_bytes)?.checked_sub(1).is_none_or(|bytes| weight_bytes <= bytes);
+        let local_ranks = if self.options.rank.is_some() { 1 } else { self.options.chips };
+        let host_bytes = memory_bytes() / local_ranks as u64;
         let mut description = count(resources.cpu.sites(), "thread");
         match on_gpu {
             Ok(Some((loaded, description))) => {
                 return Ok((self.finish(loaded.backend, loaded.host_tensors > 0, link)?, description));
             }
             Ok(None) => {}
-            Err(error) if self.options.device == Device::Auto && fits_host => {
+            Err(error) if self.options.device == Device::Auto => {
                 description += &format!(" (no GPU: {})", cause(&error));
+                // A model may have been let through only because a GPU has room for its weights.
+                let weight_bytes = self.chips.first().map_or(&self.layout, |rank| &rank.layout).weight_bytes();
+                let needs_gpu = (1..weight_bytes).contains(&host_bytes) && self.gpu_bytes(local_ranks).is_some();
+                agree(link, if needs_gpu { Err(no_gpu(error)) } else { Ok(()) })?;
             }
             Err(error) => return Err(no_gpu(error)),
         }
@@ -76,10 +77,12 @@ impl Compiled {
         &self,
         target: Target,
         capacity: fn(u64) -> Capacity,
-        bytes: u64,
+        mut bytes: u64,
         resources: Resources,
     ) -> Result<Certified, Error> {
-        let bytes = agree_on_least(resources.link, bytes)?;
+        if let Some(link) = resources.link {
+            bytes = gather(link, bytes.to_le_bytes())?.into_iter().map(u64::from_le_bytes).fold(bytes, u64::min);
+        }
         let size = |program: &_, layout: &_| self.cache_size(program, layout, capacity(bytes));
         let certified = agree(resources.link, self.certify_sized(target, resources.rank(), &size))?;
         let table_entries = certified.layout().sequences * certified.layout().pages_of_sequence();

@@ -50,7 +50,7 @@ impl Compiled {
     }
 
     /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened.
-    fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
+    pub(crate) fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
         let first = self.options.rank.map_or(0, |rank| rank.local);
         let gpus = if self.options.rank.is_some() { gpus_of_process(&system_gpus()) } else { system_gpus() };
         let open = |ordinal| self.options.device.open_accelerator(&gpus, ordinal, &self.options.gpu).ok()?;

@@ -89,7 +89,7 @@ fn random(format: Format, seed: u64, len: usize, spread: f32) -> Vec<u8> {
 }
 
 /// A GGUF file of the llama family, whose `n`th matrix has the format `format(n)`.
-fn model(layers: usize, inner: usize, format: impl Fn(usize) -> Format) -> NamedTempFile {
+pub fn model(layers: usize, inner: usize, format: impl Fn(usize) -> Format) -> NamedTempFile {
     let mut matrices = vec![("token_embd".to_owned(), VOCAB, WIDTH), ("output".to_owned(), VOCAB, WIDTH)];
     let mut norms = vec!["output_norm".to_owned()];
     for layer in 0..layers {

@@ -48,8 +48,7 @@ fn running_ptx() -> Emulator {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn real_ptx_gives_the_known_answers_and_the_golden_logits() {
-    assert_eq!(slower_kernels("llama", Options::default(), running_ptx), "");
+fn real_ptx_of_a_single_kernel_gives_the_known_answers_and_the_golden_logits() {
     let mut single_kernel = Options::default().quant(Quant::Q8_0);
     single_kernel.gpu.launch = laminar::LaunchMode::Single;
     assert_eq!(slower_kernels("llama", single_kernel, running_ptx), "");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use laminar::{Options, Quant, Target};
+use laminar::{Format, Options, Quant, Target};
 use laminar_cuda::source_of;
 
 use super::lowering::{SHAPES, on_an_h100};
@@ -11,19 +11,25 @@ use crate::fixtures::{compile, families, path};
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn nvrtc_compiles_every_family() {
+fn nvrtc_compiles_every_family_and_kind_of_format() {
     let mut sources = BTreeSet::new();
     let quantised = [Quant::Q4_0, Quant::Q4_K_M].map(|quant| ("gpt_oss", Options::default().quant(quant)));
     for (family, options) in families().into_iter().map(|family| (family, Options::default())).chain(quantised) {
         let certified = compile(&path(family), &options).certify_for(Target::Cuda(1), 0).unwrap();
         sources.insert(source_of(&certified).unwrap());
     }
-    std::thread::scope(|scope| {
-        for capability in [(8, 0), (9, 0)] {
-            let cubins = sources.iter().map(move |source| laminar_cuda::compile(source, capability, 256));
-            scope.spawn(|| cubins.for_each(|cubin| assert!(cubin.unwrap().starts_with(b"\x7fELF"))));
-        }
-    });
+    // Each format that is decoded by words has a decoder of its own.
+    let formats = [Format::IQ1_M, Format::IQ3_S, Format::TQ1_0, Format::Nvfp4, Format::Q8_K, Format::F16, Format::F32];
+    let mixed = crate::formats::model(1, 256, |n| formats[n % formats.len()]);
+    let packaged = ["awq", "fp8_blocks"].map(|name| path(&format!("quantised/{name}")));
+    for model in packaged.iter().map(String::as_str).chain(mixed.path().to_str()) {
+        sources
+            .insert(source_of(&compile(model, &Options::default()).certify_for(Target::Cuda(1), 0).unwrap()).unwrap());
+    }
+    // The test below has every capability.
+    for (source, capability) in sources.iter().zip([(8, 0), (9, 0)].into_iter().cycle()) {
+        assert!(laminar_cuda::compile(source, capability, 256).unwrap().starts_with(b"\x7fELF"));
+    }
 }
 
 /// What a tool writes to its two streams.

@@ -1,5 +1,7 @@
 //! What is particular to the GPU: its launches, models that do not fit it, and the choice of a device.
 
+#[cfg(target_os = "linux")]
+mod driver;
 mod known_answers;
 mod lowering;
 mod machine_code;
