@@ -1,15 +1,9 @@
 """Check Laminar on a real GPU: run its tests there, then time it against the memory's speed and PyTorch.
 
-    python check_gpu.py --laminar target/release/laminar --tests TEST...
+    python scripts/check_gpu.py --archive programs.tar.xz
 
-It needs PyTorch with CUDA, but no network and no cargo, and stops within ten minutes. Build beforehand, anywhere:
-
-    cargo build --release
-    cargo test --release --no-run -p laminar -p laminar-cuda --message-format json |
-        jq -r 'select(.profile.test) | .executable // empty'
-
-The second command prints the paths for --tests; keep their file names. The exit status is 1 if a test fails or a
-figure cannot be measured.
+It needs PyTorch with CUDA, but no network and no cargo, and stops within ten minutes. pack_for_gpu.py makes the archive
+beforehand, anywhere. The exit status is 1 if a test fails or a figure cannot be measured.
 """
 
 import argparse
@@ -18,6 +12,8 @@ import os
 import re
 import subprocess
 import sys
+import tarfile
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,11 +25,14 @@ import torch
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITE = "golden invariance tentative rounding formats prefixes split_kv ports layer_norm tensor_cores gpu"
-# These need no GPU, but the command where cargo built it, or a C++ compiler for a slow emulation.
-SKIPPED = ["another_format_is_refused", "with_no_gpu_in_sight", "a_config_alone", "nvrtc_compiles", "blocks_as_large"]
+SUITE = "golden invariance tentative rounding formats packagings prefixes split_kv ports layer_norm gpu"
+# Each takes several compilations, so these stand for all: a window, experts with sinks, a DeltaNet and MLA.
+FAMILIES = "gemma3,gpt_oss,qwen3_5_moe,deepseek_v3"
+# These need no GPU. They need files where cargo built them, or compilers for an emulation or for machine code.
+SKIPPED = """a_type_that_gguf no_format_is_quantised with_no_gpu_in_sight a_config_alone blocks_as_large
+    gpu::machine_code gpu::known_answers gpu::driver reports:: every_stage_that_takes a_plan_for_a_gpu"""
 # Seconds from the start by which the tests, and then Laminar's timings, must end. The rest is PyTorch's.
-TESTS_END, TIMINGS_END = 300, 540
+TESTS_END, TIMINGS_END = 240, 540
 START = time.monotonic()
 
 
@@ -92,10 +91,11 @@ def tests_pass(binaries: list[Path]) -> bool:
     for binary in binaries:
         # A test compiles the kernels of all its models at once, which is work enough for the cores.
         command: list[object] = [binary.resolve(), "--test-threads=3"]
-        if binary.name.startswith("it-"):
+        if binary.name.split("-")[0] == "it":
             command += [f"{module}::" for module in SUITE.split()]
-            command += ["--include-ignored", *(f"--skip={name}" for name in SKIPPED)]
-        output = run(command, TESTS_END, LAMINAR_DEVICES="cuda", LAMINAR_FIXTURES=str(ROOT / "tests/fixtures"))
+            command += ["--include-ignored", *(f"--skip={name}" for name in SKIPPED.split())]
+        fixtures = str(ROOT / "tests/fixtures")
+        output = run(command, TESTS_END, LAMINAR_DEVICES="cuda", LAMINAR_FAMILIES=FAMILIES, LAMINAR_FIXTURES=fixtures)
         passed = sum(int(count) for count in re.findall(r"test result: ok\. (\d+) passed", output or ""))
         print(f"{binary.name}: {'FAILED' if output is None else f'{passed} passed'}")
         failed, total = failed or output is None, total + passed
@@ -197,16 +197,10 @@ def torch_speed(work: Work) -> float | None:
     return int(tokens.numel()) / seconds(graph.replay, 2 if work.prompt else 16)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--laminar", type=Path, required=True, metavar="BINARY", help="the laminar program")
-    parser.add_argument("--tests", type=Path, nargs="+", metavar="BINARY", help="test executables; default: only time")
-    args = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("PyTorch finds no CUDA device")
-    passed = not args.tests or tests_pass(args.tests)
+def check(laminar: Path, tests: list[Path]) -> int:
+    passed = not tests or tests_pass(tests)
     # Laminar goes first, so that PyTorch holds none of the card's memory.
-    runs = {work: bench(args.laminar, work) for work in TABLE}
+    runs = {work: bench(laminar, work) for work in TABLE}
     peak = bandwidth()
     print(f"\n{torch.cuda.get_device_name()}: a copy moves {peak / 1e9:.0f} GB/s\n")
     print("| Model | Work | Tokens/s | Of bandwidth | PyTorch, tokens/s | Ratio |\n|---|---|---|---|---|---|")
@@ -221,6 +215,22 @@ def main() -> int:
         against = f"{peer:,.0f} | **{speed / peer:.2f}**" if peer else "|"
         print(f"| {work} | {speed:,.0f} | {share} | {against} |", flush=True)
     return 0 if passed else 1
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    programs = parser.add_mutually_exclusive_group(required=True)
+    programs.add_argument("--archive", type=Path, metavar="FILE", help="what pack_for_gpu.py wrote")
+    programs.add_argument("--laminar", type=Path, metavar="BINARY", help="the laminar program")
+    parser.add_argument("--tests", type=Path, nargs="+", metavar="BINARY", help="with --laminar; default: only time")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no CUDA device")
+    if args.laminar:
+        return check(args.laminar, args.tests or [])
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(args.archive) as archive:
+        archive.extractall(folder, filter="data")
+        return check(Path(folder, "laminar"), [Path(folder, "it"), Path(folder, "dispatch")])
 
 
 if __name__ == "__main__":

@@ -147,9 +147,16 @@ fn weights_per_scale(format: Format) -> Option<usize> {
     }
 }
 
+/// `serving` with no regard to the card. A GPU's lowering does the same work in more stages, but other engines' costs
+/// are fitted to the plain count of stages, which stands for their kernels.
+fn on_any_card(serving: &Serving) -> Serving {
+    Serving { gpu: None, ..serving.clone() }
+}
+
 impl Planner<'_> {
     /// One decode pass. With speculative decoding, it includes the draft model's passes that lead up to it.
     pub(crate) fn decode_work(&self, serving: &Serving) -> Result<PassWork, PlanError> {
+        let serving = &on_any_card(serving);
         let mut work = PassWork::default();
         let draft_tokens = serving.accept.len();
         let pass_at =
@@ -176,6 +183,7 @@ impl Planner<'_> {
 
     /// The prefill of one prompt, in passes of even length with up to `max_rows` rows.
     pub(crate) fn prefill_work(&self, serving: &Serving, max_rows: usize) -> Result<PassWork, PlanError> {
+        let serving = &on_any_card(serving);
         let passes = serving.prompt.div_ceil(max_rows);
         let priced = passes.min(MAX_PRICED_PASSES);
         let add_prefill = |work: &mut PassWork, model: &Lowered| {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::{costs, offloading};
 use crate::backends::gpu;
-use crate::fixtures::{assert_close, compile, exact, path, tokens};
+use crate::fixtures::{assert_close, compile, exact, path, shape, tokens};
 use crate::rounding::{BF16, F16, assert_explained};
 use crate::scratch::{Scratch, WEIGHTS};
 
@@ -29,8 +29,7 @@ pub(super) const SHAPES: [(&str, Option<Quant>); 4] =
     [("Llama-3.1-8B", None), ("Llama-3.1-8B", Some(Quant::Q4_K_M)), ("Llama-3.2-1B", None), ("Qwen3-30B-A3B", None)];
 
 fn compiled((name, quant): (&str, Option<Quant>), options: Options) -> Compiled {
-    let config = format!("{}/../../tests/shapes/{name}.json", env!("CARGO_MANIFEST_DIR"));
-    Compiled::open_headers(&config, &options.quant(quant), &mut |_| {}).unwrap()
+    Compiled::open_headers(&shape(name), &options.quant(quant), &mut |_| {}).unwrap()
 }
 
 pub(super) fn on_an_h100(shape: (&str, Option<Quant>), options: Options) -> Certified {
