@@ -29,6 +29,8 @@ INLINE float clamp(float x, float low, float high) { return x < low ? low : x > 
 // (1 + tanh(y)) / 2 is the logistic of 2y.
 INLINE float gelu(float x) { return x * logistic(1.5957691f * x * fmaf(x * x, 0.044715f, 1.0f)); }
 
+INLINE float gelu_erf(float x) { return 0.5f * x * erfcf(-0.70710678f * x); }
+
 INLINE float softplus(float x) { return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x))); }
 
 // The sum over a team, which is a warp or the whole block, in all its threads.

@@ -200,7 +200,7 @@ EMULATOR_INLINE float __uint_as_float(unsigned x) { return __builtin_bit_cast(fl
 
 extern "C" {
 float fmaf(float, float, float);
-float expf(float), log1pf(float), tanhf(float), sqrtf(float), fabsf(float), rintf(float);
+float erfcf(float), expf(float), log1pf(float), tanhf(float), sqrtf(float), fabsf(float), rintf(float);
 }
 
 // The C library's would be calls. Like a GPU's, these pass over a NaN.

@@ -7,7 +7,7 @@ use laminar_compile::bundle::BundleError;
 use laminar_cost::{PlanError, Room};
 use laminar_formats::FormatError;
 use laminar_ir::{Cut, EngineError, GraphError, SetupProblem, SpatialReject};
-use laminar_model::ModelError;
+use laminar_model::{ModelError, Purpose};
 use laminar_text::TextError;
 
 /// Why a model could not be loaded or could not answer. Each message is complete without its source.
@@ -37,6 +37,11 @@ pub enum Error {
     /// The model's layout is larger than the machine's memory.
     #[error("the model does not fit in memory ({0})")]
     TooLarge(Room),
+
+    /// Models that are to be served together are larger than the machine's memory.
+    #[error("the models need {} MiB together, and the machine has {} MiB", .needed >> 20, .capacity >> 20)]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    TooLargeTogether { needed: u64, capacity: u64 },
 
     /// A GPU was asked for, and cannot be used.
     #[error("cannot use a GPU: {0}")]
@@ -110,6 +115,29 @@ pub enum Error {
     #[error("the program's head computes no logits, so it cannot generate or score text; use one whose head does")]
     HeadWithoutLogits,
 
+    /// A model was asked for what it is not made for.
+    #[error("this is {}, and {} is needed", .found.noun(), .wanted.noun())]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    OtherPurpose { found: Purpose, wanted: Purpose },
+
+    /// The edited program of an embedding model or a reranker has lost its output.
+    #[error("the program's head has no `output {}`, so there is nothing to pool", laminar_ir::TO_POOL)]
+    NothingToPool,
+
+    /// A text to embed, or a pair to score, has more tokens than the context.
+    #[error("the text at index {index} has {tokens} tokens, and the limit is {limit}")]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    TextTooLong { index: usize, tokens: usize, limit: usize },
+
+    /// The checkpoint has no prompt of the name that was asked for.
+    #[error("the model has no prompt named {:?}; its prompts are {known:?}", format!("{name:.100}"))]
+    #[allow(missing_docs, reason = "the message shows what its fields are")]
+    UnknownPrompt { name: String, known: Vec<String> },
+
+    /// An embedding or a score came out as NaN or infinite.
+    #[error("the model's result is not a finite number; its weights may be damaged")]
+    NonFiniteResult,
+
     /// The caller stopped waiting for a request to be prepared.
     #[error("the request was given up while it was being prepared")]
     GaveUp,
@@ -145,6 +173,14 @@ pub enum Error {
     #[error("the baseline has another vocabulary: {difference}; give a checkpoint of the same model")]
     #[allow(missing_docs, reason = "the message shows what its fields are")]
     OtherVocabulary { difference: String },
+}
+
+impl Error {
+    /// Refuses a model that is not for the `wanted` purpose.
+    #[doc(hidden)]
+    pub fn check_purpose(found: Purpose, wanted: Purpose) -> Result<(), Self> {
+        if found == wanted { Ok(()) } else { Err(Self::OtherPurpose { found, wanted }) }
+    }
 }
 
 /// Why a GPU cannot be used.

@@ -14,6 +14,7 @@
 //! | `scheduler` | Continuous batching of prefill and decode, with sampling and detokenising |
 //! | `prefix_cache` | Prefix caching over the paged KV cache, in memory and on disk |
 //! | `speculative` | Speculative decoding |
+//! | `pooled` | Embeddings and reranking |
 //! | `scoring` | Logits, logprobs and perplexity |
 //! | `measure` | Calibration, and verification against the f64 reference |
 
@@ -25,6 +26,7 @@ mod measure;
 mod memory;
 mod model;
 mod options;
+mod pooled;
 mod prefix_cache;
 mod requests;
 mod scheduler;
@@ -37,11 +39,13 @@ pub use compiled::Compiled;
 pub use device::cpu::Isa;
 pub use device::{Device, GpuSettings, LaunchMode, OpenGpu};
 pub use error::{Error, GpuRefusal};
+pub use laminar_model::Purpose;
 pub use laminar_text::Grammar;
 pub use measure::{GpuCalibration, Trial, Verification, calibrate, calibrate_gpu, calibrate_on};
 pub use memory::ContextLimit;
 pub use model::{Draft, Model};
 pub use options::Options;
+pub use pooled::{EmbedOptions, Pooler, TextToPool};
 pub use prefix_cache::CacheUsage;
 pub use requests::{Intake, Job, Prompt, Request, Text};
 pub use scheduler::{Finish, Generation, OwnedScheduler, Scheduler, Statistics, Ticket, Update};

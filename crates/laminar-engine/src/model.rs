@@ -5,6 +5,7 @@ use std::{fmt, panic, thread};
 
 use laminar_formats::{PrefixStore, Progress};
 use laminar_ir::{EngineError, Layout, Program};
+use laminar_model::Purpose;
 use laminar_runtime::Backend;
 use laminar_text::TextError;
 
@@ -12,7 +13,7 @@ use crate::device::{OpenGpu, system_gpus};
 use crate::prefix_cache::{Disk, PrefixCache};
 use crate::scoring::check_has_logits;
 use crate::speculative::{DraftModel, Drafter, Source};
-use crate::{CacheUsage, Compiled, ContextLimit, Error, Intake, Options, Rank, Text};
+use crate::{CacheUsage, Compiled, ContextLimit, Error, Intake, Options, Pooler, Rank, Text};
 
 /// Where speculative decoding gets its draft tokens, of which one pass verifies several. It never changes an answer.
 #[derive(Debug)]
@@ -34,6 +35,8 @@ pub struct Model {
     context_limit: ContextLimit,
     /// A failure is kept until text is needed, because work on token ids can do without.
     intake: Result<Arc<Intake>, Arc<TextError>>,
+    purpose: Purpose,
+    pooler: Option<Arc<Pooler>>,
 }
 
 impl Model {
@@ -77,13 +80,28 @@ impl Model {
             let text = text.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
             compiled.check_text_unchanged()?;
             let intake = text.map(|text| Arc::new(Intake::new(text, backend.program(), backend.layout())));
+            let pooler = match (&compiled.about.pooling, &intake) {
+                (Some(pooling), Ok(intake)) => {
+                    Some(Pooler::new(intake.clone(), pooling.clone(), backend.program(), backend.layout())?.into())
+                }
+                _ => None,
+            };
             let context_limit = compiled.context_limit(backend.layout().ctx);
             let mut cache = PrefixCache::new(backend);
             if let Some(store) = store {
                 let fingerprint = compiled.fingerprint(&mut *cache.backend, &device)?;
                 cache.keep_on(Disk::new(store, fingerprint));
             }
-            Ok(Self { cache, drafter: None, threads: compiled.options.threads, device, context_limit, intake })
+            Ok(Self {
+                cache,
+                drafter: None,
+                threads: compiled.options.threads,
+                device,
+                context_limit,
+                intake,
+                purpose: compiled.purpose(),
+                pooler,
+            })
         })
     }
 
@@ -143,8 +161,21 @@ impl Model {
     ///
     /// It is refused if the model cannot generate: its head computes no logits, or its text files could not be read.
     pub fn intake(&self) -> Result<&Arc<Intake>, Error> {
+        Error::check_purpose(self.purpose, Purpose::Generate)?;
         check_has_logits(self.program())?;
         self.loaded_intake()
+    }
+
+    /// What it is for.
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    /// What prepares texts for [`pool`](Self::pool), on any thread.
+    #[doc(hidden)]
+    pub fn pooler(&self) -> Result<&Arc<Pooler>, Error> {
+        self.loaded_intake()?;
+        self.pooler.as_ref().ok_or(Error::OtherPurpose { found: self.purpose, wanted: Purpose::Embed })
     }
 
     fn loaded_intake(&self) -> Result<&Arc<Intake>, Error> {

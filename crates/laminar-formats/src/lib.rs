@@ -24,6 +24,7 @@ mod text;
 mod user_cache;
 mod weights;
 
+pub use checkpoint::folder::SENTENCE_TRANSFORMERS_FILES;
 pub use checkpoint::{Checkpoint, GgufMetadata, GgufValue, Metadata, TOOL_TEMPLATES};
 pub use error::FormatError;
 pub use hub::{CachedModel, Fetch, Progress, cached_models, locate, remote_header, remove_cached};

@@ -8,6 +8,7 @@ use crate::quant::declared::{Declaration, side_file};
 use crate::quant::stored::StoredQuant;
 use crate::reading::keys::{QUANTISATION, QUANTISATIONS};
 use crate::reading::reader::Reader;
+use crate::reading::sentence_transformers::Pipeline;
 use crate::reading::settings::Settings;
 use crate::reading::{check_header, check_not_ollamas};
 use crate::{ModelError, ModelSpec};
@@ -16,7 +17,7 @@ impl ModelSpec {
     /// Describes a checkpoint, from its settings and its tensors' headers. `source` may hold no tensors at all.
     pub fn read(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         let (family, settings) = settings_of(metadata, source)?;
-        describe(family, settings, source)
+        describe(family, settings, metadata, source)
     }
 
     /// Like [`read`](Self::read), but also takes safetensors in a quantisation that cannot be run, such as bitsandbytes.
@@ -24,13 +25,13 @@ impl ModelSpec {
     pub fn read_sizes(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         let (family, mut settings) = settings_of(metadata, source)?;
         let Err(refusal) = StoredQuant::of(family.name(), &settings) else {
-            return describe(family, settings, source);
+            return describe(family, settings, metadata, source);
         };
         let declaration = settings.quantisation().and_then(|(_, config)| Declaration::of(config)).ok_or(refusal)?;
         for name in QUANTISATIONS {
             settings.set(name, Value::Null);
         }
-        let mut spec = describe(family, settings, &Checkpoint::new(metadata.clone()))?;
+        let mut spec = describe(family, settings, metadata, &Checkpoint::new(metadata.clone()))?;
         declaration.apply(&mut spec);
         Ok(spec)
     }
@@ -86,8 +87,14 @@ fn find_family(
 }
 
 /// Has `family` describe the checkpoint, and refuses any setting or tensor that matters and was not read.
-fn describe(family: &Family, settings: Settings, source: &dyn WeightSource) -> Result<ModelSpec, ModelError> {
-    let mut reader = Reader::new(family.name(), settings, source)?;
+fn describe(
+    family: &Family,
+    settings: Settings,
+    metadata: &Metadata,
+    source: &dyn WeightSource,
+) -> Result<ModelSpec, ModelError> {
+    let pipeline = Pipeline::read(metadata, &settings)?;
+    let mut reader = Reader::new(family.name(), settings, pipeline, source)?;
     let spec = (family.read)(&mut reader)?;
     reader.check_settings(&spec)?;
     reader.check_tensors(&spec)?;

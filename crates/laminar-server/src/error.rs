@@ -17,6 +17,10 @@ pub enum ServerError {
     Key,
     #[error("anyone who can reach {host} could use the model, since it has no API key")]
     NoKey { host: String },
+    #[error("two models have the name {0:?}")]
+    SameName(String),
+    #[error("there is no model to serve")]
+    NoModel,
     #[error("stopped before every client had read its answer")]
     Unread,
     #[error("cannot run the server: {0}")]

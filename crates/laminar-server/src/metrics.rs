@@ -14,6 +14,7 @@ pub(crate) struct Metrics {
     pub registry: Registry,
     pub responses: Family<[(&'static str, u16); 1], Counter>,
     pub cancelled: Counter,
+    pub prompt_tokens: Counter,
     /// 1 from a failed pass until a pass succeeds.
     pub failing: Gauge,
     pub time_to_first_token: Histogram,
@@ -26,7 +27,6 @@ pub(crate) struct Metrics {
     free_pages: Gauge,
     preemptions: Counter,
     recomputed_tokens: Counter,
-    prompt_tokens: Counter,
     cached_tokens: Counter,
     generated_tokens: Counter,
     draft_tokens: Counter,
@@ -35,6 +35,25 @@ pub(crate) struct Metrics {
     time_between_tokens: Histogram,
     prefill_speed: Histogram,
     decode_speed: Histogram,
+}
+
+/// One model's answers that wait, are paused and run, and its pages that are running, cached and free.
+#[derive(Default)]
+pub(crate) struct Load([usize; 6]);
+
+impl Load {
+    /// `awaiting_turn` answers have yet to enter the scheduler.
+    pub fn of(scheduler: &Scheduler, awaiting_turn: usize, paused: usize) -> Self {
+        let pages = scheduler.model().cache_usage();
+        Self([
+            scheduler.waiting() + awaiting_turn,
+            paused,
+            scheduler.running(),
+            pages.running,
+            pages.cached,
+            pages.free,
+        ])
+    }
 }
 
 /// Registers `metric`, and gives a handle to it.
@@ -84,15 +103,14 @@ impl Metrics {
         }
     }
 
-    /// `awaiting_turn` answers have yet to enter the scheduler.
-    pub fn set_load(&self, scheduler: &Scheduler, awaiting_turn: usize, paused: usize) {
-        self.waiting.set((scheduler.waiting() + awaiting_turn) as i64);
-        self.paused.set(paused as i64);
-        self.running.set(scheduler.running() as i64);
-        let pages = scheduler.model().cache_usage();
-        self.running_pages.set(pages.running as i64);
-        self.cached_pages.set(pages.cached as i64);
-        self.free_pages.set(pages.free as i64);
+    /// Changes one model's part of the gauges from what it has `reported` to `now`.
+    pub fn move_load(&self, reported: &mut Load, now: Load) {
+        let gauges =
+            [&self.waiting, &self.paused, &self.running, &self.running_pages, &self.cached_pages, &self.free_pages];
+        for (gauge, (before, now)) in gauges.into_iter().zip(reported.0.into_iter().zip(now.0)) {
+            gauge.inc_by(now as i64 - before as i64);
+        }
+        *reported = now;
     }
 
     /// Counts a `gap` after which an answer gained `tokens`. Accepted draft tokens come together, and share it.

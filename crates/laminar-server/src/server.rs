@@ -1,23 +1,23 @@
 //! Starts the server.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use laminar_engine::Model;
 use tokio::runtime::Builder;
 
-use crate::api::{Access, App};
-use crate::http::{Signals, serve_until_drained};
-use crate::worker::{self, Message};
+use crate::api::{Access, App, Shared};
+use crate::http::{Models, Signals, serve_until_drained};
+use crate::worker::{self, Order, Runner};
 use crate::{ServerError, ServerSettings};
 
 /// Stops the worker when it is dropped, however the HTTP thread ends.
-struct StopWorker(mpsc::Sender<Message>);
+struct StopWorker(mpsc::Sender<Order>);
 
 impl Drop for StopWorker {
     fn drop(&mut self) {
-        _ = self.0.send(Message::Stop);
+        _ = self.0.send(Order::Stop);
     }
 }
 
@@ -52,25 +52,34 @@ impl Server {
     /// Serves `model` until SIGTERM or Ctrl-C, and then until the answers under way are complete or a second signal comes.
     /// `ready` is called once requests and signals are being handled. Each request is logged as a `tracing` event.
     pub fn run(self, model: &mut Model, ready: impl FnOnce()) -> Result<(), ServerError> {
-        let (sender, messages) = mpsc::channel();
+        let name = self.settings.name.clone();
+        self.run_several(vec![(name, model)], ready)
+    }
+
+    /// The same with any number of `models`, each under its name, by which a request's `model` picks it.
+    pub fn run_several(self, models: Vec<(String, &mut Model)>, ready: impl FnOnce()) -> Result<(), ServerError> {
+        let (sender, orders) = mpsc::channel();
         let stop_worker = StopWorker(sender.clone());
-        let app = App::new(self.settings, model, sender)?;
-        let metrics = app.metrics.clone();
-        let scheduler = model.scheduler()?;
+        let sequences = models.iter().map(|(_, model)| model.layout().sequences).sum();
+        let shared = Arc::new(Shared::new(self.settings, sequences, sender)?);
+        let apps = models.iter().enumerate().map(|(index, (name, model))| App::new(shared.clone(), index, name, model));
+        let apps = Models::new(apps.collect::<Result<_, _>>()?)?;
+        let metrics = shared.metrics.clone();
+        let runners = models.into_iter().map(|(_, model)| Runner::new(model, &metrics)).collect::<Result<_, _>>()?;
         // A request never waits for a thread, even while abandoned work winds down. Lanes limit how many are busy.
-        let max_threads = app.max_connections.min(1 << 16) + 512;
+        let max_threads = shared.max_connections.min(1 << 16) + 512;
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(max_threads).build()?;
         let signals = runtime.block_on(async { Signals::new() })?;
         let serve = move || {
             let _stop_worker = stop_worker;
-            let outcome = runtime.block_on(serve_until_drained(self.listener, app, signals));
+            let outcome = runtime.block_on(serve_until_drained(self.listener, shared, apps, signals));
             // Dropping the runtime would wait for work that nobody wants.
             runtime.shutdown_background();
             outcome
         };
         let http = thread::Builder::new().name("laminar-http".into()).spawn(serve)?;
         ready();
-        worker::run(scheduler, &messages, &metrics);
+        worker::run(runners, &orders);
         http.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }

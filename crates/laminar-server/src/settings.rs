@@ -22,7 +22,7 @@ pub enum PrefixSharing {
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServerSettings {
-    /// The model's name in replies. Requests may name any model.
+    /// The model's name in replies, if there is one model. Requests may then name any.
     pub name: String,
     /// The address or name to listen on. `127.0.0.1` by default.
     pub host: String,

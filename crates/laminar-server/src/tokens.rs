@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use laminar_engine::{Error, Text};
 use laminar_text::{Bounds, Chat, TextError, TextStream, Tokenizer};
 use serde::Serialize;
@@ -27,7 +26,7 @@ struct Tokenized {
     token_strs: Option<Vec<String>>,
 }
 
-pub(crate) async fn tokenize(State(app): State<Arc<App>>, body: Bytes) -> ApiResult<Response> {
+pub(crate) async fn tokenize(Extension(app): Extension<Arc<App>>, body: Bytes) -> ApiResult<Response> {
     prepare(&app, move |preparing| {
         let app = preparing.app();
         let text = app.intake.text();
@@ -47,7 +46,7 @@ pub(crate) async fn tokenize(State(app): State<Arc<App>>, body: Bytes) -> ApiRes
     .await
 }
 
-pub(crate) async fn detokenize(State(app): State<Arc<App>>, body: Bytes) -> ApiResult<Response> {
+pub(crate) async fn detokenize(Extension(app): Extension<Arc<App>>, body: Bytes) -> ApiResult<Response> {
     prepare(&app, move |preparing| {
         let mut fields = parse_body(&body)?;
         let tokens: Vec<u32> = fields.require("tokens")?;

@@ -30,4 +30,4 @@ pub use grammar::{Constraint, Grammar, Grammars};
 pub use sampling::{Sampler, Sampling};
 pub use stream::TextStream;
 pub use template::ChatTemplate;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Framed, Tokenizer};

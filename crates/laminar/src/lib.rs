@@ -15,6 +15,8 @@
 //!
 //! Its [`Scheduler`] runs many answers at once, and a [`Server`] serves those over HTTP.
 //!
+//! An embedding model gives vectors by [`Model::embed`], and a reranker gives scores by [`Model::rerank`].
+//!
 //! [`Compiled`] shows the compiler's work without loading weights: a [`TensorGraph`] for each cut, a [`LayerKind`] for
 //! each kind of layer, and the [`Layout`] of memory. [`Model::backend`] runs passes of your own [`Row`]s.
 //! [`Compiled::planner`] gives the [`ServingCost`] and the [`Plan`] of a [`Serving`] on a [`Card`].
@@ -42,9 +44,9 @@ pub use laminar_cost::{
 pub use laminar_cpu::Activation;
 pub use laminar_cuda::{Cuda, DispatchError, Dispatcher, GpuError, GpuSettings, LaunchMode, Side, WeightsHandle};
 pub use laminar_engine::{
-    CacheUsage, Compiled, ContextLimit, Corpus, Device, Divergence, Draft, Error, Finish, Generation, GpuCalibration,
-    GpuRefusal, Intake, Job, Model, Options, OwnedScheduler, Perplexity, Prompt, Rank, Request, Scheduler, Statistics,
-    Text, Ticket, TokenScore, Trial, Update, Verification, calibrate_gpu,
+    CacheUsage, Compiled, ContextLimit, Corpus, Device, Divergence, Draft, EmbedOptions, Error, Finish, Generation,
+    GpuCalibration, GpuRefusal, Intake, Job, Model, Options, OwnedScheduler, Perplexity, Prompt, Rank, Request,
+    Scheduler, Statistics, Text, Ticket, TokenScore, Trial, Update, Verification, calibrate_gpu,
 };
 pub use laminar_formats::{Checkpoint, Format, FormatError, Progress, SaveError, Storage, TensorInfo, WeightSource};
 pub use laminar_ir::{
@@ -53,7 +55,7 @@ pub use laminar_ir::{
     SetupProblem, Shape, Shard, SpatialProgram, SpatialReject, StateFormat, StateKind, StepIo, Symbol, Target, Tensor,
     TensorGraph, TensorOpSpec, Touches, TpManifest, evaluate,
 };
-pub use laminar_model::{ModelError, ModelSpec, Quant, Rope};
+pub use laminar_model::{ModelError, ModelSpec, Purpose, Quant, Rope};
 pub use laminar_runtime::{Backend, ConvShape, ConvShapeError, Costs, CostsError, Input, Row};
 pub use laminar_server::{PrefixSharing, Server, ServerError, ServerSettings};
 pub use laminar_text::{

@@ -46,6 +46,9 @@ pub struct About {
     /// The context that its bundle was asked to have, likewise.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ctx: Option<usize>,
+    /// How it makes one result of a text, if it is an embedding model or a reranker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pooling: Option<laminar_model::Pooling>,
 }
 
 impl About {
@@ -57,6 +60,7 @@ impl About {
             short_positions: spec.long_rope.as_ref().map(|long| long.original),
             sequences: None,
             ctx: None,
+            pooling: spec.pooling.clone(),
         }
     }
 

@@ -90,7 +90,9 @@ pub(super) fn nodes<'g>(graph: &'g TensorGraph, input_formats: &[InputFormats], 
         }
         let parts = graph.dense_depth(op).map_or(1, |depth| depth_parts(target, depth, node.footprint.width));
         match op.kind.operator().state(&graph.shapes(op)) {
-            StateUse::ReadsCache { window, .. } => nodes.extend(split_over_positions(graph, node, window, target)),
+            StateUse::ReadsCache { window, bidirectional, .. } => {
+                nodes.extend(split_over_positions(graph, node, window, bidirectional, target));
+            }
             _ if parts > 1 => add_split_by_depth(&mut nodes, graph, node, parts),
             _ if node.result.is_some_and(|result| result.format == OperandFormat::Routing) => {
                 nodes.extend(choose_then_sort(graph, node));
@@ -148,6 +150,7 @@ fn split_over_positions<'g>(
     graph: &TensorGraph,
     mut attention: Node<'g>,
     window: Option<usize>,
+    bidirectional: bool,
     target: Target,
 ) -> [Node<'g>; 2] {
     let segment = segment(target);
@@ -155,7 +158,8 @@ fn split_over_positions<'g>(
     let parts = window.map_or(PARTS, |window| (window.div_ceil(segment) + 1).min(PARTS));
     let head = attention.footprint.grain;
     let whole = attention.result.expect("an attention has a result");
-    let partials = Held { format: OperandFormat::Partials(Reduction { segment, parts, head, window }), ..whole };
+    let reduction = Reduction { segment, parts, head, window, bidirectional };
+    let partials = Held { format: OperandFormat::Partials(reduction), ..whole };
     attention.result = Some(partials);
     let merge = Node { tile_width: attention.tile_width, ..conversion(graph, Task::Merge, partials, whole, head) };
     [attention, merge]

@@ -22,6 +22,9 @@ pub(super) fn tally(tile: &Tile, step: &BoundStep) -> Work {
     let macs_at_full_width = match operator.macs(&shapes, out.shape.cols) {
         Macs::Negligible => 0,
         Macs::PerRow(macs) => macs * rows,
+        Macs::PerVisiblePosition(macs) if operator.state(&shapes).is_bidirectional() => {
+            macs * tile.sequences().map(|(sequence, rows)| rows.len() * sequence.positions.end).sum::<usize>()
+        }
         Macs::PerVisiblePosition(macs) => {
             macs * tile.rows().iter().map(|row| window.min(row.position + 1)).sum::<usize>()
         }

@@ -197,10 +197,10 @@ fn a_view_refuses_what_is_not_its_tiles() {
         ("add_to", "is not state", |views| _ = views.state.cache()),
         ("append", "is no activation", |views| _ = views.output.activation()),
         ("append", "the chunk is outside the tile", |views| _ = views.state.cache().chunk(0, 0, 0)),
-        ("attention", "the head is outside the tile", |views| _ = views.inputs.cache(1).head(0, 0)),
-        ("attention", "past the tile's rows", |views| {
+        ("attention", "the head is outside the tile", |views| _ = views.inputs.cache(1).head(0, 0, 1)),
+        ("attention", "past those that the tile sees", |views| {
             let head = views.inputs.cols(1).start / 64;
-            views.inputs.cache(1).head(0, head).block(64);
+            views.inputs.cache(1).head(0, head, 64).block(64);
         }),
         ("conv", "outside the row's taps", |views| _ = views.state.ring().earlier(MAX_ROWS - 1, 4)),
         ("delta", "the head is outside the tile", |views| _ = views.state.recurrent().head(0, 0)),

@@ -81,6 +81,10 @@ pub(super) fn mul_by<S: Simd>(s: S, views: Views) {
     binary!(s, views, old, b => s.mul(old, b))
 }
 
+pub(super) fn assign<S: Simd>(s: S, views: Views) {
+    binary!(s, views, _, b => b)
+}
+
 pub(super) fn scale_experts<S: Simd>(s: S, views: Views) {
     let factor = views.inputs.constant(2)[0];
     scale(s, views, factor)
@@ -121,6 +125,10 @@ pub(super) fn silu<S: Simd>(s: S, views: Views) {
 
 pub(super) fn gelu<S: Simd>(s: S, views: Views) {
     unary!(s, views, x => s.gelu(x))
+}
+
+pub(super) fn gelu_erf<S: Simd>(s: S, views: Views) {
+    unary!(s, views, x => s.gelu_erf(x))
 }
 
 pub(super) fn sigmoid<S: Simd>(s: S, views: Views) {

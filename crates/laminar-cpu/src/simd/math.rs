@@ -1,6 +1,6 @@
 //! Functions and loops built on [`Simd`]. The tail of a row goes through the same instructions as its body.
 
-use std::f32::consts::{FRAC_2_PI, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_2_PI, LN_2, LOG2_E, TAU};
 
 use super::vector::{LANES, ROUNDER, Simd};
 
@@ -116,6 +116,21 @@ pub(crate) trait Math: Simd {
     fn gelu(self, x: Self::F) -> Self::F {
         let cubic = self.mul(x, self.fma(self.mul(x, x), self.splat(0.044715), self.splat(1.0)));
         self.logistic(x, 2.0 * FRAC_2_PI.sqrt(), cubic)
+    }
+
+    /// GELU by the error function: `relu(x) - |x| * tail`, where `tail` is the normal distribution's mass beyond `|x|`. That
+    /// is formula 26.2.17 of Abramowitz and Stegun, whose error is below 7.5e-8.
+    #[inline(always)]
+    fn gelu_erf(self, x: Self::F) -> Self::F {
+        let size = self.abs(x);
+        let t = self.div(self.splat(1.0), self.fma(size, self.splat(0.231_641_9), self.splat(1.0)));
+        let mut series = self.splat(1.330_274_5);
+        for coefficient in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_54] {
+            series = self.fma(series, t, self.splat(coefficient));
+        }
+        let bell = self.exp(self.mul(self.mul(x, x), self.splat(-0.5)));
+        let tail = self.mul(self.mul(series, t), self.mul(bell, self.splat(TAU.sqrt().recip())));
+        self.sub(self.relu(x), self.mul(size, tail))
     }
 }
 

@@ -90,9 +90,11 @@ pub(crate) struct Cache<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct CacheHead<'a> {
     state: &'a StateBox<'a>,
-    /// The last row of the tile that the sequence has.
+    /// A row of the tile that the sequence has.
     row: usize,
     head: usize,
+    /// The position after the last that is read.
+    end: usize,
 }
 
 /// [`PAGE_TOKENS`] slots of a head. Those past the reader's position hold stale values, which it must mask.
@@ -120,11 +122,11 @@ impl<'a> Cache<'a> {
         self.state.shape.heads
     }
 
-    /// One head of the cache of `row`'s sequence, up to that row's position.
+    /// One head of the cache of `row`'s sequence, below the position `end`.
     #[inline(always)]
-    pub fn head(&self, row: usize, head: usize) -> CacheHead<'_> {
+    pub fn head(&self, row: usize, head: usize, end: usize) -> CacheHead<'_> {
         self.state.check_head(head, self.width);
-        CacheHead { state: &self.state, row, head }
+        CacheHead { state: &self.state, row, head, end }
     }
 }
 
@@ -132,9 +134,8 @@ impl<'a> CacheHead<'a> {
     /// The block that starts at `position`, which is a multiple of [`PAGE_TOKENS`].
     #[inline]
     pub fn block(self, position: usize) -> CacheBlock<'a> {
-        let last_position = self.state.rows[self.row].position;
-        assert!(position <= last_position, "the position is past the tile's rows");
-        let following = if position + PAGE_TOKENS <= last_position { position + PAGE_TOKENS } else { position };
+        assert!(position < self.end, "the position is past those that the tile sees");
+        let following = if position + PAGE_TOKENS < self.end { position + PAGE_TOKENS } else { position };
         CacheBlock {
             bytes: self.bytes(position),
             slot_bytes: self.state.shape.row,

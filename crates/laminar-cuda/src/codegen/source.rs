@@ -130,7 +130,8 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
         Task::Sort => return Ok(format!("sort_choices<{}, {}>({args})", of[0].shape.cols, of[0].shape.rows)),
         Task::Merge => {
             let reduction = of[0].format.reduction().expect("a certified merge reads partial results");
-            return Ok(format!("merge<{}>({args}, {})", reduction.head, window_or_all(reduction.window)));
+            let window = window_or_all(reduction.window);
+            return Ok(format!("merge<{}>({args}, {window}, {})", reduction.head, reduction.bidirectional));
         }
     };
     let width = step.out().shape.cols;
@@ -172,7 +173,7 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
         (OpKind::Append {}, OperandFormat::State(StateKind::Cache { width, .. })) => {
             format!("append<{cache}, {width}>({args})")
         }
-        (&OpKind::Attention { heads, kv_heads, scale, window }, _) => {
+        (&OpKind::Attention { heads, kv_heads, scale, window, bidirectional }, _) => {
             let key = cols(0) / heads;
             let value = width / heads;
             let window = window_or_all(window);
@@ -180,7 +181,7 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
             check_limit("the width of a value", value, MAX_VALUE_WIDTH)?;
             let sinks = of.len() == 4;
             let group = heads / kv_heads;
-            let rest = format!("{sinks}>({args}, {group}, {}, {window})", float(scale));
+            let rest = format!("{sinks}>({args}, {group}, {}, {window}, {bidirectional})", float(scale));
             match (method, of[1].state, of[2].state) {
                 (Method::FlashAttention { .. }, Some(keys), Some(values)) => {
                     format!("flash_attention<{cache}, {key}, {value}, {}, {}, {rest}", keys.row, values.row)
@@ -209,6 +210,7 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
         (OpKind::Combine {}, _) => format!("combine<{}, {}>({args})", cols(1), of[1].shape.rows),
         (OpKind::Add {} | OpKind::AddTo {}, _) => zip('+'),
         (OpKind::Mul {} | OpKind::MulBy {}, _) => zip('*'),
+        (OpKind::Assign {}, _) => format!("zip({args}, true, [](float, float b) {{ return b; }})"),
         (OpKind::ScaleExperts {}, _) => format!("scale_experts({args})"),
         (OpKind::Temper(Temperature { beta, period }), _) => {
             format!("temper({args}, {}, {})", float(*beta), period.min(&(1 << 30)))
@@ -223,6 +225,7 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
         )),
         (OpKind::Silu {}, _) => map("x * logistic(x)"),
         (OpKind::Gelu {}, _) => map("gelu(x)"),
+        (OpKind::GeluErf {}, _) => map("gelu_erf(x)"),
         (OpKind::Sigmoid {}, _) => map("logistic(x)"),
         (OpKind::Softplus {}, _) => map("softplus(x)"),
         (OpKind::Relu {}, _) => map("x < 0 ? 0.0f : x"),

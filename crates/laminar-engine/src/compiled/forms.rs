@@ -6,9 +6,10 @@ use laminar_check::Chip;
 use laminar_compile::bundle::{About, Bundle};
 use laminar_formats::Checkpoint;
 use laminar_ir::{Graphs, Layout, Program, RecognizedProgram};
-use laminar_model::ModelSpec;
+use laminar_model::{ModelSpec, Purpose};
 
 use crate::Options;
+use crate::memory::Neighbours;
 
 /// A model in each of the compiler's forms. Making one reads headers, and no weights.
 #[derive(Debug)]
@@ -35,6 +36,8 @@ pub struct Compiled {
     pub(crate) options: Options,
     /// The program and the layout of a draft model that shares its memory.
     pub(crate) draft: Option<Box<(Program, Layout)>>,
+    /// The models that are served beside it.
+    pub(crate) neighbours: Option<Neighbours>,
     pub(super) is_random: bool,
     pub(crate) progress: fn(Option<&str>),
 }
@@ -51,6 +54,11 @@ impl Compiled {
     #[must_use]
     pub fn with_progress(self, progress: fn(Option<&str>)) -> Self {
         Self { progress, ..self }
+    }
+
+    /// What the model is for.
+    pub fn purpose(&self) -> Purpose {
+        self.about.pooling.as_ref().map_or(Purpose::Generate, |pooling| pooling.purpose)
     }
 
     /// The options that it was compiled with.

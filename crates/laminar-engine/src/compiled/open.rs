@@ -8,7 +8,7 @@ use laminar_formats::{
     Checkpoint, Fetch, FormatError, Metadata, Progress, Storage, WeightSource, locate, remote_header,
 };
 use laminar_ir::{GraphError, Graphs, Layout, PAGE_TOKENS, Packing, Program, Role, Shape, Target, author};
-use laminar_model::{ModelError, ModelSpec};
+use laminar_model::{ModelError, ModelSpec, Purpose};
 use laminar_text::{TextError, Tokenizer};
 
 use super::Compiled;
@@ -48,6 +48,7 @@ impl Compiled {
     /// such a model, only the [`planner`](Self::planner) is of use.
     pub fn open_to_plan(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<Self, Error> {
         let compiled = Self::of_headers(model, options, progress, ModelSpec::read_sizes)?;
+        Error::check_purpose(compiled.purpose(), Purpose::Generate)?;
         // A plan must not lead someone to download a file that cannot be run. A GGUF file's header has its tokenizer.
         if let metadata @ Metadata::Gguf(_) = compiled.checkpoint.metadata()
             && let Err(unsupported @ TextError::Unsupported { .. }) = Tokenizer::of(metadata)
@@ -100,6 +101,8 @@ impl Compiled {
         };
         let graphs = Graphs::lift(&text, &|name| spec.storage(name))?;
         check_weights(&graphs, &spec)?;
+        let about = About::of(&spec);
+        let options = &options.for_pooling(&about, graphs.is_bidirectional());
         let program = compile(
             &graphs,
             &|name| Ok(spec.format_of(name, &checkpoint, options.quant)?),
@@ -108,7 +111,6 @@ impl Compiled {
             options.max_rows,
         )?
         .with_snapshots(options.snapshots);
-        let about = About::of(&spec);
         let ctx = options.ctx.unwrap_or_else(|| nominal_ctx(&about, &program, options));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
         Self {
@@ -123,6 +125,7 @@ impl Compiled {
             bundle: None,
             options: options.clone(),
             draft: None,
+            neighbours: None,
             is_random: false,
             progress: |_| {},
         }
@@ -138,6 +141,7 @@ impl Compiled {
         if changes_program || options.chips != bundle.defaults.ranks || asks_other_quant {
             return Err(Error::FixedInBundle);
         }
+        let options = &options.for_pooling(&bundle.about, bundle.graphs.is_bidirectional());
         let format = bundle.formats();
         let target = Target::Cpu(options.threads);
         let packing = Packing::new(bundle.quant, options.numerics.activations);
@@ -162,6 +166,7 @@ impl Compiled {
             bundle: Some(bundle),
             options: options.clone(),
             draft: None,
+            neighbours: None,
             is_random: false,
             progress: |_| {},
         }

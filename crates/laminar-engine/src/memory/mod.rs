@@ -7,4 +7,4 @@ mod sizing;
 
 pub(crate) use host::{available_bytes, memory_bytes};
 pub use sizing::ContextLimit;
-pub(crate) use sizing::{CacheSize, Capacity};
+pub(crate) use sizing::{CacheSize, Capacity, Neighbours};

@@ -33,6 +33,23 @@ pub(crate) enum Capacity {
     Gpu(u64),
 }
 
+/// The other models that one shares memory with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Neighbours {
+    /// The bytes that they need at least, and that this one does.
+    pub least: u64,
+    pub own: u64,
+    /// How many models grow into what is left.
+    pub sharers: u64,
+}
+
+impl Neighbours {
+    /// This model's part of the `budget` of them all.
+    fn share_of(self, budget: u64) -> u64 {
+        self.own + budget.saturating_sub(self.least + self.own) / self.sharers
+    }
+}
+
 /// The sizes of a layout that are chosen last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CacheSize {
@@ -115,7 +132,11 @@ impl Compiled {
         };
         let chosen_pool = self.options.cache_tokens;
         let with_least_pool = |sequences, ctx| CacheSize { sequences, ctx, tokens: chosen_pool.or(Some(ctx)) };
-        let budget = capacity.budget(bytes(with_least_pool(self.fewest_sequences(), layout.ctx)));
+        let least = bytes(with_least_pool(self.fewest_sequences(), layout.ctx));
+        let budget = match self.neighbours {
+            Some(neighbours) => neighbours.share_of(capacity.budget(least + neighbours.least)),
+            None => capacity.budget(least),
+        };
         let fits = |size: CacheSize| bytes(size) <= budget;
 
         let pool_limit = chosen_pool.filter(|_| layout.pool.page > 0).unwrap_or(usize::MAX);
@@ -146,11 +167,19 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    /// The context and the pool of a model of 2 layers and 8 KV heads of 128, whose positions take 8 KiB each in f16.
-    fn size(options: Options, capacity: Capacity) -> (usize, usize, u64) {
+    /// A model of 2 layers and 8 KV heads of 128, whose positions take 8 KiB each in f16.
+    fn llama(options: Options) -> Compiled {
         let config = json!({ "model_type": "llama", "num_hidden_layers": 2, "hidden_size": 1024, "vocab_size": 64,
             "num_attention_heads": 8, "intermediate_size": 64, "max_position_embeddings": 131072 });
-        let compiled = Compiled::random(config, &options.threads(1)).unwrap();
+        Compiled::random(config, &options.threads(1)).unwrap()
+    }
+
+    fn size(options: Options, capacity: Capacity) -> (usize, usize, u64) {
+        sizes_of(&llama(options), capacity)
+    }
+
+    /// Its context, its pool and its bytes.
+    fn sizes_of(compiled: &Compiled, capacity: Capacity) -> (usize, usize, u64) {
         let CacheSize { ctx, tokens, .. } = compiled.cache_size(&compiled.program, &compiled.layout, capacity);
         (ctx, tokens.unwrap(), compiled.layout.resized(&compiled.program, ctx, tokens).unwrap().bytes)
     }
@@ -183,6 +212,14 @@ mod tests {
             let size = compiled.cache_size(&compiled.program, &compiled.layout, Capacity::Gpu(1024 * MIB));
             assert_eq!((size.sequences, size.ctx), expected);
         }
+    }
+
+    #[test]
+    fn models_that_are_served_together_share_one_budget() {
+        let mut models = [(); 2].map(|()| llama(Options::default().sequences(4)));
+        Compiled::share_memory(&mut models).unwrap();
+        let (.., bytes) = sizes_of(&models[0], Capacity::Host(4096 * MIB));
+        assert!((1535 * MIB..=1536 * MIB).contains(&bytes), "{bytes}");
     }
 
     #[test]

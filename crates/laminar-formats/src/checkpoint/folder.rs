@@ -32,6 +32,10 @@ pub(crate) const TEXT_FILES: [&str; 8] = [
     TOOL_TEMPLATES[0],
 ];
 
+/// What sentence-transformers keeps beside a model: its modules, then the settings of its pooling, its input and its prompts.
+pub const SENTENCE_TRANSFORMERS_FILES: [&str; 4] =
+    ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"];
+
 /// Far more than any model has. Each shard is mapped, and has a header to parse.
 const MAX_SHARDS: usize = 4096;
 

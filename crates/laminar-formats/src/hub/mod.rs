@@ -30,7 +30,7 @@ pub enum Fetch {
     Weights,
     /// The config, the tokenizer, the chat template and the sampling defaults.
     Text,
-    /// Only `config.json`, and any file that says how the weights are quantised.
+    /// Only `config.json`, and any file that says how the weights are quantised or how the model pools.
     Config,
 }
 

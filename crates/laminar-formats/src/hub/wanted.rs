@@ -10,7 +10,8 @@ use super::name::{Name, Part};
 use super::settings::Settings;
 use super::{Fetch, choice, headers};
 use crate::checkpoint::folder::{
-    ADAPTER, CONFIG, INDEX, Index, QUANT_CONFIG, TEXT_FILES, TIKTOKEN, TOKENIZER, WEIGHTS, lacks,
+    ADAPTER, CONFIG, INDEX, Index, QUANT_CONFIG, SENTENCE_TRANSFORMERS_FILES, TEXT_FILES, TIKTOKEN, TOKENIZER, WEIGHTS,
+    lacks,
 };
 use crate::checkpoint::gguf::part_names;
 use crate::{Checkpoint, FormatError};
@@ -176,8 +177,8 @@ impl<'a> Wanted<'a> {
     fn optional_files(&self) -> Vec<&'static str> {
         match self.fetch {
             _ if self.gguf.is_some() => Vec::new(),
-            Fetch::Config => QUANT_FILES.into(),
-            Fetch::Text | Fetch::Weights => [&QUANT_FILES[..], &TEXT_FILES].concat(),
+            Fetch::Config => [&QUANT_FILES[..], &SENTENCE_TRANSFORMERS_FILES].concat(),
+            Fetch::Text | Fetch::Weights => [&QUANT_FILES[..], &SENTENCE_TRANSFORMERS_FILES, &TEXT_FILES].concat(),
         }
     }
 

@@ -2,16 +2,20 @@
 
 use std::sync::Arc;
 
-use laminar_model::{Body, Layer, ModelSpec, ResidualBlock};
+use laminar_model::{Body, EncoderInput, Head, Layer, ModelSpec, ResidualBlock, Segments};
 
 use super::statements::{Author, Written};
-use crate::{Cut, GraphError, LOGITS, OpKind, RESIDUAL, RecognizedProgram, Symbol, TOKENS, TensorKind};
+use crate::{Cut, GraphError, LOGITS, OpKind, POSITIONS, RESIDUAL, RecognizedProgram, Symbol, TOKENS, TensorKind};
 
 /// The names of a mixer's output and of a feed-forward's.
 pub(super) const MIXED: &str = "mixed";
 pub(super) const FED: &str = "fed";
 /// The name of the port that keeps the token's embedding, in a model whose layers read it.
 pub(super) const EMBEDDED: &str = "embedded";
+/// The name of the head's output in an embedding model or a reranker: a row's hidden state, or its score.
+pub const TO_POOL: &str = "result";
+/// The name of a reranker's input that says which text of the pair a row is of: 1 in that text's column, and 0 in the other.
+pub const SEGMENT: &str = "segment";
 
 /// The program of the model that `spec` describes.
 pub fn author(spec: &ModelSpec) -> Result<RecognizedProgram, GraphError> {
@@ -33,7 +37,10 @@ impl Author<'_> {
         let spec = self.spec;
         let tokens = self.input(TOKENS, 1, TensorKind::Ids);
         let row = self.through_matrix("row", OpKind::Embed { part: None }, tokens, &spec.embedding)?;
-        self.scale("row", row, spec.embedding_scale)?;
+        let row = self.scale("row", row, spec.embedding_scale)?;
+        if let Some(input) = &spec.encoder_input {
+            self.encoder_input(row, input)?;
+        }
         let x = self.rename_last(RESIDUAL, false);
         if spec.layers.iter().flat_map(Layer::bodies).any(|body| matches!(body, Body::LayerEmbedding(_))) {
             self.op(EMBEDDED, OpKind::Scale { by: 1.0 }, &[x])?;
@@ -42,11 +49,40 @@ impl Author<'_> {
         Ok(())
     }
 
+    fn encoder_input(&mut self, row: Symbol, input: &EncoderInput) -> Written {
+        let positions = self.input(POSITIONS, 1, TensorKind::Ids);
+        let place = self.through_matrix("place", OpKind::Embed { part: None }, positions, &input.positions)?;
+        let segment = match &input.segments {
+            Segments::One(only) => self.weight(only),
+            Segments::Two(columns) => {
+                let choice = self.input(SEGMENT, 2, TensorKind::Activation);
+                self.through_matrix("side", OpKind::Matmul { groups: 1 }, choice, columns)?
+            }
+        };
+        let sum = self.op("row", OpKind::Add {}, &[row, segment])?;
+        let sum = self.op("row", OpKind::Add {}, &[sum, place])?;
+        self.layer_norm("row", sum, &input.norm)
+    }
+
     fn head(&mut self) -> Written<()> {
         let spec = self.spec;
         let x = self.residual();
-        let h = self.norm("h", x, &spec.final_norm)?;
-        let scores = self.through_matrix("scores", OpKind::Matmul { groups: 1 }, h, &spec.output)?;
+        let h = self.maybe_norm("h", x, spec.final_norm.as_ref())?;
+        match &spec.head {
+            Head::Logits(output) => return self.logits(h, output),
+            Head::State => self.op("state", OpKind::Scale { by: 1.0 }, &[h])?,
+            Head::Score { dense, out } => {
+                let pooled = self.activated("pooled", h, dense, OpKind::Tanh {})?;
+                self.linear("score", pooled, out)?
+            }
+        };
+        self.rename_last(TO_POOL, true);
+        Ok(())
+    }
+
+    fn logits(&mut self, h: Symbol, output: &str) -> Written<()> {
+        let spec = self.spec;
+        let scores = self.through_matrix("scores", OpKind::Matmul { groups: 1 }, h, output)?;
         let scores = self.scale("scores", scores, spec.logit_scale / spec.logit_cap.unwrap_or(1.0))?;
         if let Some(cap) = spec.logit_cap {
             let capped = self.op("scores", OpKind::Tanh {}, &[scores])?;
@@ -60,7 +96,13 @@ impl Author<'_> {
         let x = self.residual();
         for block in &layer.blocks {
             let output = self.residual_block(x, block)?;
-            self.op("", OpKind::AddTo {}, &[x, output])?;
+            if let Some(norm) = &block.stream_norm {
+                let sum = self.op("sum", OpKind::Add {}, &[x, output])?;
+                let normed = self.layer_norm("normed", sum, norm)?;
+                self.op("", OpKind::Assign {}, &[x, normed])?;
+            } else {
+                self.op("", OpKind::AddTo {}, &[x, output])?;
+            }
         }
         if let Some(scale) = &layer.scale {
             self.weighted("", OpKind::MulBy {}, x, scale)?;
@@ -77,6 +119,7 @@ impl Author<'_> {
             Body::DeltaNet(mixer) => (MIXED, self.gated_delta(h, mixer)?),
             Body::ShortConv(mixer) => (MIXED, self.short_conv(h, mixer)?),
             Body::Dense(mlp) => (FED, self.gated_mlp(FED, h, mlp, None)?),
+            Body::Ungated(mlp) => (FED, self.mlp(h, mlp)?),
             Body::Experts(experts) => (FED, self.experts(x, h, experts)?),
             Body::LayerEmbedding(embedding) => (FED, self.layer_embedding(h, embedding)?),
             Body::Sum(blocks) => {

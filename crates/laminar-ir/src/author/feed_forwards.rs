@@ -1,6 +1,6 @@
 //! Writes the bodies that transform each position alone.
 
-use laminar_model::{Experts, GatedMlp, Gating, LayerEmbedding, Linear};
+use laminar_model::{Activation, Experts, GatedMlp, Gating, LayerEmbedding, Linear, Mlp};
 
 use super::cuts::{EMBEDDED, FED};
 use super::statements::{Author, Written};
@@ -42,6 +42,16 @@ impl Author<'_> {
             }
         };
         Ok([gate, up])
+    }
+
+    pub(super) fn mlp(&mut self, h: Symbol, mlp: &Mlp) -> Written {
+        let activation = match mlp.activation {
+            Activation::GeluErf => OpKind::GeluErf {},
+            Activation::GeluTanh => OpKind::Gelu {},
+            Activation::Relu => OpKind::Relu {},
+        };
+        let inner = self.activated("inner", h, &mlp.up, activation)?;
+        self.linear(FED, inner, &mlp.down)
     }
 
     /// A gated MLP, or with `picks` a stack of them.

@@ -55,7 +55,7 @@ impl Author<'_> {
     }
 
     pub(super) fn attention(&mut self, h: Symbol, mixer: &Attention) -> Written {
-        let Attention { heads, kv_heads, scale, window, .. } = *mixer;
+        let Attention { heads, kv_heads, scale, window, bidirectional, .. } = *mixer;
         let q = self.linear("q", h, &mixer.q)?;
         let q = self.positioned("q", q, mixer.q_norm.as_ref(), heads, mixer)?;
         let q = self.maybe_temper(q, mixer.temperature)?;
@@ -69,7 +69,7 @@ impl Author<'_> {
         let mut operands = vec![q, keys, values];
         let gate = mixer.gate.as_ref().map(|gate| self.activated("open", h, gate, OpKind::Sigmoid {})).transpose()?;
         operands.extend(mixer.sinks.as_ref().map(|sinks| self.weight(sinks)));
-        let y = self.op("heads", OpKind::Attention { heads, kv_heads, scale, window }, &operands)?;
+        let y = self.op("heads", OpKind::Attention { heads, kv_heads, scale, window, bidirectional }, &operands)?;
         let y = gate.map_or(Ok(y), |gate| self.op("heads", OpKind::Mul {}, &[y, gate]))?;
         self.linear(MIXED, y, &mixer.out)
     }
@@ -95,7 +95,8 @@ impl Author<'_> {
         let q = self.op("q", OpKind::Concat { heads }, &[absorbed, rotary])?;
         let q = self.maybe_temper(q, mixer.temperature)?;
         let values = self.op("values", OpKind::Slice { start: 0, width: self.width(latent) }, &[keys])?;
-        let y = self.op("heads", OpKind::Attention { heads, kv_heads: 1, scale, window: None }, &[q, keys, values])?;
+        let attention = OpKind::Attention { heads, kv_heads: 1, scale, window: None, bidirectional: false };
+        let y = self.op("heads", attention, &[q, keys, values])?;
         let y = self.through_matrix("heads", OpKind::Matmul { groups: heads }, y, &mixer.v_up)?;
         self.linear(MIXED, y, &mixer.out)
     }

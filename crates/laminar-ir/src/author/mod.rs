@@ -7,4 +7,4 @@ mod feed_forwards;
 mod mixers;
 mod statements;
 
-pub use cuts::author;
+pub use cuts::{SEGMENT, TO_POOL, author};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use laminar_model::{Linear, ModelSpec, Norm};
+use laminar_model::{LayerNorm, Linear, ModelSpec, Norm};
 
 use crate::text::{Block, Declared, Sharing, Statement};
 use crate::{Cut, GraphError, Interner, OpKind, Role, Shape, Symbol, Tensor, TensorKind};
@@ -108,6 +108,11 @@ impl<'a> Author<'a> {
 
     pub fn norm(&mut self, result: &str, x: Symbol, norm: &Norm) -> Written {
         self.weighted(result, OpKind::Norm { eps: norm.eps }, x, &norm.weight)
+    }
+
+    pub fn layer_norm(&mut self, result: &str, x: Symbol, norm: &LayerNorm) -> Written {
+        let operands = [x, self.weight(&norm.weight), self.weight(&norm.bias)];
+        self.op(result, OpKind::LayerNorm { eps: norm.eps }, &operands)
     }
 
     pub fn maybe_norm(&mut self, result: &str, x: Symbol, norm: Option<&Norm>) -> Written {

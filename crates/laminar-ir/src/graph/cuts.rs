@@ -138,6 +138,14 @@ impl Graphs {
         ports
     }
 
+    /// Whether some attention sees later positions, so that each sequence must be whole in one pass.
+    pub fn is_bidirectional(&self) -> bool {
+        let sees_ahead = |graph: &TensorGraph| {
+            graph.ops.iter().any(|op| op.kind.operator().state(&graph.shapes(op)).is_bidirectional())
+        };
+        self.0.iter().any(|cut| sees_ahead(&cut.graph))
+    }
+
     /// How many of the ids in the input `ids` every table has a row for, if any table is looked up by them.
     pub fn id_limit(&self, ids: &str) -> Option<usize> {
         self.0.iter().filter(|cut| cut.graph.tensors.contains_key(ids)).filter_map(|cut| cut.graph.id_limit(ids)).min()

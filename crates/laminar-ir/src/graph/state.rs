@@ -19,7 +19,7 @@ impl TensorGraph {
             }
         };
         for later in uses {
-            let StateUse::ReadsCache { heads, window } = later else { return Err("two ops update it".into()) };
+            let StateUse::ReadsCache { heads, window, .. } = later else { return Err("two ops update it".into()) };
             let window = match kind {
                 None => window,
                 Some(StateKind::Cache { heads: known_heads, window: known_window, .. }) if known_heads == heads => {

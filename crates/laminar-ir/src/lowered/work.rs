@@ -118,6 +118,9 @@ impl Layout {
         work.macs = match operator.macs(&shapes, written.cols) {
             Macs::Negligible => 0.0,
             Macs::PerRow(macs) => rows * written.rows as f64 * macs as f64,
+            Macs::PerVisiblePosition(macs) if operator.state(&shapes).is_bidirectional() => {
+                rows * pass.rows as f64 * macs as f64
+            }
             Macs::PerVisiblePosition(macs) => sequences * pass.seen(visible) * macs as f64,
             Macs::PerStateUpdate(macs) => (rows + sequences * pass.accepted) * macs as f64,
         };

@@ -22,16 +22,19 @@ pub struct Reduction {
     pub head: usize,
     /// The attention's sliding window.
     pub window: Option<usize>,
+    /// Whether a row sees the later positions of its sequence too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bidirectional: bool,
 }
 
 impl Reduction {
     /// The most parts that a kernel can merge.
     pub const MAX_PARTS: usize = 64;
 
-    /// The positions that the row at `position` sees.
+    /// The positions that the row at `position` sees, in a sequence that has `length` positions after the pass.
     #[inline]
-    pub fn visible(self, position: usize) -> Range<usize> {
-        let end = position + 1;
+    pub fn visible(self, position: usize, length: usize) -> Range<usize> {
+        let end = if self.bidirectional { length } else { position + 1 };
         end.saturating_sub(self.window.unwrap_or(end))..end
     }
 
@@ -71,9 +74,9 @@ mod tests {
     #[test]
     fn the_parts_of_a_row_hold_each_position_that_it_sees_once() {
         for window in [None, Some(1), Some(64), Some(100), Some(300)] {
-            let reduction = Reduction { segment: 64, parts: 3, head: 8, window };
+            let reduction = Reduction { segment: 64, parts: 3, head: 8, window, bidirectional: false };
             for position in 0..700 {
-                let visible = reduction.visible(position);
+                let visible = reduction.visible(position, 700);
                 let mut covered = Vec::new();
                 for part in reduction.parts_of(visible.clone()) {
                     assert!(part < reduction.parts_below(position + 1));

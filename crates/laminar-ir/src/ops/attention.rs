@@ -1,4 +1,4 @@
-//! `attention(q, keys, values, sinks?)`: causal softmax attention over a KV cache.
+//! `attention(q, keys, values, sinks?)`: softmax attention over a KV cache, which is causal unless `bidirectional`.
 //!
 //! With fewer KV heads than query heads, it is grouped-query attention (GQA). With one KV head whose values are a slice
 //! of its keys, it is multi-head latent attention (MLA) in the absorbed form. A sink is a score for each head that takes
@@ -26,6 +26,8 @@ pub(super) struct Attention {
     pub scale: f64,
     /// The sliding window: how many positions a query sees, its own included.
     pub window: Option<usize>,
+    /// Whether a query sees its whole sequence, all of which must then be in one pass.
+    pub bidirectional: bool,
 }
 
 impl Operator for Attention {
@@ -49,6 +51,7 @@ impl Operator for Attention {
         let Self { heads, kv_heads, .. } = *self;
         require!(kv_heads > 0 && heads.is_multiple_of(kv_heads), "kv_heads must divide heads");
         require!(self.window != Some(0), "a window holds at least the row's own position");
+        require!(!self.bidirectional || self.window.is_none(), "bidirectional attention takes no window");
         require!(values.kind != CacheView || kv_heads == 1, "values are a slice only where kv_heads is 1");
         expect("the keys", keys, 1, split("the queries", q.shape.cols, heads)? * kv_heads)?;
         if let Some(sinks) = ins.get(3) {
@@ -85,7 +88,7 @@ impl Operator for Attention {
     }
 
     fn state(&self, _ins: &[Shape]) -> StateUse {
-        StateUse::ReadsCache { heads: self.kv_heads, window: self.window }
+        StateUse::ReadsCache { heads: self.kv_heads, window: self.window, bidirectional: self.bidirectional }
     }
 
     fn sharding(&self, _ins: &[Shape]) -> Sharding {
@@ -95,9 +98,10 @@ impl Operator for Attention {
 
     fn evaluate(&self, ins: &[&Argument]) -> Rows {
         let [q, keys, values] = named(ins);
-        let Self { heads, kv_heads, scale, window } = *self;
+        let Self { heads, kv_heads, scale, window, bidirectional } = *self;
         let attend = |position: usize, head: usize| {
-            let visible = (position + 1).saturating_sub(window.unwrap_or(usize::MAX))..position + 1;
+            let end = if bidirectional { keys.rows().len() } else { position + 1 };
+            let visible = end.saturating_sub(window.unwrap_or(usize::MAX))..end;
             let kv_head = head / (heads / kv_heads);
             let query = head_of(&q.rows()[position], head, heads);
             let score = |keys: &Vec<f64>| scale * dot(query, head_of(keys, kv_head, kv_heads));

@@ -17,6 +17,8 @@ pub(super) enum Binary {
     AddTo,
     /// `mul_by(x, b)`: `x *= b`, in place.
     MulBy,
+    /// `assign(x, b)`: `x = b`, in place. It is how an encoder norms the residual stream.
+    Assign,
 }
 
 impl Operator for Binary {
@@ -30,7 +32,7 @@ impl Operator for Binary {
                     ]
                 }
             }
-            Self::AddTo | Self::MulBy => {
+            Self::AddTo | Self::MulBy | Self::Assign => {
                 const {
                     &[
                         Parameter::required("x", &[Activation], Usage::Update),
@@ -49,7 +51,7 @@ impl Operator for Binary {
         let [a, b] = named(ins);
         let rows_fit = b.kind == a.kind || (b.kind == Constant && b.shape.rows == 1);
         require!(rows_fit && [1, a.shape.cols].contains(&b.shape.cols), "{} does not fit {}", b.shape, a.shape);
-        if matches!(self, Self::AddTo | Self::MulBy) { Ok(None) } else { like(a) }
+        if matches!(self, Self::AddTo | Self::MulBy | Self::Assign) { Ok(None) } else { like(a) }
     }
 
     fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {
@@ -77,7 +79,7 @@ impl Operator for Binary {
         let linear_in: &[usize] = match self {
             Self::Add => &[0, 1],
             Self::Mul => &[0],
-            Self::AddTo | Self::MulBy => &[],
+            Self::AddTo | Self::MulBy | Self::Assign => &[],
         };
         Sharding { split: Split::Columns, leader: 0, counts: &[], linear_in }
     }
@@ -93,6 +95,7 @@ impl Operator for Binary {
             let compute = |(i, a): (usize, &f64)| match self {
                 Self::Add | Self::AddTo => a + b_at(i),
                 Self::Mul | Self::MulBy => a * b_at(i),
+                Self::Assign => b_at(i),
             };
             a.iter().enumerate().map(compute).collect()
         })

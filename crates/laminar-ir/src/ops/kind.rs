@@ -53,6 +53,8 @@ pub enum OpKind {
         scale: f64,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         window: Option<usize>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        bidirectional: bool,
     },
     Conv {},
     Delta {
@@ -67,6 +69,7 @@ pub enum OpKind {
     Mul {},
     AddTo {},
     MulBy {},
+    Assign {},
     Scale {
         by: f64,
     },
@@ -81,6 +84,7 @@ pub enum OpKind {
     },
     Silu {},
     Gelu {},
+    GeluErf {},
     Sigmoid {},
     Softplus {},
     Relu {},
@@ -123,8 +127,8 @@ impl OpKind {
             }
             Self::Temper(temperature) => Box::new(temper::Temper(temperature)),
             Self::Append {} => Box::new(kv_append::Append),
-            Self::Attention { heads, kv_heads, scale, window } => {
-                Box::new(attention::Attention { heads, kv_heads, scale, window })
+            Self::Attention { heads, kv_heads, scale, window, bidirectional } => {
+                Box::new(attention::Attention { heads, kv_heads, scale, window, bidirectional })
             }
             Self::Conv {} => Box::new(conv::Conv),
             Self::Delta { key_heads, order } => Box::new(delta::Delta { key_heads, order }),
@@ -136,11 +140,13 @@ impl OpKind {
             Self::Mul {} => Box::new(Binary::Mul),
             Self::AddTo {} => Box::new(Binary::AddTo),
             Self::MulBy {} => Box::new(Binary::MulBy),
+            Self::Assign {} => Box::new(Binary::Assign),
             Self::Scale { by } => Box::new(Unary::Scale(by)),
             Self::Shift { by } => Box::new(Unary::Shift(by)),
             Self::Clamp { min, max } => Box::new(Unary::Clamp { min, max }),
             Self::Silu {} => Box::new(Unary::Silu),
             Self::Gelu {} => Box::new(Unary::Gelu),
+            Self::GeluErf {} => Box::new(Unary::GeluErf),
             Self::Sigmoid {} => Box::new(Unary::Sigmoid),
             Self::Softplus {} => Box::new(Unary::Softplus),
             Self::Relu {} => Box::new(Unary::Relu),

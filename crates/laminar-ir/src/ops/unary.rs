@@ -19,6 +19,8 @@ pub(super) enum Unary {
     Silu,
     /// In its tanh form.
     Gelu,
+    /// GELU as it is defined, by the error function.
+    GeluErf,
     Sigmoid,
     Softplus,
     Relu,
@@ -36,6 +38,7 @@ impl Unary {
                 let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
                 0.5 * x * (1.0 + inner.tanh())
             }
+            Self::GeluErf => 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
             Self::Sigmoid => sigmoid(x),
             Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
             Self::Relu => x.max(0.0),

@@ -115,6 +115,7 @@ impl Scope<'_> {
             temperature,
             scale: (head_dim as f64).sqrt().recip(),
             window: style.window,
+            bidirectional: false,
             sinks: None,
             gate,
         })

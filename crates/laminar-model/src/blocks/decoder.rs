@@ -6,13 +6,14 @@ use crate::reading::keys::{CONTEXT, Key};
 use crate::reading::reader::Reader;
 use crate::reading::scope::Scope;
 use crate::reading::settings::MAX_SIZE;
-use crate::{Care, Layer, ModelError, ModelSpec};
+use crate::{Care, Head, Layer, ModelError, ModelSpec, WeightName};
 
 /// Far more parameters than any model has; keeps every count of bytes within 64 bits.
 const MAX_PARAMETERS: u128 = 1 << 48;
 
 impl Reader<'_> {
-    /// The model whose layers `layer` describes, with an unscaled embedding and head.
+    /// The model whose layers `layer` describes, with an unscaled embedding and head. If the checkpoint is for
+    /// embeddings, the head gives hidden states.
     pub fn decoder(&self, layer: impl Fn(&Scope) -> Result<Layer, ModelError>) -> Result<ModelSpec, ModelError> {
         let layers = (0..self.layers).map(|index| layer(&Scope::of_layer(self, index))).collect::<Result<_, _>>()?;
 
@@ -28,16 +29,31 @@ impl Reader<'_> {
         } else {
             define("embedding", &table, Care::Plain)
         };
+        let final_norm = Some(scope.norm("final_norm", Key("norm", "output_norm"), self.width));
+        let positions = self.settings.size(CONTEXT)?;
+        if self.pipeline.pools() {
+            let pooling = Some(self.pipeline.of_embeddings(&self.settings)?);
+            let spec = self.finish(embedding, layers, Head::State, self.pipeline.max_tokens(positions))?;
+            return Ok(ModelSpec { final_norm, pooling, ..spec });
+        }
         let output = if is_tied { embedding.clone() } else { define("output", head, Care::Output) };
-        let final_norm = scope.norm("final_norm", Key("norm", "output_norm"), self.width);
+        Ok(ModelSpec { final_norm, ..self.finish(embedding, layers, Head::Logits(output), positions)? })
+    }
 
+    /// The model of these parts and no others, with all the weights that have been defined.
+    pub fn finish(
+        &self,
+        embedding: WeightName,
+        layers: Vec<Layer>,
+        head: Head,
+        max_positions: usize,
+    ) -> Result<ModelSpec, ModelError> {
         let mut weights = self.weights.take();
         let sizes = weights.values().map(|weight| weight.rows as u128 * weight.cols as u128);
         if sizes.fold(0, u128::saturating_add) > MAX_PARAMETERS {
             return Err(ModelError::Unsupported { what: format!("a model of more than {MAX_PARAMETERS} parameters") });
         }
         let stored_as = self.find_scales(&mut weights)?;
-        let max_positions = self.settings.size(CONTEXT)?;
         let mut spec = ModelSpec {
             family: self.family.into(),
             max_positions,
@@ -45,9 +61,11 @@ impl Reader<'_> {
             long_rope: self.ropes.borrow().values().find_map(|read| read.long.clone()),
             embedding,
             embedding_scale: 1.0,
+            encoder_input: None,
             layers,
-            final_norm,
-            output,
+            final_norm: None,
+            head,
+            pooling: None,
             logit_scale: 1.0,
             logit_cap: None,
             weights,

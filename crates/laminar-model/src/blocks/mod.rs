@@ -3,6 +3,7 @@
 pub(crate) mod attention;
 mod decoder;
 pub(crate) mod deltanet;
+mod encoder;
 mod layer;
 mod layer_embedding;
 mod mla;

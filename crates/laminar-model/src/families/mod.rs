@@ -1,5 +1,6 @@
 //! The list of model families. Each has one file, which turns its settings and tensor names into a `ModelSpec`.
 
+mod bert;
 mod deepseek;
 mod deepseek_v2;
 mod deepseek_v3;
@@ -62,6 +63,8 @@ pub(crate) const FAMILIES: &[Family] = &[
     glm4_moe::FAMILY,
     deepseek_v3::GLM4_MOE_LITE,
     minimax_m2::FAMILY,
+    bert::FAMILY,
+    bert::ROBERTA,
 ];
 
 /// The multimodal `model_type`s whose text model is of whichever family `text_config` names, each with the one that it has by default.

@@ -7,6 +7,7 @@ mod refusals;
 pub(crate) mod rope;
 mod rope_scaling;
 pub(crate) mod scope;
+pub(crate) mod sentence_transformers;
 pub(crate) mod settings;
 
 pub(crate) use ollama::check_not_ollamas;

@@ -7,6 +7,7 @@ use laminar_formats::{Format, View, WeightSource};
 
 use super::keys::{Key, MTP_LAYERS, TEXT_MODEL_PREFIXES};
 use super::rope::{LayerRope, RopeStyle};
+use super::sentence_transformers::Pipeline;
 use super::settings::{MAX_LAYERS, Settings};
 use crate::quant::stored::{StoredQuant, quantised_names};
 use crate::{Declared, ModelError, Weight, WeightName};
@@ -14,6 +15,7 @@ use crate::{Declared, ModelError, Weight, WeightName};
 const LAYERS: Key = Key("num_hidden_layers", "block_count");
 const EPS: Key = Key("rms_norm_eps", "attention.layer_norm_rms_epsilon");
 const LFM2_EPS: Key = Key("norm_eps", "");
+const LAYER_NORM_EPS: Key = Key("layer_norm_eps", "attention.layer_norm_epsilon");
 
 /// A folder's names for the output matrix.
 const LM_HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
@@ -21,12 +23,13 @@ const LM_HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
 /// One checkpoint, while a family describes it.
 pub(crate) struct Reader<'a> {
     pub settings: Settings,
+    pub pipeline: Pipeline,
     pub source: &'a dyn WeightSource,
     pub family: &'a str,
     /// The width of the residual stream.
     pub width: usize,
     pub layers: usize,
-    /// RMSNorm's epsilon.
+    /// The norms' epsilon.
     pub eps: f64,
     /// Whether a folder holds each norm's gains less one. GGUF files hold the gains themselves.
     pub gains_less_one: bool,
@@ -38,6 +41,8 @@ pub(crate) struct Reader<'a> {
     pub wide_floats: Option<Declared>,
     /// What the names of the text model's tensors start with.
     pub prefix: &'static str,
+    /// What a folder calls the list of layers.
+    pub layer_list: &'static str,
     /// The weights defined so far.
     pub weights: RefCell<BTreeMap<WeightName, Weight>>,
     /// The modules whose tensors are not needed.
@@ -47,14 +52,20 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(family: &'a str, settings: Settings, source: &'a dyn WeightSource) -> Result<Self, ModelError> {
+    pub fn new(
+        family: &'a str,
+        settings: Settings,
+        pipeline: Pipeline,
+        source: &'a dyn WeightSource,
+    ) -> Result<Self, ModelError> {
         let stored_quant = StoredQuant::of(family, &settings)?;
         let mtp_layers = settings.maybe_count(Key("", MTP_LAYERS.in_gguf()))?.unwrap_or(0);
         let layers = settings.size(LAYERS)?.saturating_sub(mtp_layers);
         if !(1..=MAX_LAYERS).contains(&layers) {
             return Err(settings.bad(LAYERS, format!("from {} to {}", mtp_layers + 1, mtp_layers + MAX_LAYERS)));
         }
-        let eps_key = [EPS, LFM2_EPS].into_iter().find(|key| settings.get(*key).is_some()).unwrap_or(EPS);
+        let eps_key =
+            [EPS, LFM2_EPS, LAYER_NORM_EPS].into_iter().find(|key| settings.get(*key).is_some()).unwrap_or(EPS);
         let eps = settings.float(eps_key)?;
         if eps < 0.0 {
             return Err(settings.bad(eps_key, "zero or more"));
@@ -66,7 +77,9 @@ impl<'a> Reader<'a> {
         let dtype = settings.get(Key("dtype", "")).or(settings.get(Key("torch_dtype", "")));
         let is_f32 = dtype.is_some_and(|dtype| dtype == "float32");
         Ok(Self {
+            pipeline,
             source,
+            layer_list: "layers.",
             family,
             width: settings.size(Key("hidden_size", "embedding_length"))?,
             layers,
@@ -101,7 +114,7 @@ impl<'a> Reader<'a> {
 
     /// What the names of layers' tensors start with, ahead of the layer's index.
     pub fn layer_prefix(&self) -> String {
-        format!("{}{}", self.prefix, self.settings.spell(Key("layers.", "blk.")))
+        format!("{}{}", self.prefix, self.settings.spell(Key(self.layer_list, "blk.")))
     }
 
     /// The checkpoint's name for its output matrix, whether or not it holds one.

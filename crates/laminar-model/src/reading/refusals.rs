@@ -46,7 +46,6 @@ const DESCRIPTIVE: &[&str] = &[
     "attention.layer_norm_epsilon",
     "attention.value_length_swa",
     "n_deepstack_layers",
-    "pooling_type",
     "rope.dimension_sections",
     "rope.scaling.finetuned",
     "rope.scaling.original_context_length",
@@ -118,7 +117,7 @@ impl Reader<'_> {
     /// architecture are all meant for inference, so any that was not read is refused, unless it is switched off.
     pub fn check_settings(&self, spec: &ModelSpec) -> Result<(), ModelError> {
         let settings = &self.settings;
-        settings.only(Key("is_causal", "attention.causal"), true)?;
+        settings.only(Key("is_causal", "attention.causal"), spec.encoder_input.is_none())?;
         for key in NOT_IMPLEMENTED.iter().map(|name| Key(name, "")).filter(|key| !settings.is_read(*key)) {
             settings.only(key, false)?;
         }

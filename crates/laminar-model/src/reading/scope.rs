@@ -4,7 +4,7 @@ use laminar_formats::{View, ViewStep};
 
 use super::keys::Key;
 use super::reader::Reader;
-use crate::{Care, Linear, Norm, Weight, WeightName};
+use crate::{Care, LayerNorm, Linear, Norm, Weight, WeightName};
 
 /// The tensors under one prefix: those of a layer, or those outside all layers.
 pub(crate) struct Scope<'a> {
@@ -31,6 +31,11 @@ impl<'a> Scope<'a> {
     /// The scope of the embedding, the final norm and the head.
     pub fn outside_layers(model: &'a Reader<'a>) -> Self {
         Self { model, index: 0, program_prefix: "model.".into(), tensor_prefix: model.prefix.into() }
+    }
+
+    /// The scope of what a task's class adds around the model, such as a classifier.
+    pub fn outside_model(model: &'a Reader<'a>) -> Self {
+        Self { tensor_prefix: String::new(), ..Self::outside_layers(model) }
     }
 
     /// The checkpoint's name of a tensor in this scope.
@@ -82,6 +87,16 @@ impl<'a> Scope<'a> {
         let tensor = format!("{}.weight", self.model.settings.spell(module));
         let weight = self.vector(name, Key(&tensor, &tensor), width, needs_one.then_some(ViewStep::PlusOne));
         Norm { weight, eps: self.model.eps }
+    }
+
+    /// The LayerNorm in `module`. Checkpoints that came from TensorFlow have its words for the two vectors.
+    pub fn layer_norm(&self, name: &str, module: Key) -> LayerNorm {
+        let [gains, bias] = if self.holds(module, ".gamma") { [".gamma", ".beta"] } else { [".weight", ".bias"] };
+        let width = self.model.width;
+        let vector = |name: &str, suffix| {
+            self.define(name, View::whole(self.tensor(module, suffix), [width]), [1, width], Care::Keep)
+        };
+        LayerNorm { weight: vector(name, gains), bias: vector(&format!("{name}_bias"), bias), eps: self.model.eps }
     }
 
     /// A config says whether a module is `biased`; a GGUF file says so by holding the bias.

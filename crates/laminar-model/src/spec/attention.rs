@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Linear, Norm, Pairing, Rope, WeightName};
 
-/// Causal softmax attention. With fewer KV heads than query heads, it is grouped-query attention (GQA).
+/// Softmax attention. With fewer KV heads than query heads, it is grouped-query attention (GQA).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Attention {
@@ -30,6 +30,8 @@ pub struct Attention {
     pub scale: f64,
     /// The sliding window: how many positions a query sees, its own included.
     pub window: Option<usize>,
+    /// Whether a query sees its whole sequence, as in an encoder. If not, the attention is causal.
+    pub bidirectional: bool,
     /// Attention sinks: a score for each head that takes probability and gives no value.
     pub sinks: Option<WeightName>,
     /// A projection whose sigmoid multiplies the heads' outputs.

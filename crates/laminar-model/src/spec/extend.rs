@@ -59,7 +59,7 @@ impl ModelSpec {
             Body::Attention(attention) => Some((attention.rope.as_mut()?, attention.window.is_some())),
             Body::LatentAttention(attention) => Some((&mut attention.rope, false)),
             Body::DeltaNet(_) | Body::ShortConv(_) | Body::Dense(_) | Body::Experts(_) => None,
-            Body::LayerEmbedding(_) | Body::Sum(_) => None,
+            Body::Ungated(_) | Body::LayerEmbedding(_) | Body::Sum(_) => None,
         });
         ropes.collect()
     }

@@ -1,8 +1,31 @@
-//! Feed-forwards: the gated MLP (SwiGLU or GeGLU), and the mixture of experts (MoE) with its routing.
+//! Feed-forwards: the plain MLP, the gated MLP (SwiGLU or GeGLU), and the mixture of experts (MoE) with its routing.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Linear, Norm, WeightName};
+
+/// A plain MLP: `down(activation(up(x)))`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Mlp {
+    /// The projection that goes through the activation.
+    pub up: Linear,
+    /// The activation.
+    pub activation: Activation,
+    /// The projection back to the model's width.
+    pub down: Linear,
+}
+
+/// The activation of a plain MLP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    /// GELU, by the error function.
+    GeluErf,
+    /// GELU's tanh form.
+    GeluTanh,
+    /// ReLU.
+    Relu,
+}
 
 /// A gated MLP: `down(gating(gate(x), up(x)))`.
 #[derive(Clone, Debug)]

@@ -1,6 +1,9 @@
 //! A layer: a list of residual blocks.
 
-use crate::{Attention, Experts, GatedDelta, GatedMlp, LatentAttention, LayerEmbedding, Norm, ShortConv, WeightName};
+use crate::{
+    Attention, Experts, GatedDelta, GatedMlp, LatentAttention, LayerEmbedding, LayerNorm, Mlp, Norm, ShortConv,
+    WeightName,
+};
 
 /// One layer. Each of its blocks in turn reads the residual stream and adds its output to it.
 #[derive(Clone, Debug)]
@@ -36,12 +39,14 @@ pub struct ResidualBlock {
     pub post_norm: Option<Norm>,
     /// Multiplies the output, last.
     pub scale: f64,
+    /// The norm of the residual stream itself, once the output has been added to it, as in BERT.
+    pub stream_norm: Option<LayerNorm>,
 }
 
 impl ResidualBlock {
     /// A block with no norms and no scale.
     pub(crate) fn of(body: Body) -> Self {
-        Self { pre_norm: None, body, post_norm: None, scale: 1.0 }
+        Self { pre_norm: None, body, post_norm: None, scale: 1.0, stream_norm: None }
     }
 }
 
@@ -59,6 +64,8 @@ pub enum Body {
     ShortConv(ShortConv),
     /// A dense feed-forward.
     Dense(GatedMlp),
+    /// A dense feed-forward with no gate.
+    Ungated(Mlp),
     /// A mixture of experts (MoE).
     Experts(Experts),
     /// A gated embedding of the token, which is the layer's own.

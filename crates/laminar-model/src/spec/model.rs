@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use laminar_formats::Storage;
 
-use crate::{Layer, LongRope, Norm, Weight, WeightName};
+use crate::{Layer, LayerNorm, Linear, LongRope, Norm, Pooling, Weight, WeightName};
 
-/// A decoder: an embedding, a list of layers and a head.
+/// A decoder or an encoder: an embedding, a list of layers and a head.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ModelSpec {
@@ -22,12 +22,16 @@ pub struct ModelSpec {
     pub embedding: WeightName,
     /// Multiplies the embedding.
     pub embedding_scale: f64,
+    /// What an encoder does to the embedding ahead of its layers.
+    pub encoder_input: Option<EncoderInput>,
     /// The layers, in order.
     pub layers: Vec<Layer>,
-    /// The norm ahead of the output matrix.
-    pub final_norm: Norm,
-    /// The output matrix: the same name as `embedding` if the two are tied.
-    pub output: WeightName,
+    /// The norm ahead of the head.
+    pub final_norm: Option<Norm>,
+    /// What the model gives for a position.
+    pub head: Head,
+    /// How one result for a text comes of those, unless they are logits.
+    pub pooling: Option<Pooling>,
     /// Multiplies the logits.
     pub logit_scale: f64,
     /// Soft-capping: each logit then becomes `cap * tanh(logit / cap)`.
@@ -38,6 +42,39 @@ pub struct ModelSpec {
     pub stored_as: Option<&'static str>,
     /// Whether that method can only be sized. See [`ModelSpec::read_sizes`].
     pub is_only_sized: bool,
+}
+
+/// What an encoder adds to a token's embedding, and the norm of the sum.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EncoderInput {
+    /// The table of learned positions, `[positions, width]`.
+    pub positions: WeightName,
+    /// The embeddings that tell the two texts of a pair apart.
+    pub segments: Segments,
+    /// The norm.
+    pub norm: LayerNorm,
+}
+
+/// BERT's segment embeddings, which transformers calls token types.
+#[derive(Clone, Debug)]
+pub enum Segments {
+    /// Every token has this one, `[1, width]`.
+    One(WeightName),
+    /// A token has one of two, which are the columns of `[width, 2]`.
+    Two(WeightName),
+}
+
+/// What a model gives for a position.
+#[derive(Clone, Debug)]
+pub enum Head {
+    /// Logits, by this output matrix. It is the embedding's own table if the two are tied.
+    Logits(WeightName),
+    /// The hidden state.
+    State,
+    /// One number: `out(tanh(dense(x)))`.
+    #[allow(missing_docs, reason = "described on the variant")]
+    Score { dense: Linear, out: Linear },
 }
 
 impl ModelSpec {

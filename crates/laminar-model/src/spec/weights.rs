@@ -1,4 +1,4 @@
-//! Weights, and the two smallest things made of them: a linear projection and an RMSNorm.
+//! Weights, and the smallest things made of them: a linear projection, an RMSNorm and a LayerNorm.
 
 use laminar_formats::{Format, View};
 
@@ -64,6 +64,18 @@ pub struct Norm {
     /// The gains.
     pub weight: WeightName,
     /// Added to the mean square.
+    pub eps: f64,
+}
+
+/// LayerNorm.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerNorm {
+    /// The gains.
+    pub weight: WeightName,
+    /// Added last.
+    pub bias: WeightName,
+    /// Added to the variance.
     pub eps: f64,
 }
 

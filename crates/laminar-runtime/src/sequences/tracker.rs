@@ -23,6 +23,7 @@ pub struct SequenceTracker {
     pool: Pool,
     regions: Regions,
     limits: PassLimits,
+    is_bidirectional: bool,
     /// The sequences of the last pass that was checked.
     last_pass: Vec<SequenceRows>,
     page_copies: Vec<(u32, u32)>,
@@ -35,6 +36,7 @@ impl SequenceTracker {
         let layout = certified.layout();
         let regions = Regions::of(program, layout);
         let snapshots = if regions.is_empty() { 0 } else { layout.sequences * program.snapshots };
+        let mut reductions = program.all_kinds().flat_map(|kind| kind.program.reductions());
         let most_in_pass = program.max_rows.min(layout.sequences);
         Self {
             live: vec![Mark::default(); layout.sequences],
@@ -43,6 +45,7 @@ impl SequenceTracker {
             pool: layout.pool,
             regions,
             limits: PassLimits::of(certified),
+            is_bidirectional: reductions.any(|(_, reduction)| reduction.bidirectional),
             last_pass: Vec::with_capacity(most_in_pass),
             page_copies: Vec::with_capacity(most_in_pass),
         }
@@ -251,6 +254,12 @@ impl SequenceTracker {
         };
         if self.last_pass.iter().any(|earlier| earlier.sequence == sequence) {
             return bad(0, format!("is apart from the other rows of sequence {sequence}"));
+        }
+        if start != 0 && self.is_bidirectional {
+            return bad(
+                0,
+                format!("is at position {start}, but bidirectional attention needs a whole sequence in a pass"),
+            );
         }
         if start != 0 && !(live.committed..=live.reached).contains(&start) {
             let Mark { committed, reached, .. } = live;

@@ -1,14 +1,14 @@
-//! The state that the routes share.
+//! The state that the routes work with: the server's, and that of each model.
 
 use std::sync::{Arc, mpsc};
 use std::time::SystemTime;
 
-use laminar_engine::{Intake, Model};
+use laminar_engine::{Intake, Model, Pooler, Purpose};
 
 use super::lanes::Lanes;
 use super::{Access, ApiError, ApiResult};
 use crate::metrics::Metrics;
-use crate::worker::{Message, Places};
+use crate::worker::{Message, Order, Places, PoolRequest};
 use crate::{ServerError, ServerSettings};
 
 /// Keeps a huge queue within what a semaphore can count.
@@ -17,43 +17,79 @@ const MAX_ANSWERS: usize = 1 << 24;
 /// process may commonly open.
 const MIN_CONNECTIONS: usize = 512;
 
-pub(crate) struct App {
+/// What all the models share.
+pub(crate) struct Shared {
     pub settings: ServerSettings,
     pub access: Access,
-    pub intake: Arc<Intake>,
     pub metrics: Arc<Metrics>,
     pub places: Places,
     pub max_connections: usize,
-    /// The model's context length.
-    pub ctx: usize,
     /// When the server started, in Unix time.
     pub started: u64,
-    pub(super) sequences: usize,
     pub(super) lanes: Lanes,
-    worker: mpsc::Sender<Message>,
+    worker: mpsc::Sender<Order>,
 }
 
-impl App {
-    pub fn new(settings: ServerSettings, model: &Model, worker: mpsc::Sender<Message>) -> Result<Self, ServerError> {
-        let sequences = model.layout().sequences;
+/// One model, as the routes see it.
+pub(crate) struct App {
+    pub shared: Arc<Shared>,
+    pub name: String,
+    pub purpose: Purpose,
+    pub intake: Arc<Intake>,
+    /// Unless it generates.
+    pub pooler: Option<Arc<Pooler>>,
+    /// Its context length.
+    pub ctx: usize,
+    pub(super) sequences: usize,
+    /// Its place among the worker's models.
+    index: usize,
+}
+
+impl Shared {
+    /// For models that have so many `sequences` in all.
+    pub fn new(settings: ServerSettings, sequences: usize, worker: mpsc::Sender<Order>) -> Result<Self, ServerError> {
         let max_answers = sequences.saturating_add(settings.queue).min(MAX_ANSWERS);
         Ok(Self {
-            intake: model.intake()?.clone(),
             access: Access::new(&settings)?,
             max_connections: settings.max_connections.unwrap_or(MIN_CONNECTIONS.max(3 * max_answers)),
             settings,
             metrics: Arc::new(Metrics::new()),
             places: Places::new(max_answers),
-            ctx: model.layout().ctx,
             started: unix_time(),
-            sequences,
             lanes: Lanes::new(max_answers),
             worker,
         })
     }
+}
+
+impl App {
+    pub fn new(shared: Arc<Shared>, index: usize, name: &str, model: &Model) -> Result<Self, ServerError> {
+        let purpose = model.purpose();
+        let pooler = if purpose == Purpose::Generate { None } else { Some(model.pooler()?.clone()) };
+        let intake = pooler.as_ref().map_or_else(|| model.intake(), |pooler| Ok(pooler.intake()))?.clone();
+        let layout = model.layout();
+        Ok(Self {
+            shared,
+            name: name.into(),
+            purpose,
+            intake,
+            pooler,
+            ctx: layout.ctx,
+            sequences: layout.sequences,
+            index,
+        })
+    }
 
     pub(super) fn tell_worker(&self, message: Message) -> ApiResult<()> {
-        self.worker.send(message).map_err(|_| ApiError::engine_stopped())
+        self.order(Order::Generate(self.index, message))
+    }
+
+    pub fn submit_to_pool(&self, request: PoolRequest) -> ApiResult<()> {
+        self.order(Order::Pool(self.index, request))
+    }
+
+    fn order(&self, order: Order) -> ApiResult<()> {
+        self.shared.worker.send(order).map_err(|_| ApiError::engine_stopped())
     }
 }
 

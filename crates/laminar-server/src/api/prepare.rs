@@ -37,8 +37,8 @@ async fn prepare_for<T: Send + 'static>(
     work: impl FnOnce(&Preparing) -> ApiResult<T> + Send + 'static,
 ) -> ApiResult<T> {
     let body_bytes = record.tally().body_bytes;
-    let turn = app.lanes.for_body(body_bytes).turn().await?;
-    let deadline = app.settings.prepare_timeout;
+    let turn = app.shared.lanes.for_body(body_bytes).turn().await?;
+    let deadline = app.shared.settings.prepare_timeout;
     run_detached(deadline, move |awaited| work(&Preparing { app, record, awaited, turn: Cell::new(Some(turn)) })).await
 }
 
@@ -90,7 +90,7 @@ impl Preparing {
         if needs_grammar(request) {
             // Plain requests must not wait behind this one, so it leaves their lane first.
             self.turn.set(None);
-            self.turn.set(Some(self.awaited.wait_for(self.app.lanes.grammars.turn())?));
+            self.turn.set(Some(self.awaited.wait_for(self.app.shared.lanes.grammars.turn())?));
         }
         let jobs = self.app.intake.prepare_until(request, choices, &self.give_up());
         jobs.map_err(|error| ApiError::refused(error, prompt_field))

@@ -14,7 +14,7 @@ use hyper::body::{Frame, SizeHint};
 
 use super::activity::Activity;
 use super::body::Bodies;
-use crate::api::{ApiError, ApiResult, App};
+use crate::api::{ApiError, ApiResult, Shared};
 use crate::record::Record;
 
 /// The status that is logged for a client that left before any reply, as in nginx.
@@ -22,19 +22,19 @@ const CLIENT_LEFT: u16 = 499;
 
 /// What every request passes before its route.
 pub(super) struct Gate {
-    app: Arc<App>,
+    shared: Arc<Shared>,
     bodies: Bodies,
 }
 
 impl Gate {
-    pub fn new(app: Arc<App>) -> Arc<Self> {
-        Arc::new(Self { bodies: Bodies::new(app.ctx), app })
+    pub fn new(shared: Arc<Shared>, ctx: usize) -> Arc<Self> {
+        Arc::new(Self { bodies: Bodies::new(ctx), shared })
     }
 
     /// Admits `request` and reads its body, so that a route can take its `Caller` and its `Bytes` without failing.
     async fn receive(&self, request: Request, exchange: &Exchange) -> ApiResult<Request> {
         let (mut head, body) = request.into_parts();
-        head.extensions.insert(self.app.access.admit(&head.headers)?);
+        head.extensions.insert(self.shared.access.admit(&head.headers)?);
         let body = self.bodies.read(body).await?;
         exchange.record.tally().body_bytes = body.len();
         if let Some(activity) = &exchange.activity {
@@ -43,6 +43,8 @@ impl Gate {
             }
             activity.set_serving(true);
         }
+        // The choice of a model looks into the body before the route takes it.
+        head.extensions.insert(body.clone());
         Ok(Request::from_parts(head, body.into()))
     }
 }
@@ -58,7 +60,7 @@ pub(super) async fn handle(State(gate): State<Arc<Gate>>, request: Request, next
     if let Some(error) = response.extensions().get::<ApiError>() {
         exchange.record.tally().error = Some(error.code());
     }
-    gate.app.metrics.responses.get_or_create(&[("status", exchange.status)]).inc();
+    gate.shared.metrics.responses.get_or_create(&[("status", exchange.status)]).inc();
     response.map(|body| Body::new(ReplyBody { body, _exchange: exchange }))
 }
 

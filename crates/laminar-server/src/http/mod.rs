@@ -4,8 +4,10 @@ mod activity;
 mod body;
 mod connections;
 mod exchange;
+mod models;
 mod routes;
 mod shutdown;
 mod socket;
 
+pub(crate) use models::Models;
 pub(crate) use shutdown::{Signals, serve_until_drained};

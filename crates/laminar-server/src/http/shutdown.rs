@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::connections::{self, Limits};
-use super::routes;
+use super::{Models, routes};
 use crate::ServerError;
-use crate::api::App;
+use crate::api::Shared;
 
 /// How long a connection may take to send a request's headers, counted from its start or its last reply. Proxies tend
 /// to keep an idle connection for 60 s, and this is longer so that the proxy is the one to close it.
@@ -19,16 +19,17 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(75);
 /// After the first signal, returns when every reply has been read, the grace period ends, or a second signal comes.
 pub(crate) async fn serve_until_drained(
     listener: TcpListener,
-    app: App,
+    shared: Arc<Shared>,
+    models: Models,
     mut signals: Signals,
 ) -> Result<(), ServerError> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
-    let places = app.places.clone();
-    let grace = app.settings.grace;
-    let send_timeout = app.settings.send_timeout;
-    let limits = Limits { connections: app.max_connections, header_timeout: HEADER_TIMEOUT, send_timeout };
+    let places = shared.places.clone();
+    let grace = shared.settings.grace;
+    let send_timeout = shared.settings.send_timeout;
+    let limits = Limits { connections: shared.max_connections, header_timeout: HEADER_TIMEOUT, send_timeout };
     let (drain, is_draining) = watch::channel(false);
-    let serving = connections::serve(listener, routes::router(Arc::new(app)), limits, is_draining);
+    let serving = connections::serve(listener, routes::router(shared, models), limits, is_draining);
     let draining = async {
         signals.next().await;
         drain.send_replace(true);

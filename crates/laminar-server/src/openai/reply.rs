@@ -43,7 +43,7 @@ impl<C: Choice> Reply<C> {
         let app = preparing.app();
         let text = app.intake.text();
         let mut fields = parse_body(body)?;
-        let scope = caller.cache_scope(&mut fields, app.settings.prefix_sharing)?;
+        let scope = caller.cache_scope(&mut fields, app.shared.settings.prefix_sharing)?;
         let (mut parameters, options) = C::parse(fields, text)?;
         let choices_per_prompt = parameters.choices;
         for request in &mut parameters.requests {
@@ -65,7 +65,7 @@ impl<C: Choice> Reply<C> {
         let id = fresh_id(C::ID_PREFIX);
         let object = if parameters.stream { C::CHUNK_OBJECT } else { C::REPLY_OBJECT };
         let reply = Self {
-            envelope: json!({ "id": id, "object": object, "created": unix_time(), "model": app.settings.name }),
+            envelope: json!({ "id": id, "object": object, "created": unix_time(), "model": app.name }),
             intake: app.intake.clone(),
             answers,
             choices_per_prompt,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::response::Response;
 
 use super::choice::Choice;
@@ -13,13 +12,13 @@ use super::{stream, whole};
 use crate::api::{ApiResult, App, Caller, prepare};
 
 pub(crate) async fn answer<C: Choice>(
-    State(app): State<Arc<App>>,
+    Extension(app): Extension<Arc<App>>,
     Extension(caller): Extension<Caller>,
     body: Bytes,
 ) -> ApiResult<Response> {
     let (reply, updates) = prepare(&app, move |preparing| Reply::<C>::start(preparing, caller, &body)).await?;
     if reply.stream {
-        Ok(stream::respond(reply, updates, app.settings.ping))
+        Ok(stream::respond(reply, updates, app.shared.settings.ping))
     } else {
         whole::respond(reply, updates).await
     }

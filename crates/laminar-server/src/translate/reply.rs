@@ -58,7 +58,7 @@ pub(crate) async fn respond<W: Writer>(app: &App, answers: Answers, writer: W, s
         let name = event["type"].as_str().unwrap_or_default();
         Ok::<_, Infallible>(Event::default().event(name).data(event.to_string()))
     });
-    let ping = KeepAlive::new().interval(app.settings.ping).event(W::ping());
+    let ping = KeepAlive::new().interval(app.shared.settings.ping).event(W::ping());
     // The header stops nginx from holding the stream back.
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(ping)).into_response())
 }

@@ -27,7 +27,6 @@ pub(crate) enum Message {
     More(u64, Vec<ReadyJob>),
     /// A client has caught up or left, which a worker with only paused answers would not notice.
     Wake,
-    Stop,
 }
 
 /// A job that waits for its turn among its request's.

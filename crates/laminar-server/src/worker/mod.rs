@@ -1,112 +1,121 @@
-//! The loop of continuous batching: runs passes, and sends each update to its request.
+//! The loop that runs every model's passes, one at a time, so that each has all the cores in its turn.
 
 mod active;
 mod client;
+mod generator;
 mod places;
+mod pooling;
 
-use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, TryRecvError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use laminar_engine::{Error, Scheduler, Ticket};
+use laminar_engine::{Error, Model, Purpose};
 
 use crate::metrics::Metrics;
-use active::ActiveRequest;
 pub(crate) use client::{Client, Message, ReadyJob, Unread};
+use generator::Generator;
 pub(crate) use places::Places;
+use pooling::PoolQueue;
+pub(crate) use pooling::PoolRequest;
 
-struct Worker<'a> {
-    scheduler: Scheduler<'a>,
-    metrics: &'a Metrics,
-    /// By their ids, which are in the order that they were submitted.
-    requests: BTreeMap<u64, ActiveRequest>,
-    /// The request of each job that the scheduler has.
-    owners: BTreeMap<Ticket, u64>,
+/// What the HTTP thread tells the worker. A number is that of a model.
+pub(crate) enum Order {
+    Generate(usize, Message),
+    Pool(usize, PoolRequest),
+    Stop,
 }
 
-/// Runs jobs until it is told to stop. A pass that fails ends its answers, and the loop goes on.
-pub(crate) fn run<'a>(scheduler: Scheduler<'a>, messages: &Receiver<Message>, metrics: &'a Metrics) {
-    let mut worker = Worker { scheduler, metrics, requests: BTreeMap::new(), owners: BTreeMap::new() };
-    loop {
-        worker.follow_clients();
-        worker.share_sequences();
-        worker.report_load();
-        // Every message is taken before the next pass. With no answer to work on, the thread sleeps.
-        let next = if worker.load() == 0 { messages.recv().map_err(Into::into) } else { messages.try_recv() };
-        match next {
-            Ok(Message::Start(id, client, jobs)) => _ = worker.requests.insert(id, ActiveRequest::new(client, jobs)),
-            Ok(Message::More(id, jobs)) => {
-                if let Some(request) = worker.requests.get_mut(&id) {
-                    request.ready.extend(jobs);
-                }
-            }
-            Ok(Message::Wake) => {}
-            Ok(Message::Stop) | Err(TryRecvError::Disconnected) => return,
-            Err(TryRecvError::Empty) => worker.run_pass(),
-        }
-    }
+/// One model, with its requests.
+pub(crate) enum Runner<'a> {
+    Generator(Box<Generator<'a>>),
+    PoolQueue(PoolQueue<'a>),
 }
 
-impl Worker<'_> {
-    /// How many answers have a sequence or wait for one, and could use it.
-    fn load(&self) -> usize {
-        self.requests.values().map(ActiveRequest::load).sum()
+impl<'a> Runner<'a> {
+    pub fn new(model: &'a mut Model, metrics: &'a Metrics) -> Result<Self, Error> {
+        Ok(match model.purpose() {
+            Purpose::Generate => Self::Generator(Generator::new(model.scheduler()?, metrics).into()),
+            _ => Self::PoolQueue(PoolQueue::new(model, metrics)),
+        })
     }
 
-    /// Drops the requests that are over, and pauses or resumes the others.
-    fn follow_clients(&mut self) {
-        for (_, request) in self.requests.extract_if(.., |_, request| request.unfinished == 0 || request.has_left()) {
-            for ticket in request.tickets() {
-                self.scheduler.cancel(ticket);
-                self.owners.remove(&ticket);
-            }
-            self.metrics.cancelled.inc_by(request.unfinished as u64);
+    fn has_work(&mut self) -> bool {
+        match self {
+            Self::Generator(generator) => generator.has_work(),
+            Self::PoolQueue(queue) => queue.has_work(),
         }
-        self.requests.values_mut().for_each(|request| request.follow_client(&mut self.scheduler));
-    }
-
-    /// Has the requests take turns at giving the scheduler a job, until none has a turn.
-    fn share_sequences(&mut self) {
-        let mut free = self.scheduler.model().layout().sequences.saturating_sub(self.load());
-        loop {
-            let scheduled = self.owners.len();
-            for (id, request) in &mut self.requests {
-                if let Some(ticket) = request.take_turn(&mut self.scheduler, free) {
-                    self.owners.insert(ticket, *id);
-                    free = free.saturating_sub(1);
-                }
-            }
-            if self.owners.len() == scheduled {
-                return;
-            }
-        }
-    }
-
-    fn report_load(&self) {
-        let unfinished = |request: &ActiveRequest| request.unfinished;
-        let all: usize = self.requests.values().map(unfinished).sum();
-        let paused = self.requests.values().filter(|request| request.is_paused()).map(unfinished).sum();
-        let awaiting_turn = all - self.owners.len();
-        self.metrics.set_load(&self.scheduler, awaiting_turn, paused);
     }
 
     fn run_pass(&mut self) {
-        let updates = self.scheduler.step();
-        let now = Instant::now();
-        // A client that has its answer must find the metrics up to date.
-        self.report_load();
-        if !updates.is_empty() {
-            let has_failed = updates.iter().any(|update| matches!(update.end, Some(Err(Error::Pass(_)))));
-            self.metrics.failing.set(has_failed.into());
+        match self {
+            Self::Generator(generator) => generator.run_pass(),
+            Self::PoolQueue(queue) => queue.run_pass(),
         }
-        for update in updates {
-            let Some(request) = self.owners.get(&update.ticket).and_then(|id| self.requests.get_mut(id)) else {
-                continue;
-            };
-            if update.end.is_some() {
-                self.owners.remove(&update.ticket);
+    }
+}
+
+/// Runs passes until it is told to stop.
+pub(crate) fn run(mut runners: Vec<Runner>, orders: &Receiver<Order>) {
+    let mut turns = Turns(vec![Duration::ZERO; runners.len()]);
+    loop {
+        let next = turns.next(|model| runners[model].has_work());
+        // Every order is taken before the next pass. With nothing to work on, the thread sleeps.
+        let order = if next.is_none() { orders.recv().map_err(Into::into) } else { orders.try_recv() };
+        match (order, next) {
+            (Ok(Order::Generate(model, message)), _) => {
+                if let Runner::Generator(generator) = &mut runners[model] {
+                    generator.take(message);
+                }
             }
-            request.deliver(update, now, self.metrics);
+            (Ok(Order::Pool(model, request)), _) => {
+                if let Runner::PoolQueue(queue) = &mut runners[model] {
+                    queue.take(request);
+                }
+            }
+            (Err(TryRecvError::Empty), Some(model)) => {
+                let start = Instant::now();
+                runners[model].run_pass();
+                turns.charge(model, start.elapsed());
+            }
+            (Ok(Order::Stop) | Err(_), _) => return,
         }
+    }
+}
+
+/// The time that each model has had. Busy models get equal time, however long their passes are.
+struct Turns(Vec<Duration>);
+
+impl Turns {
+    /// Of the models that have work, the one that has had least time.
+    fn next(&mut self, mut has_work: impl FnMut(usize) -> bool) -> Option<usize> {
+        (0..self.0.len()).filter(|model| has_work(*model)).min_by_key(|model| self.0[*model])
+    }
+
+    /// Counts a pass of `model`. Any model that had less time is idle, and saves up none meanwhile.
+    fn charge(&mut self, model: usize, time: Duration) {
+        let before = self.0[model];
+        self.0.iter_mut().for_each(|had| *had = before.max(*had));
+        self.0[model] += time;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busy_models_get_equal_time_and_an_idle_one_saves_none() {
+        let mut turns = Turns(vec![Duration::ZERO; 2]);
+        let mut run = |passes: usize, is_busy: [bool; 2]| {
+            let mut counts = [0; 2];
+            for _ in 0..passes {
+                let model = turns.next(|model| is_busy[model]).unwrap();
+                turns.charge(model, Duration::from_millis([1, 10][model]));
+                counts[model] += 1;
+            }
+            counts
+        };
+        assert_eq!(run(1000, [true, false]), [1000, 0]);
+        assert_eq!(run(110, [true, true]), [100, 10]);
     }
 }

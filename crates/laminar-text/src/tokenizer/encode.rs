@@ -33,7 +33,12 @@ pub(super) fn ids(encoder: &tokenizers::Tokenizer, text: &str, quoting: &Quoting
         }
         for token in encoder.get_model().tokenize(word)? {
             // Some vocabularies can also reach a marker by merging, or by looking up a whole word.
-            if (quoting.is_marker)(token.id) && word.get(token.offsets.0..token.offsets.1) == Some(&token.value) {
+            // The unknown token stands for other text than its own, and so is not one that was reached that way.
+            let is_spelt = || {
+                let spelt = word.get(token.offsets.0..token.offsets.1);
+                spelt == encoder.id_to_token(token.id).as_deref()
+            };
+            if (quoting.is_marker)(token.id) && is_spelt() {
                 for character in token.value.split_inclusive(|_| true) {
                     ids.extend(encoder.get_model().tokenize(character)?.iter().map(|token| token.id));
                 }

@@ -1,10 +1,11 @@
-//! The tokenizer: text to ids and ids to bytes, with a byte-level BPE or a SentencePiece vocabulary.
+//! The tokenizer: text to ids and ids to bytes, with a byte-level BPE, a SentencePiece or a WordPiece vocabulary.
 
 mod encode;
 mod infill;
 mod length;
 mod load;
 mod spelling;
+mod whole_texts;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,6 +13,7 @@ use std::fmt;
 use crate::TextError;
 pub(crate) use encode::Quoting;
 use spelling::Spelling;
+pub use whole_texts::Framed;
 
 /// A model's tokenizer, with the tokens that end its answers.
 pub struct Tokenizer {
@@ -27,6 +29,15 @@ pub struct Tokenizer {
 struct Frame {
     before: Vec<u32>,
     after: Vec<u32>,
+    /// What goes between the two texts of a pair, if the tokenizer takes pairs.
+    joint: Option<Joint>,
+}
+
+/// How two texts share a frame.
+struct Joint {
+    between: Vec<u32>,
+    /// Whether the second text, and what follows it, is a segment of its own.
+    starts_segment: bool,
 }
 
 impl Frame {
@@ -109,7 +120,7 @@ impl Tokenizer {
 
     /// Whether encoding puts a space before a text, which decoding must then drop.
     pub(crate) fn adds_leading_space(&self) -> bool {
-        self.spelling == Spelling::SentencePiece { leading_space: true }
+        matches!(self.spelling, Spelling::SentencePiece { leading_space: true } | Spelling::WordPiece)
     }
 }
 

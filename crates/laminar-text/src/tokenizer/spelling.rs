@@ -14,6 +14,8 @@ pub(super) enum Spelling {
     ByteLevel,
     /// Text, with `▁` for a space and `<0x0A>` for a lone byte. Encoding may put a space before the text.
     SentencePiece { leading_space: bool },
+    /// Words, and their later parts after `##`, as in BERT.
+    WordPiece,
 }
 
 impl Spelling {
@@ -28,17 +30,26 @@ impl Spelling {
         ];
         match steps {
             [step] if step["type"] == "ByteLevel" => Ok(Self::ByteLevel),
+            [step] if step["type"] == "WordPiece" => Ok(Self::WordPiece),
+            [step] if step["type"] == "Metaspace" && step["replacement"] == "▁" => {
+                Ok(Self::SentencePiece { leading_space: step["prepend_scheme"] != "never" })
+            }
             _ if steps == sentence_piece => Ok(Self::SentencePiece { leading_space: true }),
             _ if steps == &sentence_piece[..3] => Ok(Self::SentencePiece { leading_space: false }),
-            _ => Err(TextError::unsupported("tokenizer decoder", decoder, "ByteLevel, SentencePiece's byte fallback")),
+            _ => Err(TextError::unsupported(
+                "tokenizer decoder",
+                decoder,
+                "ByteLevel, Metaspace, WordPiece, SentencePiece's byte fallback",
+            )),
         }
     }
 
-    /// The bytes of an entry of the BPE vocabulary.
+    /// The bytes of an entry of the vocabulary.
     pub fn bytes(self, token: &str) -> Vec<u8> {
         let spelt = match self {
             Self::ByteLevel => token.chars().map(byte_of).collect(),
             Self::SentencePiece { .. } => lone_byte(token).map(|byte| vec![byte]),
+            Self::WordPiece => Some(token.strip_prefix("##").map_or_else(|| format!(" {token}"), String::from).into()),
         };
         spelt.unwrap_or_else(|| self.added_bytes(token))
     }
@@ -46,7 +57,7 @@ impl Spelling {
     /// The bytes of an added token, which is written as plain text even in a byte-level vocabulary.
     pub fn added_bytes(self, token: &str) -> Vec<u8> {
         match self {
-            Self::ByteLevel => token.into(),
+            Self::ByteLevel | Self::WordPiece => token.into(),
             Self::SentencePiece { .. } => token.replace('▁', " ").into(),
         }
     }

@@ -34,6 +34,7 @@ mod packagings;
 mod paging;
 mod perplexity;
 mod planning;
+mod pooled;
 mod ports;
 mod prefixes;
 mod programs;

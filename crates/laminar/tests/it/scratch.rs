@@ -1,7 +1,7 @@
 //! A copy of a fixture's folder that a test may change.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use half::{bf16, f16};
 use laminar::{Checkpoint, WeightSource};
@@ -33,12 +33,22 @@ pub fn tensors(family: &str) -> Vec<Tensor> {
     checkpoint.names().into_iter().map(tensor).collect()
 }
 
+fn copy_folder(from: &Path, to: &Path) {
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let copy = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            fs::create_dir(&copy).unwrap();
+            copy_folder(&entry.path(), &copy);
+        } else {
+            fs::write(copy, fs::read(entry.path()).unwrap()).unwrap();
+        }
+    }
+}
+
 impl Scratch {
     pub fn of(family: &str) -> Self {
         let copy = Self(TempDir::new().unwrap());
-        for entry in fs::read_dir(path(family)).unwrap().map(Result::unwrap) {
-            fs::write(copy.0.path().join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap();
-        }
+        copy_folder(path(family).as_ref(), copy.0.path());
         copy
     }
 

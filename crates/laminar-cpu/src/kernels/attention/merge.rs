@@ -11,14 +11,14 @@ pub(crate) fn merge<S: Simd>(s: S, Views { inputs, output, .. }: Views) {
     let width = reduction.head;
     let mut out = output.activation();
     let rows = inputs.rows();
-    let parts_of = |row: usize| reduction.parts_of(reduction.visible(rows[row].position));
+    let with_lengths = inputs.sequences().flat_map(|(sequence, rows)| rows.map(|row| (row, sequence.positions.end)));
     // A row's results in each of its parts, and the share of each in one head.
     let mut parts = [&[][..]; Reduction::MAX_PARTS];
     let mut shares = [0.0; Reduction::MAX_PARTS];
     vectorised!(s, {
-        for row in 0..rows.len() {
+        for (row, length) in with_lengths {
             let mut count = 0;
-            for part in parts_of(row) {
+            for part in reduction.parts_of(reduction.visible(rows[row].position, length)) {
                 parts[count] = inputs.partials(0, row).of(part);
                 count += 1;
                 // The parts lie far apart, where the processor would not look ahead by itself.

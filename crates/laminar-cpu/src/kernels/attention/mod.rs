@@ -1,5 +1,5 @@
 //! Attention over the KV cache with an online softmax, as in FlashAttention. It serves GQA, MLA in its absorbed form,
-//! sliding windows and attention sinks.
+//! sliding windows, attention sinks and encoders.
 //!
 //! The queries of one sequence that share a KV head go through each block of the cache together, so the cache is read
 //! once. Blocks are aligned to absolute positions, and a position that a query cannot see adds nothing, whatever it
@@ -43,12 +43,13 @@ pub(super) fn attention<S: Simd>(
     let group = heads / key_cache.heads();
 
     let mut batch = Batch::new(temp, key_width, value_width);
-    let visible_from = |row: usize| reduction.visible(inputs.rows()[row].position);
-    let sees_part = |row: &usize| reduction.parts_of(visible_from(*row)).any(|seen| seen == part);
-    for (_, rows) in inputs.sequences() {
+    for (sequence, rows) in inputs.sequences() {
+        let visible_from = |row: usize| reduction.visible(inputs.rows()[row].position, sequence.positions.end);
+        let sees_part = |row: &usize| reduction.parts_of(visible_from(*row)).any(|seen| seen == part);
+        let end = visible_from(rows.end - 1).end;
         for kv_head in tile_heads.start / group..tile_heads.end.div_ceil(group) {
-            let keys = key_cache.head(rows.end - 1, kv_head);
-            let values = value_cache.head(rows.end - 1, kv_head);
+            let keys = key_cache.head(rows.start, kv_head, end);
+            let values = value_cache.head(rows.start, kv_head, end);
             let heads = tile_heads.start.max(kv_head * group)..tile_heads.end.min((kv_head + 1) * group);
             let seeing = rows.clone().filter(sees_part);
             let mut waiting = seeing.flat_map(|row| heads.clone().map(move |head| (row, head))).peekable();

@@ -77,10 +77,17 @@ pub enum StateUse {
         heads: usize,
         /// How many positions a row sees, if that is bounded.
         window: Option<usize>,
+        /// Whether a row sees the later positions of its sequence too.
+        bidirectional: bool,
     },
 }
 
 impl StateUse {
+    /// Whether a row sees the later positions of its sequence too.
+    pub fn is_bidirectional(self) -> bool {
+        matches!(self, Self::ReadsCache { bidirectional: true, .. })
+    }
+
     /// The most positions of a KV cache that a row sees.
     pub fn visible_positions(self) -> usize {
         match self {

@@ -6,22 +6,20 @@ use std::path::Path;
 use laminar_formats::read_text;
 use serde::Deserialize;
 use serde_json::Value;
-use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper};
 
-use super::bpe::{self, split_merge};
 use super::class::{self, Steps};
+use super::frame::frame_of;
+use super::models::Model;
 use super::steps::{NORMALIZER, PRE_TOKENIZER};
 use super::tiktoken;
 use crate::TextError;
 use crate::metadata::{JsonFile, is_present, named_tokens, unnamed_tokens};
+use crate::tokenizer::Tokenizer;
 use crate::tokenizer::spelling::Spelling;
-use crate::tokenizer::{Frame, Tokenizer};
 
 /// Sixteen times the largest vocabulary in use.
 const MAX_IDS: u32 = 1 << 22;
-/// The most special tokens around a raw prompt.
-const MAX_FRAME_TOKENS: usize = 16;
 
 /// The `tokenizer_class` of Kimi's checkpoints.
 const KIMI_CLASS: &str = "TikTokenTokenizer";
@@ -41,27 +39,6 @@ struct TokenizerFile {
     #[serde(default)]
     decoder: Value,
     model: Model,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Model {
-    r#type: Option<String>,
-    vocab: Vocab,
-    merges: Vec<Merge>,
-    unk_token: Option<String>,
-    continuing_subword_prefix: Option<String>,
-    end_of_word_suffix: Option<String>,
-    fuse_unk: bool,
-    byte_fallback: bool,
-    ignore_merges: bool,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a merge must be two tokens")]
-enum Merge {
-    Pair(String, String),
-    Joined(String),
 }
 
 #[derive(Default, Deserialize)]
@@ -88,7 +65,7 @@ enum Ids {
 struct Base {
     encoder: tokenizers::Tokenizer,
     spelling: Spelling,
-    /// The highest id of its BPE model.
+    /// The highest id of its model.
     highest: Option<u32>,
     added_tokens: Vec<Added>,
     post_processor: Value,
@@ -135,7 +112,7 @@ fn read_json(path: &Path, config: &JsonFile, settings: &JsonFile) -> Result<Base
     let malformed = |error: tokenizers::Error| TextError::malformed(path.display(), error);
     let file: TokenizerFile = serde_json::from_str(&read_text(path)?).map_err(|error| malformed(error.into()))?;
     file.model.check_supported()?;
-    let highest = file.model.vocab.values().max().copied();
+    let highest = file.model.highest_id();
     let normalizer = NORMALIZER.read::<NormalizerWrapper>(file.normalizer.clone(), path)?;
     let pre_tokenizer = PRE_TOKENIZER.read::<PreTokenizerWrapper>(file.pre_tokenizer.clone(), path)?;
     let mut encoder = tokenizers::Tokenizer::new(file.model.build().map_err(malformed)?);
@@ -171,31 +148,6 @@ fn end_token_ids(folder: &Path, config: &JsonFile) -> Result<Vec<u32>, TextError
     Ok(end_tokens)
 }
 
-impl Model {
-    fn check_supported(&self) -> Result<(), TextError> {
-        let mut affixes = self.continuing_subword_prefix.iter().chain(&self.end_of_word_suffix);
-        match self.r#type.as_deref() {
-            Some(name) if name != "BPE" => Err(TextError::unsupported("tokenizer model", name, "BPE")),
-            _ if affixes.any(|affix| !affix.is_empty()) => {
-                Err(TextError::unsupported("tokenizer model", "BPE with subword affixes", "plain BPE"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn build(self) -> tokenizers::Result<BPE> {
-        let merges = self.merges.into_iter().map(|merge| match merge {
-            Merge::Pair(left, right) => Ok((left, right)),
-            Merge::Joined(merge) => split_merge(&merge).ok_or_else(|| format!("the merge `{merge}` is not two tokens")),
-        });
-        let mut builder = bpe::builder(self.vocab, merges.collect::<Result<_, _>>()?)?;
-        if let Some(token) = self.unk_token {
-            builder = builder.unk_token(token);
-        }
-        builder.fuse_unk(self.fuse_unk).byte_fallback(self.byte_fallback).ignore_merges(self.ignore_merges).build()
-    }
-}
-
 impl Added {
     fn token(&self) -> AddedToken {
         let token = AddedToken::from(&self.content, self.special).normalized(self.normalized.unwrap_or(!self.special));
@@ -220,36 +172,4 @@ fn add_tokens(
     let plain: Vec<_> = plain.map(|token| AddedToken::from(token, true)).collect();
     encoder.add_tokens(plain)?;
     Ok(())
-}
-
-/// The tokens that a `post_processor` puts around a single text.
-fn frame_of(processor: &Value, vocab_size: usize, path: &Path) -> Result<Frame, TextError> {
-    let problem = format!("its post-processor is not one text among at most {MAX_FRAME_TOKENS} known special tokens");
-    let malformed = || TextError::malformed(path.display(), &problem);
-    let mut frame = Frame::default();
-    for step in processor["processors"].as_array().map_or(std::slice::from_ref(processor), Vec::as_slice) {
-        match step["type"].as_str() {
-            None | Some("ByteLevel") => {}
-            Some("TemplateProcessing") => {
-                let Frame { before, after } = template_frame(step).ok_or_else(malformed)?;
-                frame = Frame { before: [before, frame.before].concat(), after: [frame.after, after].concat() };
-                let mut ids = frame.before.iter().chain(&frame.after);
-                if ids.clone().count() > MAX_FRAME_TOKENS || ids.any(|&id| id as usize >= vocab_size) {
-                    return Err(malformed());
-                }
-            }
-            Some(name) => return Err(TextError::unsupported("post-processor", name, "ByteLevel, TemplateProcessing")),
-        }
-    }
-    Ok(frame)
-}
-
-/// The frame of one `TemplateProcessing` step, or `None` if the step is malformed.
-fn template_frame(step: &Value) -> Option<Frame> {
-    let pieces = step["single"].as_array().filter(|pieces| pieces.len() <= MAX_FRAME_TOKENS + 1)?;
-    let text = pieces.iter().position(|piece| piece.get("Sequence").is_some())?;
-    let ids_of =
-        |piece: &Value| Vec::deserialize(&step["special_tokens"][piece["SpecialToken"]["id"].as_str()?]["ids"]).ok();
-    let ids = |pieces: &[Value]| Some(pieces.iter().map(ids_of).collect::<Option<Vec<Vec<u32>>>>()?.concat());
-    Some(Frame { before: ids(&pieces[..text])?, after: ids(&pieces[text + 1..])? })
 }

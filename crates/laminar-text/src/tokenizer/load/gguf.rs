@@ -7,6 +7,7 @@ use tokenizers::AddedToken;
 use tokenizers::models::bpe::{Merges, Vocab};
 
 use super::bpe::{self, split_merge};
+use super::gguf_encoders;
 use super::roles::Roles;
 use super::sentencepiece;
 use super::split::SplitRule;
@@ -36,9 +37,9 @@ enum Model {
 }
 
 /// A token of the file.
-struct Entry<'a> {
-    id: u32,
-    text: &'a str,
+pub(super) struct Entry<'a> {
+    pub id: u32,
+    pub text: &'a str,
     kind: u64,
 }
 
@@ -47,8 +48,10 @@ pub(super) fn read(gguf: &GgufMetadata) -> Result<Tokenizer, TextError> {
         "gpt2" => Model::ByteLevel(SplitRule::named(required(gguf, "tokenizer.ggml.pre", GgufValue::as_str)?)?),
         "llama" => Model::Scored,
         "gemma4" => Model::Gemma4,
+        "bert" => return gguf_encoders::word_piece(gguf),
+        "t5" => return gguf_encoders::unigram(gguf),
         model => {
-            let supported = "gpt2, which is byte-level BPE, and llama and gemma4, which are SentencePiece";
+            let supported = "gpt2, which is byte-level BPE; llama, gemma4 and t5, which are SentencePiece; and bert";
             return Err(TextError::unsupported("GGUF tokenizer model", model, supported));
         }
     };
@@ -82,14 +85,14 @@ pub(super) fn read(gguf: &GgufMetadata) -> Result<Tokenizer, TextError> {
         // The model needs its BOS, though early converters wrote that it does not. llama.cpp overrules them too.
         Model::Gemma4 => Vec::from_iter(gguf_token(gguf, "bos")?.map(|(id, _)| id)),
     };
-    let frame = Frame { before, after: framing(gguf, "eos", false)? };
+    let frame = Frame { before, after: framing(gguf, "eos", false)?, joint: None };
     let end_tokens = Vec::from_iter(roles.ends);
     Ok(Tokenizer { encoder, spelling, frame, end_tokens, vocab_size: entries.len() })
 }
 
 impl Entry<'_> {
     /// The token, if it is matched whole in a text before any merging.
-    fn added(&self) -> Option<AddedToken> {
+    pub(super) fn added(&self) -> Option<AddedToken> {
         let special = match self.kind {
             UNKNOWN | CONTROL => true,
             USER_DEFINED => false,
@@ -99,7 +102,7 @@ impl Entry<'_> {
     }
 }
 
-fn entries(gguf: &GgufMetadata) -> Result<Vec<Entry<'_>>, TextError> {
+pub(super) fn entries(gguf: &GgufMetadata) -> Result<Vec<Entry<'_>>, TextError> {
     let texts = required(gguf, "tokenizer.ggml.tokens", |value| each(value, GgufValue::as_str))?;
     let types = gguf_value(gguf, "tokenizer.ggml.token_type", |value| {
         each(value, GgufValue::as_u64).filter(|types| types.len() == texts.len())
@@ -135,10 +138,14 @@ fn listed_merges(gguf: &GgufMetadata) -> Result<Merges, TextError> {
     required(gguf, "tokenizer.ggml.merges", |value| each(value, |merge| split_merge(merge.as_str()?)))
 }
 
+pub(super) fn scores(gguf: &GgufMetadata, tokens: usize) -> Result<Vec<f64>, TextError> {
+    required(gguf, "tokenizer.ggml.scores", |value| {
+        each(value, |score| score.as_f64().filter(|score| !score.is_nan())).filter(|all| all.len() == tokens)
+    })
+}
+
 fn scored_merges(gguf: &GgufMetadata, entries: &[Entry], vocab: &Vocab) -> Result<Merges, TextError> {
-    let scores = required(gguf, "tokenizer.ggml.scores", |value| {
-        each(value, |score| score.as_f64().filter(|score| !score.is_nan())).filter(|all| all.len() == entries.len())
-    })?;
+    let scores = scores(gguf, entries.len())?;
     let scored = entries.iter().zip(scores).filter(|(entry, _)| matches!(entry.kind, NORMAL | USER_DEFINED));
     if let Some((long, _)) = scored.clone().find(|(entry, _)| entry.text.len() > MAX_PIECE_BYTES) {
         return Err(malformed(format!("token {} is longer than {MAX_PIECE_BYTES} bytes", long.id)));
@@ -170,7 +177,7 @@ fn required<'a, T>(
     gguf_value(gguf, key, read)?.ok_or_else(|| missing(key))
 }
 
-fn each<'a, T>(array: &'a GgufValue, read: impl Fn(&'a GgufValue) -> Option<T>) -> Option<Vec<T>> {
+pub(super) fn each<'a, T>(array: &'a GgufValue, read: impl Fn(&'a GgufValue) -> Option<T>) -> Option<Vec<T>> {
     array.as_array()?.iter().map(read).collect()
 }
 
@@ -178,6 +185,6 @@ fn missing(key: &str) -> TextError {
     malformed(format!("it has no `{key}`"))
 }
 
-fn malformed(problem: impl Display) -> TextError {
+pub(super) fn malformed(problem: impl Display) -> TextError {
     TextError::malformed(GGUF, problem)
 }

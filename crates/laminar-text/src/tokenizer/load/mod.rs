@@ -1,9 +1,13 @@
 //! Builds a tokenizer from a checkpoint's files.
 
 mod bpe;
+mod character_map;
 mod class;
 mod folder;
+mod frame;
 mod gguf;
+mod gguf_encoders;
+mod models;
 mod roles;
 mod sentencepiece;
 mod split;
@@ -16,7 +20,7 @@ use super::Tokenizer;
 use crate::TextError;
 
 impl Tokenizer {
-    /// Reads a folder's `tokenizer.json` or `tiktoken.model`, or a GGUF file's BPE or SentencePiece vocabulary.
+    /// Reads a folder's `tokenizer.json` or `tiktoken.model`, or a GGUF file's vocabulary.
     ///
     /// Truncation, padding and dropout saved in the file are ignored. A part that is not implemented, such as an
     /// unknown split rule, is refused by name.

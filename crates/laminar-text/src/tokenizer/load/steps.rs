@@ -3,9 +3,11 @@
 
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::character_map;
 use crate::TextError;
 
 const MAX_STEPS: usize = 16;
@@ -22,13 +24,22 @@ pub(super) struct Chain {
 pub(super) const NORMALIZER: Chain = Chain {
     name: "normalizer",
     list: "normalizers",
-    known: &["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Strip", "Prepend", "Replace"],
+    known: &["NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Strip", "Prepend", "Replace", "BertNormalizer", "Precompiled"],
 };
 
 pub(super) const PRE_TOKENIZER: Chain = Chain {
     name: "pre-tokenizer",
     list: "pretokenizers",
-    known: &["ByteLevel", "Digits", "Metaspace", "Punctuation", "Split", "Whitespace", "WhitespaceSplit"],
+    known: &[
+        "ByteLevel",
+        "Digits",
+        "Metaspace",
+        "Punctuation",
+        "Split",
+        "Whitespace",
+        "WhitespaceSplit",
+        "BertPreTokenizer",
+    ],
 };
 
 impl Chain {
@@ -41,6 +52,13 @@ impl Chain {
         let mut pending = vec![&json];
         let mut seen = Vec::new();
         let is_one_character = |text: &Value| text.as_str().is_some_and(|text| text.chars().count() == 1);
+        // SentencePiece's files replace each run of spaces.
+        let is_bounded = |pattern: &Value| is_one_character(&pattern["String"]) || pattern["Regex"] == " {2,}";
+        let is_sound_map = |text: &Value| {
+            text.as_str()
+                .and_then(|text| BASE64_STANDARD.decode(text).ok())
+                .is_some_and(|map| character_map::is_sound(&map))
+        };
         while let Some(step) = pending.pop() {
             let kind = step["type"].as_str().unwrap_or_default();
             match kind {
@@ -49,13 +67,18 @@ impl Chain {
                 _ if !self.known.contains(&kind) => {
                     return Err(TextError::unsupported(self.name, kind, self.known.join(", ")));
                 }
-                "ByteLevel" | "Metaspace" | "NFKC" | "NFKD" | "Prepend" if seen.contains(&kind) => {
+                "ByteLevel" | "Metaspace" | "NFKC" | "NFKD" | "Prepend" | "BertNormalizer" | "Precompiled"
+                    if seen.contains(&kind) =>
+                {
                     return Err(malformed(&format!("has `{kind}` twice")));
                 }
                 "Prepend" if !is_one_character(&step["prepend"]) => {
                     return Err(malformed("may add only one character"));
                 }
-                "Replace" if !(is_one_character(&step["pattern"]["String"]) && is_one_character(&step["content"])) => {
+                "Precompiled" if !is_sound_map(&step["precompiled_charsmap"]) => {
+                    return Err(malformed("has a damaged map of characters"));
+                }
+                "Replace" if !(is_bounded(&step["pattern"]) && is_one_character(&step["content"])) => {
                     return Err(malformed("may replace only one character by another"));
                 }
                 "Split" if step["pattern"].to_string().len() > MAX_PATTERN_BYTES => {

@@ -4,7 +4,7 @@
 use laminar_cost::{PlanError, PlanInput};
 use laminar_engine::Error;
 use laminar_ir::{EngineError, SetupProblem};
-use laminar_model::ModelError;
+use laminar_model::{ModelError, Purpose};
 use laminar_server::ServerError;
 use laminar_text::TextError;
 
@@ -25,6 +25,12 @@ pub fn explain(error: &Error) -> String {
         Error::FixedInBundle => {
             format!("{error}; give --program, --quant, --yarn or --tp to `compile`, with the checkpoint")
         }
+        Error::OtherPurpose { found: Purpose::Embed, .. } => format!("{error}; use `laminar embed` or `laminar serve`"),
+        Error::OtherPurpose { found: Purpose::Rerank, .. } => {
+            format!("{error}; use `laminar embed --query` or `laminar serve`")
+        }
+        Error::TextTooLong { .. } => format!("{error}; shorten it, or give --truncate"),
+        Error::TooLargeTogether { .. } => format!("{error}; serve fewer, or use smaller formats (--quant)"),
         Error::NoTemplate => format!("{error} (`run --raw`)"),
         Error::PastMaxLength { .. } => format!("{error}, or with -n"),
         Error::ShortText { .. } => format!("{error}; give a longer one, or lower --ctx"),

@@ -194,8 +194,9 @@ impl Writer {
     }
 
     fn function_of(&mut self, x: &Value) -> Value {
-        const CALLS: [&str; 9] = [
+        const CALLS: [&str; 10] = [
             "silu(X)",
+            "gelu_erf(X)",
             "gelu(X)",
             "sigmoid(X)",
             "softplus(X)",
@@ -274,7 +275,9 @@ impl Writer {
         let b = self.second_operand(&target);
         let is_input = self.declared.contains(&format!("input {}[{}]", target.name, target.width));
         if b != target.name && !is_input {
-            self.line(format!("add_to({}, {b})", target.name));
+            // The residual stream must keep what the tokens gave it.
+            let op = if target.name != "x" && self.turn.is_multiple_of(2) { "assign" } else { "add_to" };
+            self.line(format!("{op}({}, {b})", target.name));
             if self.one_in(2) {
                 let factors = self.constant(1, target.width, 1.0);
                 self.line(format!("mul_by({}, {factors})", target.name));

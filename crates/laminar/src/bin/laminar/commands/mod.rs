@@ -6,6 +6,7 @@ mod calibrate;
 mod cards;
 mod chat;
 mod compile;
+mod embed;
 mod inspect;
 mod logits;
 mod perplexity;
@@ -32,9 +33,12 @@ pub enum Command {
     /// Hold a conversation in the terminal
     #[command(after_help = examples(&["laminar chat MODEL --quant q8_0 --system 'Answer in one sentence.'"]))]
     Chat(chat::Args),
-    /// Serve a model over OpenAI's and Anthropic's HTTP APIs
+    /// Serve one model or several over OpenAI's and Anthropic's HTTP APIs
     #[command(after_help = examples(&["laminar serve MODEL --quant q8_0 --port 8080"]))]
     Serve(serve::Args),
+    /// Print the embeddings of texts, or a reranker's scores of them, as JSON
+    #[command(after_help = examples(&["laminar embed sentence-transformers/all-MiniLM-L6-v2 -p 'The sky is blue.' -p 'Grass is green.'"]))]
+    Embed(embed::Args),
     /// Download a model from the hub, unless it would be refused, and print its path
     #[command(after_help = examples(&["laminar pull MODEL"]))]
     Pull(pull::Args),
@@ -94,6 +98,7 @@ impl Command {
             Self::Run(args) => run::execute(args, out),
             Self::Chat(args) => chat::execute(args, out),
             Self::Serve(args) => serve::execute(args),
+            Self::Embed(args) => embed::execute(args, out),
             Self::Pull(args) => pull::execute(args, out),
             Self::List(args) => cache::list(args, out),
             Self::Rm(args) => cache::rm(args, out),

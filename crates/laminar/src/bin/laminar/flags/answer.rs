@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use laminar::{Compiled, Draft, Error, Model, Options, Progress};
+use laminar::{Compiled, Draft, Error, Model, Options, Progress, Purpose};
 
 use super::model::ModelFlags;
 use crate::mpi::with_launcher_rank;
@@ -15,7 +15,7 @@ pub const CONVERSATION_SNAPSHOTS: usize = 3;
 type Open = fn(&str, &Options, &mut dyn FnMut(Progress)) -> Result<Compiled, Error>;
 
 /// The flags of a model that generates answers.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct AnswerFlags {
     #[command(flatten)]
@@ -34,9 +34,26 @@ impl AnswerFlags {
         self.model.name()
     }
 
-    /// Loads the model, with its draft model if it has one.
+    /// Whether a flag is given that can suit only one model.
+    pub fn is_for_one_model(&self) -> bool {
+        self.draft_model().is_some() || self.model.has_program()
+    }
+
+    /// The flags of `name` as one of several models. Those of the context are for the models that generate.
+    pub fn for_one_of_several(&self, name: &str) -> Result<Self, Error> {
+        let model = self.model.for_model(name);
+        let model = if model.purpose()? == Purpose::Generate { model } else { model.without_context() };
+        Ok(Self { model, ..self.clone() })
+    }
+
+    /// Loads a generative model, with its draft model if it has one.
     pub fn load(&self, defaults: Options) -> Result<(Model, Context), Error> {
-        let (main, draft) = self.compile(defaults)?;
+        let (main, draft) = self.compile(defaults, Some(Purpose::Generate))?;
+        self.start(main, draft)
+    }
+
+    /// Loads what [`compile`](Self::compile) gave.
+    pub fn start(&self, main: Compiled, draft: Option<Compiled>) -> Result<(Model, Context), Error> {
         let trained = main.about.max_positions;
         let mut model = Model::new(main)?;
         if let Some((draft, name)) = draft.zip(self.draft_model()) {
@@ -54,18 +71,30 @@ impl AnswerFlags {
 
     /// Runs this MPI rank's share of rank 0's passes, until rank 0 ends.
     pub fn follow(&self, defaults: Options) -> Result<(), Error> {
-        Model::follow(self.compile(defaults)?.0)
+        Model::follow(self.compile(defaults, None)?.0)
     }
 
-    /// Compiles both models, unless the plan says that they cannot fit. A hub model is sized before it is fetched.
-    fn compile(&self, defaults: Options) -> Result<(Compiled, Option<Compiled>), Error> {
-        let mut options = self.model.options(with_launcher_rank(defaults))?;
-        options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
-        options.may_drop_sequences = self.model.sequences().is_none();
+    /// Compiles both models, unless they cannot fit or the first is not for the `wanted` purpose. A hub model is checked
+    /// before it is fetched.
+    pub fn compile(&self, defaults: Options, wanted: Option<Purpose>) -> Result<(Compiled, Option<Compiled>), Error> {
+        let options = self.options(defaults)?;
         let is_local = Path::new(self.name()).exists() && self.draft_model().is_none_or(|it| Path::new(it).exists());
         let first_open: Open = if is_local { Compiled::open } else { Compiled::open_headers };
         let opened = self.open_if_fits(&options, first_open)?;
+        wanted.map_or(Ok(()), |wanted| Error::check_purpose(opened.0.purpose(), wanted))?;
         if is_local { Ok(opened) } else { self.open_if_fits(&options, Compiled::open) }
+    }
+
+    /// Compiles the model without fetching its weights.
+    pub fn compile_headers(&self, defaults: Options) -> Result<Compiled, Error> {
+        Ok(self.open_if_fits(&self.options(defaults)?, Compiled::open_headers)?.0)
+    }
+
+    fn options(&self, defaults: Options) -> Result<Options, Error> {
+        let mut options = self.model.options(with_launcher_rank(defaults))?;
+        options.chat_template = self.chat_template.as_ref().map(laminar_formats::read_text).transpose()?;
+        options.may_drop_sequences = self.model.sequences().is_none();
+        Ok(options)
     }
 
     /// The name of the draft model, if `--draft` gives one.

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use laminar::{Compiled, Device, Error, LaunchMode, Options, Quant};
+use laminar::{Compiled, Device, Error, LaunchMode, Options, Purpose, Quant};
 
 use super::choice::one_of;
 use super::program::ProgramFlags;
@@ -12,7 +12,7 @@ use crate::terminal::{download_bar, long_context_note, say, show_loading};
 const DEVICES: [(&str, Device); 3] = [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda)];
 const LAUNCHES: [(&str, LaunchMode); 2] = [("graph", LaunchMode::Graph), ("single", LaunchMode::Single)];
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
     #[command(flatten)]
@@ -46,6 +46,27 @@ pub struct ModelFlags {
 impl ModelFlags {
     pub fn name(&self) -> &str {
         &self.program.model
+    }
+
+    /// The same flags for the model `name`.
+    pub(super) fn for_model(&self, name: &str) -> Self {
+        let mut flags = self.clone();
+        flags.program.model = name.into();
+        flags
+    }
+
+    /// The same, less the flags that size a generative model's context.
+    pub(super) fn without_context(self) -> Self {
+        Self { program: self.program.without_context(), ctx: None, ..self }
+    }
+
+    pub(super) fn has_program(&self) -> bool {
+        self.program.program.is_some()
+    }
+
+    /// What the model is for, which its headers tell.
+    pub fn purpose(&self) -> Result<Purpose, Error> {
+        Ok(Compiled::open_headers(self.name(), &Options::of(self.name())?, &mut download_bar())?.purpose())
     }
 
     /// The command's `defaults`, overridden by the flags that were given.

@@ -14,7 +14,7 @@ pub const MODEL_HELP: &str = "A hub id (owner/name, with any :TAG, :file.gguf or
 const NUMERICS: [(&str, EngineNumerics); 2] = [("fast", EngineNumerics::FAST), ("exact", EngineNumerics::EXACT)];
 
 /// The flags that `plan` shares with the commands that compile a model.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ProgramFlags {
     #[arg(help = MODEL_HELP, help_heading = None)]
@@ -43,6 +43,11 @@ pub struct ProgramFlags {
 }
 
 impl ProgramFlags {
+    /// The same, less the flags that size a generative model's context.
+    pub(super) fn without_context(self) -> Self {
+        Self { yarn: None, cache_tokens: None, ..self }
+    }
+
     /// The command's `defaults`, overridden by what a bundle stores and then by the flags that were given.
     pub fn options(&self, defaults: Options) -> Result<Options, Error> {
         let stored = Options::of(&self.model)?;

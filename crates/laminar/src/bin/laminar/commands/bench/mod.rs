@@ -80,6 +80,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         options.needs_text = false;
         Compiled::open(args.model.name(), &options, &mut download_bar())?
     };
+    Error::check_purpose(compiled.purpose(), laminar::Purpose::Generate)?;
     note_long_context(&compiled);
     if needed > compiled.layout.ctx {
         return Err(Error::from(EngineError::PastContext { needed, ctx: compiled.layout.ctx }).into());

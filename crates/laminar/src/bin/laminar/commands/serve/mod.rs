@@ -2,21 +2,17 @@
 
 mod api_keys;
 mod log;
+mod models;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use laminar::{Error, Options, PrefixSharing, Server, ServerSettings};
-use laminar_compile::bundle::Bundle;
+use laminar::{PrefixSharing, Server, ServerSettings};
 
 use crate::failure::Failure;
-use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, CacheDirFlags, one_of, public_name};
+use crate::flags::{AnswerFlags, CacheDirFlags, one_of, public_name};
 use crate::mpi::is_follower;
-use crate::remedy::explain_text;
-use crate::terminal::{count, say};
-
-/// The default number of sequences, where memory has room for them.
-const DEFAULT_SEQUENCES: usize = 16;
+use crate::terminal::say;
 
 const SHARING: [(&str, PrefixSharing); 3] =
     [("user", PrefixSharing::User), ("key", PrefixSharing::Key), ("all", PrefixSharing::All)];
@@ -70,6 +66,9 @@ pub struct Args {
     log: log::Format,
     #[command(flatten)]
     model: AnswerFlags,
+    /// More models, such as an embedding model and a reranker. A request's `model` picks one by its name
+    #[arg(value_name = "MORE_MODELS", conflicts_with = "name", help_heading = None)]
+    more_models: Vec<String>,
     #[command(flatten)]
     cache_dir: CacheDirFlags,
 }
@@ -78,40 +77,22 @@ pub fn execute(args: Args) -> Result<(), Failure> {
     if let Some(key) = &args.api_key {
         api_keys::hide(key)?;
     }
-    let sequences = default_sequences(args.model.name().as_ref())?;
-    let defaults = args.cache_dir.apply(Options::default().sequences(sequences).snapshots(CONVERSATION_SNAPSHOTS));
-    if is_follower() {
+    if is_follower() && args.more_models.is_empty() {
         // Only rank 0 takes requests.
-        return Ok(args.model.follow(defaults)?);
+        return Ok(args.model.follow(models::defaults(args.model.name(), &args.cache_dir)?)?);
     }
-    let server = Server::bind(settings(&args)?)?;
+    let settings = settings(&args)?;
+    let first_name = settings.name.clone();
+    let server = Server::bind(settings)?;
     let address = server.address()?;
-    let (mut model, context) = args.model.load(defaults)?;
-
-    let layout = model.layout();
-    let device = model.device();
-    let pool = if layout.pool.page > 0 { format!(" in a pool of {}", layout.pool.tokens()) } else { String::new() };
-    say(format_args!("{} of {}{pool}, {device}", count(layout.sequences, "sequence"), context.describe()));
-    context.note().into_iter().for_each(say);
-    if model.is_invariant() {
-        say("an answer does not depend on who else is being served");
+    let mut models = if args.more_models.is_empty() {
+        vec![(first_name, models::load_one(&args.model, &args.cache_dir)?)]
     } else {
-        say("note: an answer may depend on who else is being served, since the model does not fit the GPU");
-    }
-    if model.text()?.template().is_err() {
-        say("note: the model has no chat template, so only /v1/completions works; --chat-template gives it one");
-    }
-    if let Err(error) = model.text()?.generation_config().check_supported() {
-        say(format_args!("note: requests that choose no sampling are refused: {}", explain_text(&error)));
-    }
+        models::load_several(&args.model, &args.more_models, &args.cache_dir)?
+    };
+    let models = models.iter_mut().map(|(name, model)| (name.clone(), model)).collect();
     let _log = log::start(args.log)?;
-    Ok(server.run(&mut model, || say(format_args!("listening on http://{address}/v1")))?)
-}
-
-/// The number of sequences that a bundle was compiled for, if `compile` was given one, and otherwise the default.
-fn default_sequences(model: &Path) -> Result<usize, Error> {
-    let chosen = if Bundle::is_at(model) { Bundle::defaults(model)?.sequences } else { None };
-    Ok(chosen.unwrap_or(DEFAULT_SEQUENCES))
+    Ok(server.run_several(models, || say(format_args!("listening on http://{address}/v1")))?)
 }
 
 fn settings(args: &Args) -> Result<ServerSettings, Failure> {

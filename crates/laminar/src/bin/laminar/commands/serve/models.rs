@@ -1,0 +1,85 @@
+//! Loads the models to serve, and says what each has.
+
+use laminar::{Compiled, Error, Model, Options, Purpose, ServerError};
+use laminar_compile::bundle::Bundle;
+
+use crate::failure::Failure;
+use crate::flags::{AnswerFlags, CONVERSATION_SNAPSHOTS, CacheDirFlags, public_name};
+use crate::mpi::with_launcher_rank;
+use crate::remedy::explain_text;
+use crate::terminal::{Context, count, escaped, say};
+
+/// The default number of sequences, where memory has room for them.
+const DEFAULT_SEQUENCES: usize = 16;
+
+/// The options of `model` that no flag has changed. A bundle keeps the sequences that `compile` was given.
+pub fn defaults(model: &str, cache_dir: &CacheDirFlags) -> Result<Options, Error> {
+    let chosen = if Bundle::is_at(model.as_ref()) { Bundle::defaults(model.as_ref())?.sequences } else { None };
+    Ok(cache_dir
+        .apply(Options::default().sequences(chosen.unwrap_or(DEFAULT_SEQUENCES)).snapshots(CONVERSATION_SNAPSHOTS)))
+}
+
+pub fn load_one(flags: &AnswerFlags, cache_dir: &CacheDirFlags) -> Result<Model, Error> {
+    let (main, draft) = flags.compile(defaults(flags.name(), cache_dir)?, None)?;
+    let (model, context) = flags.start(main, draft)?;
+    announce(&model, &context)?;
+    Ok(model)
+}
+
+/// The model of `flags` and the `others`, by name. If they cannot all fit, that is known before any weights are fetched.
+pub fn load_several(
+    flags: &AnswerFlags,
+    others: &[String],
+    cache_dir: &CacheDirFlags,
+) -> Result<Vec<(String, Model)>, Failure> {
+    if flags.is_for_one_model() || with_launcher_rank(Options::default()).rank.is_some() {
+        return Err(Failure::Usage("--program, --draft MODEL and MPI take one model, and not several"));
+    }
+    let sources = Vec::from_iter([flags.name()].into_iter().chain(others.iter().map(String::as_str)));
+    let names = Vec::from_iter(sources.iter().map(|source| public_name(source)));
+    if let Some(index) = (0..names.len()).find(|index| names[..*index].contains(&names[*index])) {
+        return Err(ServerError::SameName(names[index].clone()).into());
+    }
+    let each: Vec<_> = sources.iter().map(|source| flags.for_one_of_several(source)).collect::<Result<_, _>>()?;
+    let compile_all = |compile: fn(&AnswerFlags, Options) -> Result<Compiled, Error>| {
+        let compiled = each.iter().map(|flags| compile(flags, defaults(flags.name(), cache_dir)?));
+        let mut compiled = compiled.collect::<Result<Vec<_>, _>>()?;
+        Compiled::share_memory(&mut compiled).map(|()| compiled)
+    };
+    compile_all(AnswerFlags::compile_headers)?;
+    let compiled = compile_all(|flags, defaults| Ok(flags.compile(defaults, None)?.0))?;
+
+    let mut models = Vec::new();
+    for ((name, flags), compiled) in names.into_iter().zip(&each).zip(compiled) {
+        say(format_args!("{}:", escaped(&name)));
+        let (model, context) = flags.start(compiled, None)?;
+        announce(&model, &context)?;
+        models.push((name, model));
+    }
+    Ok(models)
+}
+
+fn announce(model: &Model, context: &Context) -> Result<(), Error> {
+    let layout = model.layout();
+    let device = model.device();
+    if model.purpose() != Purpose::Generate {
+        say(format_args!("{} for texts of up to {} tokens, {device}", model.purpose().noun(), layout.ctx));
+        context.note().into_iter().for_each(say);
+        return Ok(());
+    }
+    let pool = if layout.pool.page > 0 { format!(" in a pool of {}", layout.pool.tokens()) } else { String::new() };
+    say(format_args!("{} of {}{pool}, {device}", count(layout.sequences, "sequence"), context.describe()));
+    context.note().into_iter().for_each(say);
+    if model.is_invariant() {
+        say("an answer does not depend on who else is being served");
+    } else {
+        say("note: an answer may depend on who else is being served, since the model does not fit the GPU");
+    }
+    if model.text()?.template().is_err() {
+        say("note: the model has no chat template, so only /v1/completions works; --chat-template gives it one");
+    }
+    if let Err(error) = model.text()?.generation_config().check_supported() {
+        say(format_args!("note: requests that choose no sampling are refused: {}", explain_text(&error)));
+    }
+    Ok(())
+}
