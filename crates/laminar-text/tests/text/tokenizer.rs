@@ -202,7 +202,7 @@ fn unknown_or_damaged_gguf_vocabularies_are_refused() {
     for (key, value, words) in [
         ("pre", json!("novel"), "`novel` is not supported"),
         ("pre", Value::Null, "no `tokenizer.ggml.pre`"),
-        ("model", json!("bert"), "`bert` is not supported"),
+        ("model", json!("rwkv"), "`rwkv` is not supported"),
         ("tokens", json!(vec!["a"; 320]), "twice"),
         ("token_type", json!([1]), "tokenizer.ggml.token_type"),
         ("merges", json!(["th"]), "tokenizer.ggml.merges"),
@@ -219,9 +219,9 @@ fn unknown_or_damaged_folder_tokenizers_are_refused() {
     assert_refused(in_folder(&[], Tokenizer::of), "has no tokenizer.json");
     assert_refused(load(json!("{\"model\": {"), json!({})), "tokenizer.json is malformed");
     for (pointer, value, words) in [
-        ("/model/type", json!("WordPiece"), "`WordPiece` is not supported"),
+        ("/model/type", json!("WordLevel"), "`WordLevel` is not supported"),
         ("/decoder", json!({"type": "CTC"}), "CTC"),
-        ("/post_processor/type", json!("BertProcessing"), "`BertProcessing` is not supported"),
+        ("/post_processor/type", json!("OtherProcessing"), "`OtherProcessing` is not supported"),
         ("/post_processor/single", json!([]), "post-processor"),
         ("/added_tokens/0", json!({"id": 400, "content": "<new>"}), "`<new>` has the id 400"),
     ] {

@@ -140,7 +140,7 @@ fn tokenizer_files_with_absurd_parts_are_refused() {
         (frame, json!(vec![1; 99]), "post-processor"),
         ("/normalizer", replace(json!({"String": "a"}), "aa"), "one character"),
         ("/normalizer", replace(json!({"Regex": ""}), "a"), "one character"),
-        ("/normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "!"}), "`Precompiled` is not supported"),
+        ("/normalizer", json!({"type": "Precompiled", "precompiled_charsmap": "!"}), "damaged map of characters"),
         ("/normalizer/normalizers", Value::from(many), "more than 16 steps"),
         ("/pre_tokenizer", json!({"type": "FixedLength", "length": 0}), "`FixedLength` is not supported"),
         ("/pre_tokenizer", json!({"type": "Sequence", "pretokenizers": [bytes, bytes]}), "twice"),
