@@ -1,4 +1,4 @@
-//! LayerNorm and learned position embeddings, which no family's fixture has, against the f64 reference.
+//! LayerNorm and learned position embeddings in a decoder, against the f64 reference.
 
 use crate::backends::Device;
 use crate::fixtures::{assert_close, compile, exact, path, same_bits, tokens};

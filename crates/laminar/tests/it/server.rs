@@ -175,7 +175,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     server.post(TEXT, &json!({ "prompt": "a".repeat(2_100_000) })).refused(413, &["limit"]);
     server.send("POST", TEXT, &[], "{").refused(400, &["not JSON"]);
     server.send("GET", TEXT, &[], "").refused(405, &[TEXT]);
-    server.send("GET", "/v1/embeddings", &[], "").refused(404, &["/v1/embeddings"]);
+    server.send("GET", "/v1/audio/speech", &[], "").refused(404, &["/v1/audio/speech"]);
 
     server.post(TEXT, &json!({ "prompt": vec![5; 65], "stream": true })).refused(400, &["65", "64"]);
     let full = server.post(TEXT, &json!({ "prompt": vec![5; 60], "ignore_eos": true })).json();

@@ -270,7 +270,7 @@ fn gguf_keys_that_are_switched_off_are_taken() {
     let off =
         json!({ "expert_count": 0, "expert_used_count": 0, "rope.scaling.attn_factor": 1.0, "attention.causal": true });
     Edited::of("llama.gguf").with(off).is_golden();
-    let idle = json!({ "pooling_type": 3, "attention.layer_norm_epsilon": 1e-5, "rope.freq_base_swa": 1e6 });
+    let idle = json!({ "pooling_type": 0, "attention.layer_norm_epsilon": 1e-5, "rope.freq_base_swa": 1e6 });
     Edited::of("qwen2.gguf").with(idle).is_golden();
 }
 
