@@ -6,7 +6,7 @@ use laminar::{Compiled, Draft, Error, Model, Options, Progress, Purpose};
 
 use super::model::ModelFlags;
 use crate::mpi::with_launcher_rank;
-use crate::terminal::{Context, download_bar};
+use crate::terminal::{Context, download_bar, show_loading};
 
 /// The default number of snapshots for each sequence in `chat` and `serve`.
 pub const CONVERSATION_SNAPSHOTS: usize = 3;
@@ -55,7 +55,7 @@ impl AnswerFlags {
     /// Loads what [`compile`](Self::compile) gave.
     pub fn start(&self, main: Compiled, draft: Option<Compiled>) -> Result<(Model, Context), Error> {
         let trained = main.about.max_positions;
-        let mut model = Model::new(main)?;
+        let mut model = Model::new(main.with_progress(show_loading))?;
         if let Some((draft, name)) = draft.zip(self.draft_model()) {
             let layout = model.layout();
             let options = draft.options().clone().sequences(layout.sequences);
