@@ -8,8 +8,8 @@
 //! |---|---|
 //! | `http` | Connections, bodies, routes, the log and shutdown |
 //! | `responses`, `anthropic` | The shapes of the Responses and Messages APIs |
-//! | `retrieval` | Embeddings and reranking |
 //! | `translate`, `tokens` | Those APIs' requests as chats, and their answers as blocks; prompts as tokens |
+//! | `retrieval` | Embeddings and reranking |
 //! | `openai` | The shapes of chats and completions |
 //! | `api` | What every route needs: access, JSON fields, errors, preparing and the stream of answers |
 //! | `worker` | The loop of continuous batching, each model's turn, the queue's limit and each request's share |

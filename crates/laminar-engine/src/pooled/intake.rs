@@ -6,6 +6,7 @@ use laminar_ir::{EngineError, Layout, Program, TO_POOL};
 use laminar_model::{Pooling, Purpose};
 use laminar_text::{Bounds, Framed};
 
+use crate::scoring::{check_length, check_vocabulary};
 use crate::{Error, Intake};
 
 /// How to embed texts.
@@ -148,12 +149,8 @@ impl Pooler {
         if (uncut > limit && options.truncate.is_none()) || ids.len() > limit {
             return Err(Error::TextTooLong { index, tokens: uncut, limit });
         }
-        if ids.is_empty() {
-            return Err(Error::EmptyPrompt);
-        }
-        if let Some(&token) = ids.iter().find(|token| **token as usize >= self.vocab) {
-            return Err(EngineError::TokenPastVocabulary { token, vocab: self.vocab }.into());
-        }
+        check_length(&ids, self.ctx)?;
+        check_vocabulary(&ids, self.vocab)?;
         let dimensions = options.dimensions.unwrap_or(self.width);
         EngineError::check_count("the number of dimensions", dimensions, self.width)?;
         Ok(TextToPool { ids, first_segment, dimensions })

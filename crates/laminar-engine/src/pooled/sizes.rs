@@ -5,7 +5,7 @@ use laminar_ir::{PAGE_TOKENS, Program};
 
 use crate::Options;
 
-/// The rows that short texts fill a pass with. More would push the activations out of a CPU's caches.
+/// The rows that short texts fill a pass with.
 pub(super) const SHARED_ROWS: usize = 512;
 /// The most texts in a pass, unless more sequences are asked for.
 const SHARED_TEXTS: usize = 32;

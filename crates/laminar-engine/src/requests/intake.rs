@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use laminar_ir::{EngineError, Layout, Program};
+use laminar_ir::{Layout, Program};
 use laminar_text::{Bounds, ChatPrompt, Constraint, Decoder, Grammars, Sampler, Sampling, TextError};
 
 use super::reuse_points::reuse_points;
 use super::{Job, Prompt, ReasoningBudget, Request, Text};
 use crate::Error;
-use crate::scoring::check_length;
+use crate::scoring::{check_length, check_vocabulary};
 
 /// Prepares requests for one model.
 #[derive(Debug)]
@@ -53,9 +53,7 @@ impl Intake {
         let tokenizer = self.text.tokenizer();
         let (tokens, chat) = self.text.render(&request.prompt, bounds)?;
         check_length(&tokens, self.ctx)?;
-        if let Some(&token) = tokens.iter().find(|token| **token as usize >= self.vocab) {
-            return Err(EngineError::TokenPastVocabulary { token, vocab: self.vocab }.into());
-        }
+        check_vocabulary(&tokens, self.vocab)?;
         let constraint = self.constraint(request, chat.as_ref(), bounds)?;
         let sampling = self.sampling(request)?;
         let limit = match request.limit {

@@ -19,6 +19,14 @@ pub(crate) fn check_length(tokens: &[u32], ctx: usize) -> Result<(), Error> {
     }
 }
 
+/// Refuses a token that a vocabulary of this size lacks.
+pub(crate) fn check_vocabulary(tokens: &[u32], vocab: usize) -> Result<(), Error> {
+    match tokens.iter().find(|token| **token as usize >= vocab) {
+        Some(&token) => Err(EngineError::TokenPastVocabulary { token, vocab }.into()),
+        None => Ok(()),
+    }
+}
+
 /// Refuses the logits at `position` if one is NaN or infinite.
 pub fn check_finite<T: Copy + Into<f64>>(logits: &[T], position: usize) -> Result<(), Error> {
     match (0..).zip(logits.iter().map(|&logit| logit.into())).find(|(_, logit)| !logit.is_finite()) {

@@ -48,7 +48,7 @@ impl Answers {
     /// Hands the request to the worker, if the queue has room.
     pub(super) fn start(app: Arc<App>, record: Arc<Record>, accepted: Accepted) -> ApiResult<Self> {
         let Accepted { id, prompts, choices, jobs, feeding } = accepted;
-        let places = app.shared.places.reserve(jobs.len()).ok_or_else(|| ApiError::busy("the queue is full"))?;
+        let places = app.reserve(jobs.len())?;
         let answers = prompts.len() * choices;
         let mut tally = record.tally();
         tally.prompt_tokens = Some(prompts.iter().map(Vec::len).sum());

@@ -8,7 +8,7 @@ use laminar_engine::{Intake, Model, Pooler, Purpose};
 use super::lanes::Lanes;
 use super::{Access, ApiError, ApiResult};
 use crate::metrics::Metrics;
-use crate::worker::{Message, Order, Places, PoolRequest};
+use crate::worker::{Message, Order, Places, PoolRequest, Reservation};
 use crate::{ServerError, ServerSettings};
 
 /// Keeps a huge queue within what a semaphore can count.
@@ -78,6 +78,11 @@ impl App {
             sequences: layout.sequences,
             index,
         })
+    }
+
+    /// Places in the queue for a request that has so many `answers` ready at a time.
+    pub fn reserve(&self, answers: usize) -> ApiResult<Reservation> {
+        self.shared.places.reserve(answers).ok_or_else(|| ApiError::busy("the queue is full"))
     }
 
     pub(super) fn tell_worker(&self, message: Message) -> ApiResult<()> {

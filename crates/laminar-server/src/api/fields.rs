@@ -20,10 +20,14 @@ pub(crate) struct Fields {
     path: String,
 }
 
-/// The fields of a JSON body, which may start with a byte order mark.
+/// Reads a JSON body, which may start with a byte order mark.
+pub(crate) fn read_body<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body))
+}
+
+/// The fields of a JSON body.
 pub(crate) fn parse_body(body: &[u8]) -> ApiResult<Fields> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    match serde_json::from_slice(body) {
+    match read_body(body) {
         Ok(value) => Fields::of(value, String::new()),
         Err(error) => Err(ApiError::field("body", "invalid_json", syntax_problem(&error))),
     }

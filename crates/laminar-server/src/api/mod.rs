@@ -14,5 +14,5 @@ pub(crate) use access::{Access, Caller};
 pub(crate) use answers::Answers;
 pub(crate) use app::{App, Shared, unix_time};
 pub(crate) use error::{ApiError, ApiResult};
-pub(crate) use fields::{Fields, log_ignored, parse_body};
+pub(crate) use fields::{Fields, log_ignored, parse_body, read_body};
 pub(crate) use prepare::{Preparing, prepare};

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::ServerError;
-use crate::api::{ApiError, ApiResult, App};
+use crate::api::{ApiError, ApiResult, App, read_body};
 
 /// At least one model, each with a name of its own.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ impl Models {
 }
 
 fn name_in(body: &[u8]) -> Option<String> {
-    serde_json::from_slice::<Naming>(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()?.model
+    read_body::<Naming>(body).ok()?.model
 }
 
 fn entry(app: &App) -> Value {

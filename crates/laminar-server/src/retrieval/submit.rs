@@ -67,7 +67,7 @@ pub(super) async fn respond<R: Serialize>(
     let tokens = texts.iter().map(TextToPool::tokens).sum();
     let mut results = Vec::new();
     if !texts.is_empty() {
-        let place = app.shared.places.reserve(1).ok_or_else(|| ApiError::busy("the queue is full"))?;
+        let place = app.reserve(1)?;
         Record::current().tally().prompt_tokens = Some(tokens);
         let (request, outcome) = PoolRequest::new(texts, place);
         app.submit_to_pool(request)?;

@@ -14,7 +14,7 @@ use laminar_engine::{Error, Model, Purpose};
 use crate::metrics::Metrics;
 pub(crate) use client::{Client, Message, ReadyJob, Unread};
 use generator::Generator;
-pub(crate) use places::Places;
+pub(crate) use places::{Places, Reservation};
 use pooling::PoolQueue;
 pub(crate) use pooling::PoolRequest;
 
