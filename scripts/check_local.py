@@ -20,7 +20,7 @@ from statistics import median
 from fit_engines import ROOT, row_of
 
 # The batch, the depth, and the prompt if it is prefill that is timed.
-CASES = [(1, 0, 0), (1, 1024, 0), (4, 128, 0), (16, 0, 0), (1, 0, 64), (1, 0, 512)]
+CASES = [(1, 0, 0), (1, 1024, 0), (4, 128, 0), (16, 0, 0), (1, 0, 32), (1, 0, 96), (1, 0, 512)]
 GENERATED = 24
 
 
