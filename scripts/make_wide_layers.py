@@ -8,6 +8,7 @@ latent    the dense layer and three expert layers of DeepSeek-V2-Lite
 mamba     Mamba-2, an MLP, Mamba-2 and attention, as wide as Nemotron-H-8B's
 kda       three layers of Kimi's delta attention and one of MLA, as wide as Kimi Linear's, all with its dense MLP
 sparse    dense layers of GLM-5's widths, each with an indexer that picks 2,048 positions
+compressed  DeepSeek-V4-Flash's layers, with only a window, indexed, heavily compressed and indexed, and 16 of its experts
 
 The vocabulary is small, so that the layers take the time.
 """
@@ -155,14 +156,52 @@ def sparse() -> tuple[Settings, list[Shapes]]:
     return settings, [common | attention] * LAYERS
 
 
+def compressed() -> tuple[Settings, list[Shapes]]:
+    width, heads, head, rank, groups, experts, expert, index_head = 4096, 64, 512, 1024, 8, 16, 2048, 128
+    ratios = [0, 4, 128, 4]
+    settings: Settings = {
+        "context_length": 65536, "embedding_length": width, "attention.head_count": heads, "attention.head_count_kv": 1,
+        "attention.key_length": head, "attention.value_length": head, "attention.q_lora_rank": rank,
+        "attention.sliding_window": 128, "attention.output_group_count": groups, "attention.output_lora_rank": rank,
+        "attention.compress_ratios": ratios, "attention.compress_rope_freq_base": 1.6e5, "rope.freq_base": 1e4,
+        "rope.dimension_count": 64, "attention.indexer.head_count": heads, "attention.indexer.key_length": index_head,
+        "attention.indexer.top_k": 512, "hyper_connection.count": 4, "hyper_connection.sinkhorn_iterations": 20,
+        "hyper_connection.epsilon": 1e-6, "hash_layer_count": 0, "expert_count": experts, "expert_used_count": 6,
+        "expert_shared_count": 1, "expert_feed_forward_length": expert, "expert_weights_scale": 1.5,
+        "expert_weights_norm": True, "expert_gating_func": 4, "swiglu_clamp_exp": 10.0,
+    }
+    common: Shapes = {
+        "attn_norm.weight": (width,), "ffn_norm.weight": (width,), "attn_sinks.weight": (heads,),
+        "attn_q_a.weight": (rank, width), "attn_q_a_norm.weight": (rank,), "attn_q_b.weight": (heads * head, rank),
+        "attn_kv.weight": (head, width), "attn_kv_a_norm.weight": (head,), "exp_probs_b.bias": (experts,),
+        "attn_output_a.weight": (groups * rank, heads * head // groups), "attn_output_b.weight": (width, groups * rank),
+        "ffn_gate_inp.weight": (experts, width),
+    }
+    common |= gated(width, expert, "_exps", (experts,)) | gated(width, expert, "_shexp")
+    common |= hyper_connection("hc_attn", width, 24, 3) | hyper_connection("hc_ffn", width, 24, 3)
+
+    def compressor(prefix: str, ratio: int, summary: int) -> Shapes:
+        channels = 2 * summary if ratio == 4 else summary
+        shapes = {"kv": (channels, width), "gate": (channels, width), "ape": (ratio, channels), "norm": (summary,)}
+        return {f"{prefix}_compressor_{name}.weight": shape for name, shape in shapes.items()} if ratio else {}
+
+    indexer = compressor("indexer", 4, index_head)
+    indexer |= {"indexer.proj.weight": (heads, width), "indexer.attn_q_b.weight": (heads * index_head, rank)}
+    return settings, [common | compressor("attn", ratio, head) | (indexer if ratio == 4 else {}) for ratio in ratios]
+
+
+def hyper_connection(name: str, width: int, logits: int, sets: int) -> Shapes:
+    return {f"{name}_fn.weight": (logits, 4 * width), f"{name}_base.weight": (logits,), f"{name}_scale.weight": (sets,)}
+
+
 MODELS = {"deltanet": ("qwen35", deltanet), "latent": ("deepseek2", latent), "mamba": ("nemotron_h", mamba),
-          "kda": ("kimi-linear", kda), "sparse": ("glm-dsa", sparse)}
+          "kda": ("kimi-linear", kda), "sparse": ("glm-dsa", sparse), "compressed": ("deepseek4", compressed)}
 
 
 def add_random(writer: gguf.GGUFWriter, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> None:
     if len(shape) == 1 or name.endswith(("ssm_a", "ssm_d", "norm.weight")):
         writer.add_tensor(name, np.full(shape, -0.1 if name.endswith("ssm_a") else 1.0, np.float32))
-    elif "conv1d" in name or "gate_inp" in name or "indexer.proj" in name:
+    elif any(part in name for part in ("conv1d", "gate_inp", "indexer.proj", "_ape", "_fn")):
         writer.add_tensor(name, rng.normal(0.0, shape[-1] ** -0.5, shape).astype(np.float32))
     else:
         # A block is an f16 scale and 16 bytes of codes, whose spread is 4.6. A random sign keeps the mean at zero.
@@ -182,6 +221,8 @@ def write(path: Path, architecture: str, settings: Settings, layers: list[Shapes
         adders[type(value)](f"{architecture}.{key}", value)
     table = (VOCAB, width)
     ends: Shapes = {"token_embd.weight": table, "output_norm.weight": (width,), "output.weight": table}
+    if architecture == "deepseek4":
+        ends |= hyper_connection("output_hc", width, 4, 1)
     inner = {f"blk.{i}.{name}": shape for i, layer in enumerate(layers) for name, shape in layer.items()}
     for name, shape in (ends | inner).items():
         add_random(writer, name, shape, rng)

@@ -129,6 +129,9 @@ fn name(cut: Cut, graph: &TensorGraph, before: &[LayerKind]) -> String {
         if let StateUse::ReadsCache { mask: Mask::Picked(picks), .. } = operator.state(&graph.shapes(op)) {
             words.push(format!("{picks} picks"));
         }
+        if let Some(summaries) = operator.state(&graph.shapes(op)).summaries() {
+            words.push(format!("window {}, compressed by {}", summaries.window, summaries.group));
+        }
     }
     if !graph.caches().is_empty() && graph.ops.iter().all(|op| op.kind.rope().is_none()) {
         words.push("no rope".into());

@@ -1,10 +1,15 @@
-// Split-KV attention in f32 by online softmax, with GQA, sliding windows, sinks and picks, and for MLA too; and its merge.
+// Split-KV attention in f32 by online softmax, with GQA, sliding windows, sinks, picks and summaries, and for MLA too; and its merge.
 
 // The maximum of no scores. It is finite, so that subtracting it leaves a masked score's weight at zero.
 constexpr float NO_SCORE = -1e30f;
 
 // Which positions a row sees; see `Mask`. Where they are picked, a kernel's `window` is the length of the list of picks.
-enum class Mask { Causal, Spans, Bidirectional, Picked };
+enum class Mask { Causal, Spans, Bidirectional, Picked, Compressed };
+
+// What compressed attention sees beside its window; see `Summaries`.
+struct Summaries {
+    u32 group = 1, max_count = 0;
+};
 
 // The position after the last that a row sees. Under bidirectional attention, the pass has the row's whole sequence.
 INLINE u32 visible_end(const Row& row, Mask mask) {
@@ -16,10 +21,11 @@ INLINE u32 visible_end(const Row& row, Mask mask) {
 struct Visible {
     u32 start, end, first_segment, segments;
 
-    INLINE Visible(const Row& row, const Operand& partials, u32 window, Mask mask) {
+    INLINE Visible(const Row& row, const Operand& partials, u32 window, Mask mask, Summaries summaries = {}) {
         u32 seen = min(row.position + 1, window);
-        end = mask == Mask::Picked ? seen : visible_end(row, mask);
-        start = mask == Mask::Picked ? 0 : row.position + 1 - seen;
+        bool is_list = mask == Mask::Picked || mask == Mask::Compressed;
+        end = is_list ? seen + min(summaries.max_count, (row.position + 1) / summaries.group) : visible_end(row, mask);
+        start = is_list ? 0 : row.position + 1 - seen;
         first_segment = start / partials.slots;
         segments = (end - 1) / partials.slots + 1 - first_segment;
     }
@@ -46,11 +52,12 @@ struct Rescale {
 };
 
 // q, keys, values, sinks if SINKS or picks if SPARSE, partial results. `group` query heads share a head of the cache.
+// In compressed attention, GROUP positions have a summary, and the second cache holds those. Each cache is then keys and values at once.
 //
 // The block splits one query's positions of the tile's part among teams of lanes. Each team has an online softmax of its
 // own over the positions that its number gives it, counted from 0, and the teams' results are merged in a fixed order.
-template <Cache CACHE, u32 KEY, u32 VALUE, bool SINKS, bool SPARSE = false>
-INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, u32 window, Mask mask) {
+template <Cache CACHE, u32 KEY, u32 VALUE, bool SINKS, bool SPARSE = false, u32 GROUP = 1>
+INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, u32 window, Mask mask, Summaries summaries = {}) {
     constexpr u32 KEYS = (KEY + 31) / 32 * 4;
     constexpr u32 VALUES = (VALUE + 31) / 32 * 4;
     constexpr u32 MAX_OCTETS = KEYS > VALUES ? KEYS : VALUES;
@@ -77,7 +84,7 @@ INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, 
         u32 tile_head = query % heads;
         u32 head = q.begin / KEY + tile_head;
         const Row& row = t.row(query / heads);
-        Visible visible(row, partials, window, mask);
+        Visible visible(row, partials, window, mask, summaries);
         // The first of the row's segments that is of this part, counted from the row's first.
         u32 nth = (t.part + parts - visible.first_segment % parts) % parts;
         if (nth >= visible.segments) continue;
@@ -97,22 +104,36 @@ INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, 
             u32 end = min(visible.end, (visible.first_segment + nth + 1) * segment);
             for (u32 base = start / (AHEAD * TEAMS) * (AHEAD * TEAMS); base < end; base += AHEAD * TEAMS) {
                 // A position that the query cannot see reads one that it can, and adds exactly zero.
-                u32 seen[AHEAD];
+                const u8* values[AHEAD];
                 bool is_seen[AHEAD];
                 float scores[AHEAD] = {};
                 float previous_max = running_max;
                 UNROLL for (u32 a = 0; a < AHEAD; a++) {
                     u32 place = base + a * TEAMS + team;
-                    seen[a] = min(max(place, start), end - 1);
-                    is_seen[a] = seen[a] == place;
-                    if constexpr (SPARSE) {
-                        // A pick is an activation like any other, so each is checked before it addresses memory.
-                        float pick = t.view(of[3]).row(query / heads)[seen[a]];
-                        bool is_position = pick >= 0 && pick < float(row.position + 1);
-                        seen[a] = is_position ? min(u32(pick), row.position) : row.position;
+                    u32 seen = min(max(place, start), end - 1);
+                    is_seen[a] = seen == place;
+                    // A pick is an activation like any other, so each is checked before it addresses memory.
+                    auto picked = [&](u32 nth, u32 limit) {
+                        float pick = t.view(of[3 + SINKS]).row(query / heads)[nth];
+                        bool is_position = pick >= 0 && pick < float(limit);
                         is_seen[a] = is_seen[a] && is_position;
+                        return is_position ? min(u32(pick), limit - 1) : limit - 1;
+                    };
+                    const u8* key;
+                    if constexpr (GROUP > 1) {
+                        u32 in_window = min(row.position + 1, window);
+                        if (seen < in_window) key = cache_slot(row, of[1], 0, row.position + 1 - in_window + seen);
+                        else {
+                            u32 grouped = (seen - in_window) * GROUP;
+                            if constexpr (SPARSE) grouped = picked(grouped, (row.position + 1) / GROUP * GROUP);
+                            key = cache_slot<GROUP>(row, of[2], 0, grouped / GROUP * GROUP + GROUP - 1);
+                        }
+                        values[a] = key;
+                    } else {
+                        if constexpr (SPARSE) seen = picked(seen, row.position + 1);
+                        key = cache_slot(row, of[1], head / group, seen);
+                        values[a] = cache_slot(row, of[2], head / group, seen);
                     }
-                    const u8* key = cache_slot(row, of[1], head / group, seen[a]);
                     UNROLL for (u32 i = 0; i < KEYS_PER_LANE; i++) {
                         u32 octet = i * TEAM + member;
                         if (KEYS % TEAM != 0 && octet >= KEYS) continue;
@@ -131,10 +152,9 @@ INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, 
                 UNROLL for (u32 a = 0; a < AHEAD; a++) {
                     float weight = expf(scores[a] - running_max);
                     total += weight;
-                    const u8* value = cache_slot(row, of[2], head / group, seen[a]);
                     UNROLL for (u32 i = 0; i < VALUES_PER_LANE; i++) {
                         if (VALUES % TEAM != 0 && i * TEAM + member >= VALUES) continue;
-                        load_octet<CACHE>(value, i * TEAM + member, loaded);
+                        load_octet<CACHE>(values[a], i * TEAM + member, loaded);
                         UNROLL for (u32 k = 0; k < 8; k++) sums[i][k] = fmaf(weight, loaded[k], sums[i][k]);
                     }
                 }
@@ -173,14 +193,14 @@ INLINE void attention(const Tile& t, const Operand* of, u32 group, float scale, 
 
 // partial results, result. A warp takes a head of a row, which is WIDTH columns.
 template <u32 WIDTH>
-INLINE void merge(const Tile& t, const Operand* of, u32 window, Mask mask) {
+INLINE void merge(const Tile& t, const Operand* of, u32 window, Mask mask, Summaries summaries = {}) {
     constexpr u32 HELD = div_ceil(WIDTH, 32);
     View out = t.view(of[1]);
     u32 parts = of[0].entry;
     u32 heads = out.width / WIDTH;
     EACH_BY_WARP(i, t.count * heads) {
         u32 row = i / heads;
-        Visible visible(t.row(row), of[0], window, mask);
+        Visible visible(t.row(row), of[0], window, mask, summaries);
         u32 count = min(visible.segments, parts);
         u32 first_part = visible.first_segment % parts;
         float highest = NO_SCORE;

@@ -1,4 +1,4 @@
-// The convolution and the linear recurrences, which carry state. A tile has all the rows that its sequences have in a pass.
+// The convolution, compression and the linear recurrences, which carry state. A tile has all the rows that its sequences have in a pass.
 
 // x, taps, ring, result.
 template <u32 TAPS>
@@ -24,6 +24,44 @@ INLINE void conv(const Tile& t, const Operand* of) {
         if (row.sequence_end - t.first - i / x.width <= of[2].slots) {
             slot(row, row.position)[i % x.width] = x.row(i / x.width)[i % x.width];
         }
+    }
+}
+
+// values, gates, bias, ring, result. A summary covers TAPS positions, of which the last GROUP are its own.
+template <u32 GROUP, u32 TAPS>
+INLINE void compress(const Tile& t, const Operand* of) {
+    View values = t.view(of[0]);
+    View gates = t.view(of[1]);
+    View out = t.view(of[4]);
+    u32 channels = values.width;
+    auto slot = [&](const Row& row, u32 position) {
+        return (float*)(state_of(row, of[3], 0) + u64(position % of[3].slots) * of[3].stride);
+    };
+    EACH(n, t.count * out.width) {
+        u32 i = n / out.width;
+        const Row& row = t.row(i);
+        u32 taps = (row.position + 1) % GROUP == 0 ? min(TAPS, row.position + 1) : 0;
+        float highest = NO_SCORE;
+        float sum = 0;
+        float total = 0;
+        for (u32 back = 0; back < taps; back++) {
+            u32 channel = n % out.width + (back < GROUP ? channels - out.width : 0);
+            bool is_in_pass = back <= t.first + i - row.sequence_start;
+            const float* kept = slot(row, row.position - back);
+            float gate = is_in_pass ? gates.row(i - back)[channel] : kept[channels + channel];
+            Rescale rescale(highest, gate + ((const float*)of[2].address)[(row.position - back) % GROUP * channels + channel]);
+            sum = rescale.add(sum, is_in_pass ? values.row(i - back)[channel] : kept[channel]);
+            total = rescale.add(total, 1);
+        }
+        out.row(i)[n % out.width] = taps ? sum / total : 0.0f;
+    }
+    __syncthreads();
+    EACH(n, t.count * channels) {
+        u32 i = n / channels;
+        const Row& row = t.row(i);
+        if (row.sequence_end - t.first - i > of[3].slots) continue;
+        slot(row, row.position)[n % channels] = values.row(i)[n % channels];
+        slot(row, row.position)[channels + n % channels] = gates.row(i)[n % channels];
     }
 }
 

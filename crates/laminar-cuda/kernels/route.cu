@@ -23,16 +23,18 @@ struct Choice {
     float weight;
 };
 
-// logits, correction if CORRECTED, result. A warp takes a row. Of GROUPS groups, KEEP stay: those whose BEST highest
+enum class Score { Softmax, Sigmoid, SqrtSoftplus };
+
+// logits, correction if CORRECTED or list if LISTED, result. A warp takes a row. Of GROUPS groups, KEEP stay: those whose BEST highest
 // priorities have the highest sum.
-template <u32 EXPERTS, u32 TOP, bool SIGMOID, bool CORRECTED, u32 GROUPS, u32 KEEP, u32 BEST>
+template <u32 EXPERTS, u32 TOP, Score SCORE, bool CORRECTED, bool LISTED, u32 GROUPS, u32 KEEP, u32 BEST>
 INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale) {
     constexpr u32 ROOM = 2 * EXPERTS + GROUPS;
     constexpr u32 TEAMS = WORKSPACE_FLOATS / ROOM < WARPS ? WORKSPACE_FLOATS / ROOM : WARPS;
     static_assert(TEAMS > 0, "source.rs refuses more experts");
     constexpr float MAX_FLOAT = 3.4028234e38f;
     View logits = t.view(of[0]);
-    View out = t.view(of[1 + CORRECTED]);
+    View out = t.view(of[1 + CORRECTED + LISTED]);
     u32 warp = WARP;
 
     for (u32 row = warp; row < t.count && warp < TEAMS; row += TEAMS) {
@@ -43,15 +45,22 @@ INLINE void route(const Tile& t, const Operand* of, bool normalize, float scale)
         float max_logit = -MAX_FLOAT;
         float total = 0;
         u32 unused = 0;
-        if constexpr (!SIGMOID) {
+        if constexpr (SCORE == Score::Softmax) {
             for (u32 e = LANE; e < EXPERTS; e += 32) max_logit = fmaxf(max_logit, row_logits[e]);
             warp_best(max_logit, unused);
             for (u32 e = LANE; e < EXPERTS; e += 32) total += expf(row_logits[e] - max_logit);
             total = warp_sum(total);
         }
         for (u32 e = LANE; e < EXPERTS; e += 32) {
-            scores[e] = SIGMOID ? logistic(row_logits[e]) : expf(row_logits[e] - max_logit) / total;
+            float logit = row_logits[e];
+            if constexpr (SCORE == Score::Softmax) scores[e] = expf(logit - max_logit) / total;
+            else scores[e] = SCORE == Score::Sigmoid ? logistic(logit) : sqrtf(softplus(logit));
             float priority = scores[e] + (CORRECTED ? ((const float*)of[1].address)[e] : 0.0f);
+            if constexpr (LISTED) {
+                priority = 0;
+                for (u32 i = 0; i < TOP; i++) priority += t.view(of[1]).row(row)[i] == float(e);
+                scores[e] *= priority;
+            }
             // A score that is not a number comes first, so that it reaches the logits. No priority starts out of the running.
             priorities[e] = priority != priority ? MAX_FLOAT : fmaxf(priority, -MAX_FLOAT);
         }

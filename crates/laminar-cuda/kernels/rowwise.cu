@@ -36,6 +36,30 @@ INLINE void mix(const Tile& t, const Operand* of) {
     });
 }
 
+// x, result. A thread takes a row.
+template <u32 STREAMS>
+INLINE void sinkhorn(const Tile& t, const Operand* of, u32 rounds, float eps) {
+    EACH(row, t.count) {
+        // It lists the matrix's columns.
+        float* matrix = t.view(of[1]).row(row);
+        ROLLED for (u32 line = 0; line < STREAMS; line++) {
+            const float* logits = t.view(of[0]).row(row) + line * STREAMS;
+            float highest = logits[0];
+            float total = 0;
+            for (u32 i = 1; i < STREAMS; i++) highest = fmaxf(highest, logits[i]);
+            for (u32 i = 0; i < STREAMS; i++) total += expf(logits[i] - highest);
+            for (u32 i = 0; i < STREAMS; i++) matrix[i * STREAMS + line] = expf(logits[i] - highest) / total + eps;
+        }
+        ROLLED for (u32 n = 0; n < (2 * rounds - 1) * STREAMS; n++) {
+            u32 step = n / STREAMS % 2 ? STREAMS : 1;
+            float* entries = matrix + n % STREAMS * (STREAMS / step);
+            float sum = eps;
+            for (u32 i = 0; i < STREAMS; i++) sum += entries[i * step];
+            for (u32 i = 0; i < STREAMS; i++) entries[i * step] /= sum;
+        }
+    }
+}
+
 // Comparisons, so that a NaN stays one.
 INLINE float clamp(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
 
@@ -69,18 +93,18 @@ INLINE void each_held(Visit visit) {
     }
 }
 
-// x, gains, bias if BIASED, result. Each group of WIDTH columns is normalised apart: as by LayerNorm if CENTRED, and
+// x, gains if GAINED, bias if BIASED, result. Each group of WIDTH columns is normalised apart: as by LayerNorm if CENTRED, and
 // otherwise as by RMSNorm. A warp takes a short group, and the whole block a long one. The variance is that of the
 // centred values, so that a large mean does not cancel it away.
-template <u32 WIDTH, bool CENTRED, bool BIASED>
+template <u32 WIDTH, bool CENTRED, bool GAINED, bool BIASED>
 INLINE void norm(const Tile& t, const Operand* of, float eps) {
     constexpr u32 TEAM = WIDTH <= 256 ? 32 : THREADS;
     constexpr u32 HELD = div_ceil(WIDTH, TEAM);
     View x = t.view(of[0]);
-    View out = t.view(of[2 + BIASED]);
+    View out = t.view(of[1 + GAINED + BIASED]);
     u32 groups = x.width / WIDTH;
     float gains[HELD];
-    each_held<WIDTH, TEAM>([&](u32 n, u32 k) { gains[n] = ((const float*)of[1].address)[k]; });
+    each_held<WIDTH, TEAM>([&](u32 n, u32 k) { gains[n] = GAINED ? ((const float*)of[1].address)[k] : 1.0f; });
     for (u32 i = threadIdx.x / TEAM; i < t.count * groups; i += THREADS / TEAM) {
         const float* from = x.row(i / groups) + i % groups * WIDTH;
         float* to = out.row(i / groups) + i % groups * WIDTH;
@@ -106,18 +130,19 @@ INLINE void norm(const Tile& t, const Operand* of, float eps) {
 }
 
 // x, result, table.
-template <u32 HEAD, u32 DIMS, bool HALVES>
+template <u32 HEAD, u32 OFFSET, u32 DIMS, bool HALVES, bool INVERSE>
 INLINE void rope(const Tile& t, const Operand* of, u32 lag) {
     View x = t.view(of[0]);
     fill(t, t.view(of[1]), [&](u32 row, u32 col) {
         const float* value = x.row(row) + col;
-        u32 k = col % HEAD;
+        // Ahead of the offset, this wraps around.
+        u32 k = col % HEAD - OFFSET;
         if (DIMS < HEAD && k >= DIMS) return *value;
         u32 position = max(t.row(row).position, lag) - lag;
         const float* angle = (const float*)of[2].address + u64(position) * DIMS + (HALVES ? k % (DIMS / 2) : k / 2);
         constexpr int APART = HALVES ? DIMS / 2 : 1;
         float other = (HALVES ? k < DIMS / 2 : k % 2 == 0) ? -value[APART] : value[-APART];
-        return fmaf(*value, angle[0], other * angle[DIMS / 2]);
+        return fmaf(*value, angle[0], (INVERSE ? -other : other) * angle[DIMS / 2]);
     });
 }
 

@@ -165,9 +165,11 @@ impl<'a> Share<'a> {
         require!(has_operands, RightData, [written], "a rank gives its op other operands");
 
         for (index, operand) in operands.iter_mut().enumerate().skip(proved) {
-            // State takes its columns from the op that writes it.
+            // State takes its columns from the op that writes it. An op that is not split has them all, however many they are.
             if self.whole.tensors[operand.name].kind == TensorKind::State && op.kind.usage(index).writes() {
-                operand.cols.clone_from(&cols);
+                let width_of = |name: &str| self.whole.tensors[name].shape.cols;
+                let is_whole = cols.iter().copied().eq(0..width_of(written));
+                operand.cols = if is_whole { (0..width_of(operand.name)).collect() } else { cols.clone() };
             }
             self.check_columns(op, own, index, operand, &cols)?;
         }

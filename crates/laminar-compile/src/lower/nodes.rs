@@ -159,6 +159,7 @@ fn split_over_positions<'g>(
         // Every position is a row of the pass, so the rows alone give tiles enough.
         (Mask::Bidirectional, _) => 1,
         (Mask::Picked(picks), _) => picks.div_ceil(segment).min(PARTS),
+        (Mask::Compressed(summaries), _) => summaries.places(usize::MAX).div_ceil(segment).min(PARTS),
         // A window's ends may each lie inside a segment.
         (_, Some(window)) => (window.div_ceil(segment) + 1).min(PARTS),
         (_, None) => PARTS,

@@ -160,7 +160,10 @@ impl StageWork {
             },
             Class::Attention => {
                 self.attention_macs += work.macs;
-                if let OpKind::Attention { heads, .. } | OpKind::SparseAttention { heads, .. } = *op {
+                if let OpKind::Attention { heads, .. }
+                | OpKind::SparseAttention { heads, .. }
+                | OpKind::CompressedAttention { heads, .. } = *op
+                {
                     let macs_of_score = (shape_of(&step.operands[0]).cols + written.cols) as f64 / heads as f64;
                     self.mixing_macs += SOFTMAX_STEPS * work.macs / macs_of_score;
                 }

@@ -25,6 +25,9 @@ pub(super) fn tally(tile: &Tile, step: &BoundStep) -> Work {
         Macs::PerVisiblePosition(macs) if operator.state(&shapes).is_bidirectional() => {
             macs * tile.sequences().map(|(sequence, rows)| rows.len() * sequence.positions.end).sum::<usize>()
         }
+        Macs::PerVisiblePosition(macs) if let Some(summaries) = operator.state(&shapes).summaries() => {
+            macs * tile.rows().iter().map(|row| summaries.places(row.position + 1)).sum::<usize>()
+        }
         Macs::PerVisiblePosition(macs) => {
             macs * tile.rows().iter().map(|row| window.min(row.position + 1)).sum::<usize>()
         }
@@ -45,7 +48,8 @@ pub(super) fn tally(tile: &Tile, step: &BoundStep) -> Work {
                 (tile_cols / outputs * outputs.div_ceil(PANEL) + (tile_cols % outputs).div_ceil(PANEL)) * operand.stride
             }
             (OperandFormat::Taps, _) => 4 * tile_cols * operand.shape.cols,
-            (OperandFormat::Plain, _) => 4 * tile_cols,
+            (OperandFormat::Plain, usage) if usage.is_by_expert() => 4 * tile_cols,
+            (OperandFormat::Plain, _) => 4 * tile_cols * operand.shape.rows,
             _ => 0,
         } as f64;
         if !operands[..i].iter().any(|other| other.state.is_some() && other.address == operand.address) {
@@ -71,7 +75,7 @@ fn state(tile: &Tile, operand: &Operand, updates: bool, usage: StateUse) -> Work
             StateKind::GroupCache { group, .. } if updates => {
                 tile.rows()[rows].iter().filter(|row| (row.position + 1).is_multiple_of(group)).count()
             }
-            StateKind::GroupCache { group, .. } if has_last_row => end / group,
+            StateKind::GroupCache { group, .. } if has_last_row => usage.summaries_read(end / group, end - start),
             StateKind::Ring { taps, .. } => (taps - 1).min(start) + rows.len().min(shape.slots),
             StateKind::Recurrent { .. } | StateKind::RecurrentByChannel { .. } => {
                 work.rewrite_bytes += heads * (2 * shape.slots * shape.row) as f64;

@@ -3,7 +3,8 @@
 use laminar_ir::{EngineError, EngineNumerics, GraphError, OpKind, Task};
 
 use super::{
-    attention, conv, copies, delta, elementwise, embed, for_gpus, kv_cache, matmul, moe, norm, quantise, rope,
+    attention, compress, conv, copies, delta, elementwise, embed, for_gpus, kv_cache, matmul, moe, norm, quantise,
+    rope, sinkhorn,
 };
 use crate::simd::Simd;
 use crate::views::Views;
@@ -26,8 +27,9 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         OpKind::Matmul { groups } => Box::new(move |views| matmul::matmul(s, views, groups)),
         OpKind::Norm { eps } => Box::new(move |views| norm::rms_norm(s, views, eps as f32)),
         OpKind::LayerNorm { eps } => Box::new(move |views| norm::layer_norm(s, views, eps as f32)),
-        OpKind::Rope { head, dims, pairing, lag, .. } => {
-            Box::new(move |views| rope::rope(s, views, head, dims, pairing, lag))
+        OpKind::Rope { head, dims, pairing, lag, offset, inverse, .. } => {
+            let rotation = rope::Rotation { pairing, offset, sign: if inverse { -1.0 } else { 1.0 } };
+            Box::new(move |views| rope::rope(s, views, head, dims, lag, rotation))
         }
         OpKind::Turn { head, dims, pairing } => Box::new(move |views| rope::turn(s, views, head, dims, pairing)),
         OpKind::Temper(temperature) => Box::new(move |views| elementwise::temper(s, views, temperature)),
@@ -36,8 +38,14 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
             Box::new(move |views| attention::attention(s, views, numerics.cache, heads, scale as f32))
         }
         OpKind::SparseAttention { heads, scale, .. } => {
-            Box::new(move |views| attention::sparse_attention(s, views, numerics.cache, heads, scale as f32))
+            let queries = attention::Queries { format: numerics.cache, heads, scale: scale as f32 };
+            Box::new(move |views| attention::sparse_attention(s, views, queries))
         }
+        OpKind::CompressedAttention { heads, scale, window, group } => {
+            let queries = attention::Queries { format: numerics.cache, heads, scale: scale as f32 };
+            Box::new(move |views| attention::compressed_attention(s, views, queries, window, group))
+        }
+        OpKind::Compress { .. } => Box::new(move |views| compress::compress(s, views)),
         OpKind::Select { top, group, .. } => {
             Box::new(move |views| attention::select(s, views, numerics.cache, top, group))
         }
@@ -68,6 +76,9 @@ pub(crate) fn choose<S: Simd>(s: S, task: &Task, numerics: EngineNumerics) -> Re
         OpKind::Slice { start, .. } => Box::new(move |views| copies::slice(views, start)),
         OpKind::Concat { heads } => Box::new(move |views| copies::concat(views, heads)),
         OpKind::Mix { streams } => Box::new(move |views| elementwise::mix(s, views, streams)),
+        OpKind::Sinkhorn { streams, rounds, eps } => {
+            Box::new(move |views| sinkhorn::sinkhorn(views, streams, rounds, eps as f32))
+        }
         OpKind::Reorder {} => Box::new(|views| copies::reorder(views, 1)),
         OpKind::ReorderExperts {} => Box::new(|views| copies::reorder(views, 2)),
         _ => return Err(GraphError::new(format!("the op `{}`", op.name()), "the CPU has no kernel for it").into()),

@@ -173,9 +173,13 @@ pub(super) fn softplus(Views { inputs, output, .. }: Views) {
     let mut out = output.activation();
     for row in 0..out.rows() {
         for (out, x) in out.row::<f32>(row).iter_mut().zip(x.row::<f32>(row)) {
-            *out = x.max(0.0) + (-x.abs()).exp().ln_1p();
+            *out = softplus_of(*x);
         }
     }
+}
+
+pub(super) fn softplus_of(x: f32) -> f32 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
 pub(super) fn scale_adapters<S: Simd>(s: S, Views { inputs, output, .. }: Views) {

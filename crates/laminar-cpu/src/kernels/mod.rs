@@ -7,6 +7,7 @@
 mod attention;
 mod choose;
 mod chunks;
+mod compress;
 mod conv;
 mod copies;
 mod delta;
@@ -20,6 +21,7 @@ mod norm;
 mod quantise;
 mod register_tile;
 mod rope;
+mod sinkhorn;
 mod standalone;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use laminar_model::{Routing, Score, Within};
 
+use super::elementwise::softplus_of;
 use crate::simd::{LANES, Math, Simd, each_vector, vectorised};
 use crate::views::{RoutingTables, Views};
 
@@ -34,7 +35,8 @@ fn take_best<S: Simd>(s: S, priorities: &mut [f32]) -> usize {
 
 pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, routing: Routing) {
     let logits = inputs.activation(0);
-    let correction = inputs.optional_constant(1);
+    let list = routing.listed.then(|| inputs.activation(1));
+    let correction = if routing.listed { None } else { inputs.optional_constant(1) };
     let mut out = output.activation();
     let experts = logits.cols().len();
     let (scores, rest) = temp.split_at_mut(experts);
@@ -45,6 +47,9 @@ pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, ro
             priorities.copy_from_slice(scores);
             for (priority, correction) in priorities.iter_mut().zip(correction.unwrap_or_default()) {
                 *priority += correction;
+            }
+            if let Some(list) = &list {
+                count_listed(list.row(row), scores, priorities);
             }
             // A score that is not a number comes first, so that it reaches the logits.
             for priority in priorities.iter_mut() {
@@ -63,6 +68,14 @@ pub(super) fn route<S: Simd>(s: S, Views { inputs, output, temp, .. }: Views, ro
             choices.iter_mut().for_each(|choice| choice.weight = choice.weight / total * routing.scale as f32);
         }
     });
+}
+
+/// Makes each expert's priority the number of `times` that the `list` has it, and multiplies its score by that.
+fn count_listed(list: &[f32], scores: &mut [f32], times: &mut [f32]) {
+    for (expert, (score, times)) in scores.iter_mut().zip(times).enumerate() {
+        *times = list.iter().filter(|entry| **entry == expert as f32).count() as f32;
+        *score *= *times;
+    }
 }
 
 /// A counting sort, which gives each choice of each row exactly one slot.
@@ -102,6 +115,9 @@ pub(super) fn sort(Views { inputs, output, .. }: Views) {
 fn score<S: Simd>(s: S, logits: &[f32], kind: Score, scores: &mut [f32]) {
     if kind == Score::Sigmoid {
         return each_vector!(s, scores, _, x in logits => s.sigmoid(x));
+    }
+    if kind == Score::SqrtSoftplus {
+        return scores.iter_mut().zip(logits).for_each(|(score, logit)| *score = softplus_of(*logit).sqrt());
     }
     let max = s.splat(logits.iter().copied().fold(f32::MIN, f32::max));
     each_vector!(s, scores, _, x in logits => s.exp(s.sub(x, max)));

@@ -7,13 +7,16 @@ use crate::views::Views;
 pub(super) fn rms_norm<S: Simd>(s: S, Views { inputs, output, .. }: Views, eps: f32) {
     vectorised!(s, {
         let x = inputs.activation(0);
-        let gains = inputs.constant(1);
+        let gains = inputs.optional_constant(1);
+        let span = gains.map_or(x.cols().len(), <[f32]>::len);
         let mut out = output.activation();
         for row in 0..out.rows() {
-            let groups = x.row::<f32>(row).chunks_exact(gains.len());
-            for (x, out) in groups.zip(out.row::<f32>(row).chunks_exact_mut(gains.len())) {
+            for (x, out) in x.row::<f32>(row).chunks_exact(span).zip(out.row::<f32>(row).chunks_exact_mut(span)) {
                 let scale = s.splat(inverse_root(s.sum_of_squares(x) / x.len() as f32 + eps));
-                each_vector!(s, out, _, x in x, gain in gains => s.mul(s.mul(x, scale), gain));
+                match gains {
+                    Some(gains) => each_vector!(s, out, _, x in x, gain in gains => s.mul(s.mul(x, scale), gain)),
+                    None => each_vector!(s, out, _, x in x => s.mul(x, scale)),
+                }
             }
         }
     })

@@ -7,9 +7,9 @@ use std::fmt::Write;
 
 use laminar_ir::{
     BoundStage, BoundStep, CacheFormat, EngineNumerics, HEAD_PAD, MAX_TENTATIVE, Mask, Merging, OpKind, OperandFormat,
-    PAGE_TOKENS, StateFormat, Task, WriteRule,
+    PAGE_TOKENS, StateFormat, Summaries, Task, WriteRule,
 };
-use laminar_model::{HeadOrder, Pairing, Score, Temperature, Within};
+use laminar_model::{HeadOrder, Pairing, Temperature, Within};
 use laminar_runtime::CANDIDATE_MARGIN;
 
 use super::formats::define;
@@ -110,6 +110,11 @@ fn float(x: f64) -> String {
     }
 }
 
+/// The last arguments of compressed attention and of its merge.
+fn compressed_mask(Summaries { window, group, max_count }: Summaries) -> String {
+    format!("{window}, Mask::Compressed, Summaries{{{group}, {}}}", max_count.min(1 << 30))
+}
+
 fn check_limit(what: &str, found: usize, limit: usize) -> Result<(), GpuError> {
     if found > limit {
         return Err(GpuError::Unusable(format!("{what} is {found}, past the CUDA kernels' limit of {limit}")));
@@ -137,6 +142,7 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
             return Ok(match (reduction.merging, reduction.mask) {
                 (Merging::Highest(group), _) => format!("merge_candidates<{}, {group}>({args})", head / group),
                 (_, Mask::Picked(picks)) => format!("merge<{head}>({args}, {picks}, Mask::Picked)"),
+                (_, Mask::Compressed(summaries)) => format!("merge<{head}>({args}, {})", compressed_mask(summaries)),
                 (_, mask) => format!("merge<{head}>({args}, {}, Mask::{mask:?})", window_or_all(reduction.window)),
             });
         }
@@ -178,17 +184,23 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
         _ if kind.is_collective() => String::new(),
         (OpKind::Matmul { groups }, _) => format!("matmul<{}>({args}, {groups})", product(1)),
         (OpKind::Experts {}, _) => format!("experts<{}, {}>({args})", product(2), of.len() == 4),
-        (OpKind::Norm { eps }, _) => format!("norm<{}, false, false>({args}, {})", cols(1), float(*eps)),
+        (OpKind::Norm { eps }, _) => {
+            format!("norm<{}, false, {}, false>({args}, {})", cols(of.len() - 1), of.len() == 2, float(*eps))
+        }
         (OpKind::LayerNorm { eps }, _) => {
-            format!("norm<{}, true, {}>({args}, {})", cols(1), of.len() == 3, float(*eps))
+            format!("norm<{}, true, true, {}>({args}, {})", cols(1), of.len() == 3, float(*eps))
         }
         (OpKind::Turn { head, dims, pairing }, _) => {
             let sets = step.operands[1].shape.cols / dims;
             format!("turn<{head}, {dims}, {sets}, {}>({args})", *pairing == Pairing::Halves)
         }
         (OpKind::ScaleAdapters {}, _) => format!("scale_adapters({args}, {})", step.operands[2].shape.rows),
-        (OpKind::Rope { head, dims, pairing, lag, .. }, _) => {
-            format!("rope<{head}, {dims}, {}>({args}, {})", *pairing == Pairing::Halves, lag.min(&(1 << 30)))
+        (OpKind::Rope { head, dims, pairing, lag, offset, inverse, .. }, _) => {
+            format!(
+                "rope<{head}, {offset}, {dims}, {}, {inverse}>({args}, {})",
+                *pairing == Pairing::Halves,
+                lag.min(&(1 << 30))
+            )
         }
         (OpKind::Append {}, OperandFormat::State(kind)) => {
             let (width, group) = kind.cache_row().expect("a certified append writes a cache");
@@ -212,6 +224,17 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
             let [key, value] = head_widths(heads)?;
             let rest = format!("{}, {}, {}, Mask::Picked", heads / kv_heads, float(scale), cols(3));
             format!("attention<{cache}, {key}, {value}, false, true>({args}, {rest})")
+        }
+        (&OpKind::CompressedAttention { heads, scale, window, group }, _) => {
+            let [key, value] = head_widths(heads)?;
+            let max_count = of.get(4).map_or(usize::MAX, |picks| picks.shape.cols / group);
+            let rest =
+                format!("{heads}, {}, {}", float(scale), compressed_mask(Summaries { window, group, max_count }));
+            format!("attention<{cache}, {key}, {value}, true, {}, {group}>({args}, {rest})", of.len() == 5)
+        }
+        (OpKind::Compress { .. }, _) => format!("compress<{}, {}>({args})", of[2].shape.rows, of[3].shape.rows),
+        (OpKind::Sinkhorn { streams, rounds, eps }, _) => {
+            format!("sinkhorn<{streams}>({args}, {rounds}, {})", float(*eps))
         }
         (&OpKind::Select { heads, top, group }, _) => {
             let key = cols(1);
@@ -238,7 +261,9 @@ fn call(stage: &BoundStage, step: &BoundStep, method: Method, numerics: EngineNu
                 Some(Within::Groups { of, keep, best }) => format!("{of}, {keep}, {best}"),
                 _ => "1, 1, 1".into(),
             };
-            let choice = format!("{width}, {}, {}, {}", routing.top, routing.score == Score::Sigmoid, of.len() == 2);
+            let is_corrected = of.len() == 2 && !routing.listed;
+            let choice =
+                format!("{width}, {}, Score::{:?}, {is_corrected}, {}", routing.top, routing.score, routing.listed);
             format!("route<{choice}, {groups}>({args}, {}, {})", routing.normalize, float(routing.scale))
         }
         (OpKind::Combine {}, _) => format!("combine<{}, {}>({args})", cols(1), of[1].shape.rows),

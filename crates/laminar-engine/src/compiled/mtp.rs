@@ -21,7 +21,7 @@ impl Compiled {
         Error::check_purpose(self.purpose(), Purpose::Generate)?;
         let spec = self.spec.as_ref().ok_or(Error::NoMtpInBundle)?;
         let spec = spec.read_mtp(self.checkpoint.metadata(), &self.checkpoint)?;
-        let width = spec.weights[&spec.embedding].cols;
+        let width = spec.streams() * spec.weights[&spec.embedding].cols;
         let is_hidden_state = |port: &Port| !port.is_input && port.name == HIDDEN_STATE && port.width == width;
         if !self.program.ports.iter().any(is_hidden_state) {
             let problem =

@@ -24,7 +24,11 @@ impl Author<'_> {
         let Some(rope) = rope else { return Ok(x) };
         let head = self.width(x) / heads;
         let scaling = rope.scaling.clone();
-        self.op(result, OpKind::Rope { head, dims: rope.dims, pairing, theta: rope.theta, scaling, lag }, &[x])
+        self.op(
+            result,
+            OpKind::Rope { head, dims: rope.dims, pairing, theta: rope.theta, scaling, lag, offset: 0, inverse: false },
+            &[x],
+        )
     }
 
     fn maybe_temper(&mut self, q: Symbol, temperature: Option<Temperature>) -> Written {
@@ -32,7 +36,7 @@ impl Author<'_> {
     }
 
     /// Stores `x` in a new KV cache. One that later layers read has its layer's number in its name.
-    fn cache(&mut self, name: &str, x: Symbol) -> Written {
+    pub(super) fn cache(&mut self, name: &str, x: Symbol) -> Written {
         let reads = |layer, body: &Body| matches!(body, Body::Attention(Attention { kv: KvSource::Layer(source), .. }) if *source == layer);
         let cache = match self.cut {
             Cut::Layer(layer) if self.layers[layer..].iter().flat_map(Layer::bodies).any(|body| reads(layer, body)) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar_model::{Body, EncoderInput, Head, Layer, ModelSpec, MtpInput, ResidualBlock, Segments};
+use laminar_model::{Body, EncoderInput, Head, Layer, ModelSpec, MtpInput, MtpMerge, ResidualBlock, Segments};
 
 use super::ports::{self, HIDDEN_STATE, IS_IMAGE, NEXT_HIDDEN_STATE, SEGMENT, TO_POOL};
 use super::statements::{Author, Written};
@@ -16,7 +16,7 @@ pub(super) const EMBEDDED: &str = "embedded";
 
 /// The program of the model that `spec` describes.
 pub fn author(spec: &ModelSpec) -> Result<RecognizedProgram, GraphError> {
-    let streams = spec.hyper_connection.as_ref().map_or(1, |connection| connection.streams);
+    let streams = spec.streams();
     let width = streams * spec.weights[&spec.embedding].cols;
     let taps = spec.image_rows.map_or(0, |rows| rows.taps);
     let mut author = Author::new(&spec.weights, &spec.layers, Some(&spec.adapters));
@@ -30,7 +30,7 @@ pub fn author(spec: &ModelSpec) -> Result<RecognizedProgram, GraphError> {
             }
             // The head would give it only for the rows that ask for logits.
             if spec.gives_hidden_state && i + 1 == spec.layers.len() {
-                let state = author.maybe_norm("state", x, spec.final_norm.as_ref())?;
+                let state = author.maybe_norm("state", x, spec.final_norm.as_ref().filter(|_| streams == 1))?;
                 author.output(HIDDEN_STATE, state)?;
             }
             Ok(())
@@ -59,14 +59,14 @@ impl Author<'_> {
         if let Some(input) = &spec.encoder_input {
             self.encoder_input(row, input)?;
         }
-        if let Some(input) = &spec.mtp_input {
-            self.mtp_input(row, input)?;
-        }
         if spec.image_rows.is_some() {
             self.image_in_place_of(row)?;
         }
-        if let Some(connection) = &spec.hyper_connection {
-            self.spread(row, connection.streams)?;
+        let streams = spec.streams();
+        if let Some(input) = &spec.mtp_input {
+            self.mtp_input(row, input, streams)?;
+        } else if streams > 1 {
+            self.spread(row, streams)?;
         }
         let x = self.rename_last(RESIDUAL, false);
         if spec.layers.iter().flat_map(Layer::bodies).any(|body| matches!(body, Body::LayerEmbedding(_))) {
@@ -100,21 +100,32 @@ impl Author<'_> {
         self.layer_norm("row", sum, &input.norm)
     }
 
-    fn mtp_input(&mut self, row: Symbol, input: &MtpInput) -> Written {
-        let state = self.input(HIDDEN_STATE, self.width(row), TensorKind::Activation);
-        let normed = [self.norm("row", row, &input.embedding_norm)?, self.norm("state", state, &input.hidden_norm)?];
-        let both = self.op("both", OpKind::Concat { heads: 1 }, &normed)?;
-        self.linear("row", both, &input.merge)
+    fn mtp_input(&mut self, row: Symbol, input: &MtpInput, streams: usize) -> Written {
+        let state = self.input(HIDDEN_STATE, streams * self.width(row), TensorKind::Activation);
+        let row = self.norm("row", row, &input.embedding_norm)?;
+        let state = self.norm("state", state, &input.hidden_norm)?;
+        match &input.merge {
+            MtpMerge::Joint(merge) => {
+                let both = self.op("both", OpKind::Concat { heads: 1 }, &[row, state])?;
+                self.linear("row", both, merge)
+            }
+            MtpMerge::ByStream { embedding, hidden } => {
+                let row = self.linear("row", row, embedding)?;
+                let both = [self.spread(row, streams)?, self.project_each_stream(state, hidden)?];
+                self.op("row", OpKind::Add {}, &both)
+            }
+        }
     }
 
     fn head(&mut self, spec: &ModelSpec, width: usize) -> Written<()> {
-        let mut x = self.residual(width);
-        if let Some(connection) = &spec.hyper_connection {
-            (x, _) = self.gather_streams(x, connection)?;
-        }
-        let h = self.maybe_norm("h", x, spec.final_norm.as_ref())?;
+        let x = self.residual(width);
+        let gathered = match &spec.hyper_connection {
+            Some(connection) => self.gather_streams(x, connection)?.0,
+            None => x,
+        };
+        let h = self.maybe_norm("h", gathered, spec.final_norm.as_ref())?;
         if spec.mtp_input.is_some() {
-            self.output(NEXT_HIDDEN_STATE, h)?;
+            self.output(NEXT_HIDDEN_STATE, if spec.streams() == 1 { h } else { x })?;
         }
         match &spec.head {
             Head::Logits(output) => {
@@ -177,6 +188,7 @@ impl Author<'_> {
         let (name, y) = match &block.body {
             Body::Attention(mixer) => (MIXED, self.attention(h, mixer)?),
             Body::LatentAttention(mixer) => (MIXED, self.latent_attention(h, mixer)?),
+            Body::CompressedAttention(mixer) => (MIXED, self.compressed_attention(h, mixer)?),
             Body::DeltaNet(mixer) => (MIXED, self.gated_delta(h, mixer)?),
             Body::Mamba(mixer) => (MIXED, self.mamba(h, mixer)?),
             Body::ShortConv(mixer) => (MIXED, self.short_conv(h, mixer)?),

@@ -31,6 +31,11 @@ impl Author<'_> {
     fn gated(&mut self, gating: Gating, gate: Symbol, mut up: Symbol) -> Written<[Symbol; 2]> {
         let gate = match gating {
             Gating::Silu => self.op("gate", OpKind::Silu {}, &[gate])?,
+            Gating::BoundedSilu(limit) => {
+                up = self.op("up", OpKind::Clamp { min: Some(-limit), max: Some(limit) }, &[up])?;
+                let gate = self.op("gate", OpKind::Clamp { min: None, max: Some(limit) }, &[gate])?;
+                self.op("gate", OpKind::Silu {}, &[gate])?
+            }
             Gating::Gelu => self.op("gate", OpKind::Gelu {}, &[gate])?,
             Gating::Clamped { alpha, limit } => {
                 up = self.op("up", OpKind::Clamp { min: Some(-limit), max: Some(limit) }, &[up])?;
@@ -81,6 +86,10 @@ impl Author<'_> {
         let logits = self.linear("router", routed_by, &experts.router)?;
         let mut operands = vec![self.scale("router", logits, experts.router_scale)?];
         operands.extend(experts.correction.as_ref().map(|correction| self.weight(correction)));
+        if let Some(table) = &experts.experts_of_token {
+            let tokens = self.input(TOKENS, 1, TensorKind::Ids);
+            operands.push(self.weighted("listed", OpKind::Embed { part: None }, tokens, table)?);
+        }
         let picks = self.op("picks", OpKind::Route(experts.routing), &operands)?;
         let open =
             experts.shared_gate.as_ref().map(|gate| self.activated("open", h, gate, OpKind::Sigmoid {})).transpose()?;

@@ -3,6 +3,7 @@
 //! Ops that can share a stage are written next to each other, since lowering fuses neighbours.
 
 mod attention;
+mod compressed_attention;
 mod cuts;
 mod feed_forwards;
 mod hyper_connections;

@@ -82,7 +82,12 @@ impl<'a> Author<'a> {
         self.push(declared, |declared| Statement::State(declared, sharing))
     }
 
+    /// A weight of the model, which is declared when it is first asked for.
     pub fn weight(&mut self, name: &str) -> Symbol {
+        let symbol = self.interner.intern(name);
+        if self.tensors.contains_key(&symbol) {
+            return symbol;
+        }
         let stacked = self.adapters.and_then(|adapters| adapters.weights.get(name));
         let [rows, cols] = stacked.map_or_else(|| [self.weights[name].rows, self.weights[name].cols], |it| it.shape);
         let declared = self.declare(name, Shape { rows, cols }, Role::Constant, TensorKind::Constant);

@@ -121,6 +121,10 @@ impl Layout {
             Macs::PerVisiblePosition(macs) if operator.state(&shapes).is_bidirectional() => {
                 rows * pass.rows as f64 * macs as f64
             }
+            Macs::PerVisiblePosition(macs) if let Some(summaries) = operator.state(&shapes).summaries() => {
+                let places = (1..=pass.rows).map(|rows| summaries.places(pass.position + rows) as f64);
+                sequences * places.sum::<f64>() * macs as f64
+            }
             Macs::PerVisiblePosition(macs) => sequences * pass.seen(visible) * macs as f64,
             Macs::PerStateUpdate(macs) => (rows + sequences * pass.accepted) * macs as f64,
         };
@@ -142,7 +146,9 @@ impl Layout {
                     StateKind::GroupCache { group, .. } if parameter.usage.writes() => {
                         end / group - pass.position / group
                     }
-                    StateKind::GroupCache { group, .. } => end / group,
+                    StateKind::GroupCache { group, .. } => {
+                        operator.state(&shapes).summaries_read(end / group, pass.rows)
+                    }
                     StateKind::Cache { .. } => visible.min(pass.position + 1) + pass.rows - 1,
                     StateKind::Ring { taps, .. } => (taps - 1).min(pass.position) + pass.rows.min(shape.slots),
                     StateKind::Recurrent { .. } | StateKind::RecurrentByChannel { .. } => 2 * shape.slots,

@@ -23,6 +23,27 @@ pub enum Mask {
     Bidirectional,
     /// Those in its list of at most so many picks. The reduction then cuts the places of that list, and not the positions.
     Picked(usize),
+    /// A window of positions, and then summaries. The reduction cuts the places of that list.
+    Compressed(Summaries),
+}
+
+/// What a row of compressed attention sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Summaries {
+    /// It sees so many of the latest positions.
+    pub window: usize,
+    /// Each whole group of so many positions has a summary.
+    pub group: usize,
+    /// It sees at most so many of those.
+    pub max_count: usize,
+}
+
+impl Summaries {
+    /// How many positions and summaries the last row of a sequence this long sees.
+    #[inline]
+    pub fn places(self, length: usize) -> usize {
+        self.window.min(length) + self.max_count.min(length / self.group)
+    }
 }
 
 /// What the parts of a reduction give, and so how they are merged.
@@ -65,6 +86,7 @@ impl Reduction {
             Mask::Spans => position + 1 + ahead,
             Mask::Bidirectional => length,
             Mask::Picked(picks) => picks.min(position + 1),
+            Mask::Compressed(summaries) => summaries.places(position + 1),
         };
         (position + 1).saturating_sub(self.window.unwrap_or(usize::MAX))..end
     }
@@ -89,6 +111,7 @@ impl Reduction {
     /// How many parts have any of the positions below `end`.
     #[inline]
     pub fn parts_below(self, end: usize) -> usize {
+        let end = if let Mask::Compressed(summaries) = self.mask { summaries.places(end) } else { end };
         end.div_ceil(self.segment).min(self.parts)
     }
 

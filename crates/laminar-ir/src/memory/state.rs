@@ -25,7 +25,7 @@ pub enum StateKind {
         /// The longest sliding window of any reader, if all have one.
         window: Option<usize>,
     },
-    /// An indexer's cache of one head, which keeps only the last position of each group of positions.
+    /// An indexer's cache, or one of summaries. It has one head, and keeps only the last position of each group of positions.
     GroupCache {
         /// The width of a row.
         width: usize,

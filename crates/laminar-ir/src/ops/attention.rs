@@ -23,6 +23,13 @@ pub const QUERY_BATCH: usize = 64;
 pub(super) const STAGED_KEYS: usize = 16;
 const STAGED_COLUMNS: usize = 64;
 
+/// The scratch of a batch of queries, for keys and values of these padded widths.
+pub(super) fn batch_floats(key: usize, value: usize) -> usize {
+    // For each query: itself, its sum of values, and its scores in one block of the cache.
+    let queries = QUERY_BATCH * (key + value + PAGE_TOKENS);
+    queries + (STAGED_KEYS * key).max(PAGE_TOKENS * STAGED_COLUMNS)
+}
+
 pub(super) struct Attention {
     pub heads: usize,
     pub kv_heads: usize,
@@ -83,9 +90,6 @@ impl Operator for Attention {
         let [q, keys, values] = named(ins);
         let Self { heads, kv_heads, .. } = *self;
         let padded_head = |cache: Shape| (cache.cols / kv_heads).next_multiple_of(HEAD_PAD);
-        // For each query: itself, its sum of values, and its scores in one block of the cache.
-        let queries = QUERY_BATCH * (padded_head(keys) + padded_head(values) + PAGE_TOKENS);
-        let staged = (STAGED_KEYS * padded_head(keys)).max(PAGE_TOKENS * STAGED_COLUMNS);
         let (on_last, gathered) = if self.is_sparse {
             (Dependence::whole(width, ins[3]), PAGE_TOKENS * (padded_head(keys) + padded_head(values)))
         } else {
@@ -102,7 +106,7 @@ impl Operator for Attention {
             ],
             tiling: Tiling::Heads { group: heads / kv_heads },
             needs_all_rows: false,
-            scratch_floats: queries + staged + gathered,
+            scratch_floats: batch_floats(padded_head(keys), padded_head(values)) + gathered,
         }
     }
 

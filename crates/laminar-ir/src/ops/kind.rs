@@ -11,8 +11,8 @@ use super::definition::{Class, Collective, Operator, ResultType, Usage};
 use super::delta::WriteRule;
 use super::unary::Unary;
 use super::{
-    attention, combine, concat, conv, delta, embed, experts, kv_append, layer_norm, matmul, mix, reorder, rms_norm,
-    rope, route, scale_adapters, scale_experts, select, slice, temper, turn,
+    attention, combine, compress, compressed_attention, concat, conv, delta, embed, experts, kv_append, layer_norm,
+    matmul, mix, reorder, rms_norm, rope, route, scale_adapters, scale_experts, select, sinkhorn, slice, temper, turn,
 };
 use crate::Tensor;
 
@@ -47,6 +47,10 @@ pub enum OpKind {
         scaling: Option<Scaling>,
         #[serde(default, skip_serializing_if = "is_default")]
         lag: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        offset: usize,
+        #[serde(default, skip_serializing_if = "is_default")]
+        inverse: bool,
     },
     Turn {
         head: usize,
@@ -70,6 +74,16 @@ pub enum OpKind {
         heads: usize,
         kv_heads: usize,
         scale: f64,
+    },
+    CompressedAttention {
+        heads: usize,
+        scale: f64,
+        window: usize,
+        group: usize,
+    },
+    Compress {
+        #[serde(default, skip_serializing_if = "is_default")]
+        overlap: bool,
     },
     Select {
         heads: usize,
@@ -123,6 +137,11 @@ pub enum OpKind {
     Mix {
         streams: usize,
     },
+    Sinkhorn {
+        streams: usize,
+        rounds: usize,
+        eps: f64,
+    },
     Reorder {},
     ReorderExperts {},
     AllReduce {
@@ -153,9 +172,14 @@ impl OpKind {
             Self::Matmul { groups } => Box::new(matmul::Matmul { groups }),
             Self::Norm { eps } => Box::new(rms_norm::RmsNorm { eps }),
             Self::LayerNorm { eps } => Box::new(layer_norm::LayerNorm { eps }),
-            Self::Rope { head, dims, pairing, theta, ref scaling, lag } => {
-                Box::new(rope::Rotate { head, pairing, table: Rope::new(dims, theta, scaling.clone()), lag })
-            }
+            Self::Rope { head, dims, pairing, theta, ref scaling, lag, offset, inverse } => Box::new(rope::Rotate {
+                head,
+                pairing,
+                table: Rope::new(dims, theta, scaling.clone()),
+                lag,
+                offset,
+                inverse,
+            }),
             Self::Turn { head, dims, pairing } => Box::new(turn::Turn { head, dims, pairing }),
             Self::Temper(temperature) => Box::new(temper::Temper(temperature)),
             Self::Append {} => Box::new(kv_append::Append),
@@ -179,6 +203,10 @@ impl OpKind {
                 spans: false,
                 is_sparse: true,
             }),
+            Self::CompressedAttention { heads, scale, window, group } => {
+                Box::new(compressed_attention::CompressedAttention { heads, scale, window, group })
+            }
+            Self::Compress { overlap } => Box::new(compress::Compress { overlap }),
             Self::Select { heads, top, group } => Box::new(select::Select { heads, top, group }),
             Self::Conv {} => Box::new(conv::Conv),
             Self::Delta { key_heads, order, rule } => Box::new(delta::Delta { key_heads, order, rule }),
@@ -205,6 +233,7 @@ impl OpKind {
             Self::Slice { start, width } => Box::new(slice::Slice { start, width }),
             Self::Concat { heads } => Box::new(concat::Concat { heads }),
             Self::Mix { streams } => Box::new(mix::Mix { streams }),
+            Self::Sinkhorn { streams, rounds, eps } => Box::new(sinkhorn::Sinkhorn { streams, rounds, eps }),
             Self::Reorder {} => Box::new(reorder::Reorder { by_expert: false }),
             Self::ReorderExperts {} => Box::new(reorder::Reorder { by_expert: true }),
             Self::AllReduce { chips } => Box::new(Collective::Sum(chips)),

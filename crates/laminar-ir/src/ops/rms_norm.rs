@@ -1,5 +1,5 @@
-//! `norm(x, gains)`: RMSNorm. Each span of `x` as long as `gains` is divided by its root mean square, and multiplied by
-//! the gains. So gains as wide as a head normalise each head.
+//! `norm(x, gains?)`: RMSNorm. Each span of `x` as long as `gains` is divided by its root mean square, and multiplied by
+//! the gains. So gains as wide as a head normalise each head. With no gains, the span is the whole row.
 
 use super::definition::shape_rule::{Ruling, expect, like, named, require};
 use super::definition::values::dot;
@@ -19,7 +19,7 @@ impl Operator for RmsNorm {
         const {
             &[
                 Parameter::required("x", &[Activation, ExpertActivation], Usage::Read),
-                Parameter::required("gains", &[Constant], Usage::Read),
+                Parameter::optional("gains", &[Constant], Usage::Read),
             ]
         }
     }
@@ -33,7 +33,7 @@ impl Operator for RmsNorm {
     }
 
     fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {
-        let [_, gains] = named(ins);
+        let Some(&gains) = ins.get(1) else { return Footprint::of_whole_rows(ins, width) };
         Footprint {
             width,
             grain: gains.cols,
@@ -57,8 +57,9 @@ impl Operator for RmsNorm {
     }
 
     fn evaluate(&self, ins: &[&Argument]) -> Rows {
-        let [x, gains] = named(ins);
-        let gains = gains.constant();
+        let [x] = named(ins);
+        let ones = vec![1.0; x.shape.cols];
+        let gains = ins.get(1).map_or(&ones[..], |gains| gains.constant());
         let normalise = |span: &[f64]| {
             let rms = (dot(span, span) / span.len() as f64 + self.eps).sqrt();
             Vec::from_iter(span.iter().zip(gains).map(|(x, gain)| x / rms * gain))
@@ -69,13 +70,14 @@ impl Operator for RmsNorm {
 
 /// The shape rule of a norm of `x` with `gains`, and with a bias if there is a third operand.
 pub(super) fn norm_shape_rule(ins: &[&Tensor], eps: f64) -> Ruling {
-    let [x, gains] = named(ins);
+    let [x] = named(ins);
+    require!(eps >= 0.0, "eps must not be negative");
+    let Some(gains) = ins.get(1) else { return like(x) };
     let width = x.shape.cols;
     let tiles = gains.shape.rows == 1 && width.is_multiple_of(gains.shape.cols);
     require!(tiles, "gains of {} do not tile {width}", gains.shape);
     if let Some(bias) = ins.get(2) {
         expect("the bias", bias, 1, gains.shape.cols)?;
     }
-    require!(eps >= 0.0, "eps must not be negative");
     like(x)
 }

@@ -1,4 +1,4 @@
-//! `rope(x)`: rotary position embedding (RoPE). The first elements of each head are rotated in pairs, by the angles of
+//! `rope(x)`: rotary position embedding (RoPE). Some elements of each head are rotated in pairs, by the angles of
 //! the row's position.
 
 use laminar_model::{Pairing, Rope, Scaling};
@@ -20,6 +20,10 @@ pub(super) struct Rotate {
     pub table: Rope,
     /// How many positions earlier the angles are taken, though never before the first.
     pub lag: usize,
+    /// The first element of a head that is rotated.
+    pub offset: usize,
+    /// Whether it rotates backwards.
+    pub inverse: bool,
 }
 
 impl Operator for Rotate {
@@ -38,6 +42,7 @@ impl Operator for Rotate {
         let width = x.shape.cols;
         require!(head > 0 && width.is_multiple_of(head), "{width} columns are not whole heads of {head}");
         require!(dims > 0 && dims <= head && dims.is_multiple_of(2), "dims must be even, and from 2 to {head}");
+        require!(self.offset <= head - dims, "offset must leave room for {dims} dims in a head of {head}");
         require!(dims <= MAX_ROTATED, "{dims} dims are more than the limit of {MAX_ROTATED}");
         if let Some(Scaling::Divided { by } | Scaling::Longrope { by, .. }) = &self.table.scaling {
             require!(by.len() == dims / 2, "there must be {} divisors, not {}", dims / 2, by.len());
@@ -74,11 +79,14 @@ impl Operator for Rotate {
         let [x] = named(ins);
         let frequencies = self.table.frequencies();
         let magnitude = self.table.magnitude();
+        let sign = if self.inverse { -1.0 } else { 1.0 };
         x.map_rows(|position, x| {
             let mut result = x.to_vec();
             for (rotated, head) in result.chunks_mut(self.head).zip(x.chunks(self.head)) {
+                let rotated = &mut rotated[self.offset..];
+                let head = &head[self.offset..];
                 for (i, frequency) in frequencies.iter().enumerate() {
-                    let (sin, cos) = (position.saturating_sub(self.lag) as f64 * frequency).sin_cos();
+                    let (sin, cos) = (position.saturating_sub(self.lag) as f64 * frequency * sign).sin_cos();
                     let (a, b) = self.pairing.pair(i, frequencies.len());
                     rotated[a] = (head[a] * cos - head[b] * sin) * magnitude;
                     rotated[b] = (head[a] * sin + head[b] * cos) * magnitude;

@@ -1,10 +1,13 @@
 //! `route(logits, correction?)`: the router of a mixture of experts (MoE). It picks each row's top experts and their
 //! weights. The correction counts in the choice, and not in the weights.
+//!
+//! With `listed`, the second operand lists each row's experts instead, as in hash routing. An expert that is listed twice has twice the
+//! weight, and any choice that is left over has none.
 
 use laminar_model::{Routing, Score, Within};
 
 use super::definition::shape_rule::{Ruling, expect, named, require, split};
-use super::definition::values::{sigmoid, softmax};
+use super::definition::values::{sigmoid, softmax, softplus};
 use super::definition::{
     Argument, Class, Dependence, Footprint, Macs, Operator, Parameter, Rows, Sharding, StateUse, Tiling, Usage,
 };
@@ -18,6 +21,14 @@ pub(super) struct Route(pub Routing);
 
 impl Operator for Route {
     fn parameters(&self) -> &'static [Parameter] {
+        if self.0.listed {
+            return const {
+                &[
+                    Parameter::required("logits", &[Activation], Usage::Read),
+                    Parameter::required("list", &[Activation], Usage::Read),
+                ]
+            };
+        }
         const {
             &[
                 Parameter::required("logits", &[Activation], Usage::Read),
@@ -35,7 +46,10 @@ impl Operator for Route {
         let Routing { top, within, .. } = self.0;
         let experts = logits.shape.cols;
         require!(experts <= MAX_EXPERTS, "{experts} experts are more than the limit of {MAX_EXPERTS}");
-        if let Some(correction) = ins.get(1) {
+        if self.0.listed {
+            require!(within.is_none(), "listed experts are in no groups");
+            expect("the list", ins[1], 1, top)?;
+        } else if let Some(correction) = ins.get(1) {
             expect("the correction", correction, 1, experts)?;
         }
         let mut candidates = experts;
@@ -49,11 +63,12 @@ impl Operator for Route {
         Ok(Some((Shape { rows: top, cols: experts }, TensorKind::Routing)))
     }
 
-    fn footprint(&self, _ins: &[Shape], width: usize) -> Footprint {
+    fn footprint(&self, ins: &[Shape], width: usize) -> Footprint {
+        let on_second = if self.0.listed { Dependence::whole(width, ins[1]) } else { Dependence::SAME_COLUMN };
         Footprint {
             width,
             grain: width,
-            dependences: vec![Dependence::SAME_COLUMN; 2],
+            dependences: vec![Dependence::SAME_COLUMN, on_second],
             tiling: Tiling::Alone,
             needs_all_rows: false,
             // The scores, the scores with their correction, and the groups' scores.
@@ -75,20 +90,30 @@ impl Operator for Route {
 
     fn evaluate(&self, ins: &[&Argument]) -> Rows {
         let [logits] = named(ins);
-        let correction = ins.get(1).map(|correction| correction.constant());
-        logits.map_rows(|_, logits| self.choose(logits, correction))
+        // A constant has one row, which serves every position.
+        let second =
+            |position: usize| ins.get(1).map_or(&[][..], |second| &second.rows()[position % second.rows().len()]);
+        logits.map_rows(|position, logits| self.choose(logits, second(position)))
     }
 }
 
 impl Route {
-    /// One row's (expert, weight) pairs.
-    fn choose(&self, logits: &[f64], correction: Option<&[f64]>) -> Vec<f64> {
-        let Routing { top, score, normalize, scale, within, .. } = self.0;
-        let scores =
-            if score == Score::Softmax { softmax(logits) } else { logits.iter().map(|x| sigmoid(*x)).collect() };
+    /// One row's (expert, weight) pairs. `second` is its correction or its list, and is empty if it has neither.
+    fn choose(&self, logits: &[f64], second: &[f64]) -> Vec<f64> {
+        let Routing { top, score, normalize, scale, within, listed, .. } = self.0;
+        let mut scores = match score {
+            Score::Softmax => softmax(logits),
+            Score::Sigmoid => logits.iter().map(|x| sigmoid(*x)).collect(),
+            Score::SqrtSoftplus => logits.iter().map(|x| softplus(*x).sqrt()).collect(),
+        };
         let mut corrected = scores.clone();
-        for (score, correction) in corrected.iter_mut().zip(correction.unwrap_or_default()) {
-            *score += correction;
+        if listed {
+            for (expert, (score, times)) in scores.iter_mut().zip(&mut corrected).enumerate() {
+                *times = second.iter().filter(|entry| **entry == expert as f64).count() as f64;
+                *score *= *times;
+            }
+        } else {
+            corrected.iter_mut().zip(second).for_each(|(score, correction)| *score += correction);
         }
         if let Some(Within::Groups { of, keep, best }) = within {
             let group_size = scores.len() / of;

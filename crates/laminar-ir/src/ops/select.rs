@@ -14,7 +14,7 @@ use crate::TensorKind::{Activation, State};
 use crate::{HEAD_PAD, Mask, Merging, PAGE_TOKENS, QUERY_BATCH, Shape, Tensor};
 
 /// The most that `top` and `group` may be, which is far more than any model has.
-const MAX_COUNT: usize = 1 << 16;
+pub(super) const MAX_COUNT: usize = 1 << 16;
 
 pub(super) struct Select {
     pub heads: usize,

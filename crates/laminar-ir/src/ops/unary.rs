@@ -1,7 +1,7 @@
 //! Elementwise functions of one operand: the activations, and arithmetic with a number from the program.
 
 use super::definition::shape_rule::{Ruling, like, named, require};
-use super::definition::values::sigmoid;
+use super::definition::values::{sigmoid, softplus};
 use super::definition::{
     Argument, Class, Dependence, Footprint, Macs, Operator, Parameter, Rows, Sharding, StateUse, Tiling, Usage,
 };
@@ -40,7 +40,7 @@ impl Unary {
             }
             Self::GeluErf => 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
             Self::Sigmoid => sigmoid(x),
-            Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+            Self::Softplus => softplus(x),
             Self::Relu => x.max(0.0),
             Self::Tanh => x.tanh(),
         }

@@ -2,11 +2,13 @@
 
 use laminar_formats::{FormatError, View};
 
+use super::hyper_connection::Place;
+use super::mtp::MtpParts;
 use crate::reading::keys::{CONTEXT, Key};
 use crate::reading::reader::Reader;
 use crate::reading::scope::Scope;
 use crate::reading::settings::MAX_SIZE;
-use crate::{Adapters, Care, Head, Layer, ModelError, ModelSpec, Norm, WeightName};
+use crate::{Adapters, Care, Head, Layer, ModelError, ModelSpec, WeightName};
 
 /// Far more parameters than any model has; keeps every count of bytes within 64 bits.
 const MAX_PARAMETERS: u128 = 1 << 48;
@@ -16,16 +18,19 @@ impl Reader<'_> {
     /// embeddings or reranking, the head is for that.
     pub fn decoder(&self, layer: impl Fn(&Scope) -> Result<Layer, ModelError>) -> Result<ModelSpec, ModelError> {
         if self.reads_mtp {
-            let (input, layer, final_norm) = self.mtp_layer(layer)?;
-            return Ok(ModelSpec { mtp_input: Some(input), ..self.around(vec![layer], Some(final_norm))? });
+            let MtpParts { input, layer, scope, final_norm } = self.mtp_layer(layer)?;
+            return Ok(ModelSpec { mtp_input: Some(input), ..self.around(vec![layer], &scope, final_norm)? });
         }
         let layers = (0..self.layers).map(|index| layer(&Scope::of_layer(self, index))).collect::<Result<_, _>>()?;
-        let scope = Scope::outside_layers(self);
-        let final_norm = (self.streams == 1).then(|| scope.norm("final_norm", Key("norm", "output_norm"), self.width));
-        self.around(layers, final_norm)
+        self.around(layers, &Scope::outside_layers(self), Key("norm", "output_norm"))
     }
 
-    fn around(&self, layers: Vec<Layer>, final_norm: Option<Norm>) -> Result<ModelSpec, ModelError> {
+    /// The scope `last` holds what comes between the layers and the head: the way out of several streams, and the `final_norm`.
+    fn around(&self, layers: Vec<Layer>, last: &Scope, final_norm: Key) -> Result<ModelSpec, ModelError> {
+        let hyper_connection = last.hyper_connection(Place::Head)?;
+        // Gates for each element come with a norm of their own.
+        let has_norm = self.streams.is_none_or(|streams| streams.are_constrained);
+        let final_norm = has_norm.then(|| last.norm("final_norm", final_norm, self.width));
         let scope = Scope::outside_layers(self);
         let table = scope.tensor(Key("embed_tokens", "token_embd"), ".weight");
         let head = self.head_tensor();
@@ -38,9 +43,6 @@ impl Reader<'_> {
         } else {
             define("embedding", &table, Care::Plain)
         };
-        let hyper_connection = (self.streams > 1)
-            .then(|| scope.hyper_connection("streams", "hyper_connection_mixer", false))
-            .transpose()?;
         let positions = self.settings.size(CONTEXT)?;
         let output_rows = View::whole(if is_tied && self.has(&table) { &table } else { head }, shape);
         if let Some((head, pooling)) = self.pooled_head_of_decoder(output_rows)? {

@@ -5,6 +5,10 @@ use crate::reading::keys::Key;
 use crate::reading::scope::Scope;
 use crate::{Care, Indexer, IndexerNorms, LayerNorm, ModelError, Pairing, Picks};
 
+pub(super) const INDEX_HEADS: Key = Key("index_n_heads", "attention.indexer.head_count");
+pub(super) const INDEX_HEAD_DIM: Key = Key("index_head_dim", "attention.indexer.key_length");
+pub(super) const INDEX_TOP: Key = Key("index_topk", "attention.indexer.top_k");
+
 const Q: Key = Key("self_attn.indexer.wq_b", "indexer.attn_q_b");
 const K: Key = Key("self_attn.indexer.wk", "indexer.attn_k");
 const K_NORM: Key = Key("self_attn.indexer.k_norm", "indexer.k_norm");
@@ -19,12 +23,12 @@ impl Scope<'_> {
         }
         let settings = &self.model.settings;
         let width = self.model.width;
-        let heads = settings.size(Key("index_n_heads", "attention.indexer.head_count"))?;
-        let head_dim = settings.size(Key("index_head_dim", "attention.indexer.key_length"))?;
+        let heads = settings.size(INDEX_HEADS)?;
+        let head_dim = settings.size(INDEX_HEAD_DIM)?;
         let q_rank = settings.size(Key("q_lora_rank", "attention.q_lora_rank"))?;
         Ok(Picks::Own(Box::new(Indexer {
             heads,
-            top: settings.size(Key("index_topk", "attention.indexer.top_k"))?,
+            top: settings.size(INDEX_TOP)?,
             group: 1,
             q: self.linear("index_q", Q, [heads * head_dim, q_rank], false, Care::Sensitive),
             k: self.linear("index_k", K, [head_dim, width], false, Care::Sensitive),

@@ -1,10 +1,11 @@
 //! The parts that families build a model from, under the names that most checkpoints give their tensors.
 
 pub(crate) mod attention;
+pub(crate) mod compressed_attention;
 mod decoder;
 pub(crate) mod deltanet;
 mod encoder;
-mod hyper_connection;
+pub(crate) mod hyper_connection;
 mod indexer;
 mod layer;
 mod layer_embedding;

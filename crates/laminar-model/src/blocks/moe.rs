@@ -65,6 +65,7 @@ impl Scope<'_> {
             router_norm: None,
             router_scale: 1.0,
             correction: None,
+            experts_of_token: None,
             routing,
             routed,
             latent: None,

@@ -5,6 +5,7 @@ mod deepseek;
 mod deepseek_v2;
 mod deepseek_v3;
 mod deepseek_v32;
+mod deepseek_v4;
 mod family;
 mod gemma3;
 mod gemma4;
@@ -72,6 +73,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     deepseek_v32::FAMILY,
     deepseek_v32::GLM,
     qwen4::FAMILY,
+    deepseek_v4::FAMILY,
     bert::FAMILY,
     bert::ROBERTA,
 ];

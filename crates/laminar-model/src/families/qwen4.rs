@@ -2,6 +2,7 @@
 
 use super::family::Family;
 use crate::blocks::deltanet::{Inputs, OUTPUT_GATE};
+use crate::blocks::hyper_connection::Place;
 use crate::reading::keys::{FULL, INDEXED, Key, LINEAR};
 use crate::reading::reader::Reader;
 use crate::{Attention, Body, GatedDelta, Layer, ModelError, ModelSpec, OutputGate, ResidualBlock};
@@ -18,18 +19,11 @@ pub(super) const FAMILY: Family = Family {
     read,
 };
 
-/// Far more residual streams than any model has.
-const MAX_STREAMS: usize = 64;
-
 fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     model.gains_less_one = true;
     model.rope_style.is_partial = true;
-    let streams = Key("hc_count", "");
-    model.streams = model.settings.size(streams)?;
+    model.keep_streams(Key("hc_count", ""), false)?;
     let settings = &model.settings;
-    if !(2..=MAX_STREAMS).contains(&model.streams) {
-        return Err(settings.bad(streams, format!("from 2 to {MAX_STREAMS}")));
-    }
     let gate_activation = match settings.maybe_text(OUTPUT_GATE)? {
         None | Some("silu") => OutputGate::Silu,
         Some("sigmoid") => OutputGate::Sigmoid,
@@ -41,13 +35,9 @@ fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
         } else {
             Body::Attention(Attention { picks: Some(scope.group_indexer()?), ..scope.gated_attention()? })
         };
-        let block = |name, module, body| {
-            let hyper_connection = Some(scope.hyper_connection(name, module, true)?);
-            Ok::<_, ModelError>(ResidualBlock { hyper_connection, ..ResidualBlock::of(body) })
-        };
         Ok(Layer::of([
-            block("mixer_streams", "attn_hyper_connection", mixer)?,
-            block("ffn_streams", "mlp_hyper_connection", scope.dense(false)?)?,
+            scope.connected(Place::Mixer, ResidualBlock::of(mixer))?,
+            scope.connected(Place::FeedForward, ResidualBlock::of(scope.dense(false)?))?,
         ]))
     })
 }

@@ -31,7 +31,7 @@ impl Reader<'_> {
             let found = if self.settings.is_gguf() {
                 self.with_gguf_factor(weight)
             } else if has_tensors {
-                self.in_fitting_packaging(&weight.view)?
+                self.in_fitting_packaging(weight)?
             } else {
                 self.declared_packaging(weight, declaration.as_ref())
                     .map(|packaging| self.packaged(&weight.view, packaging))
@@ -90,11 +90,16 @@ impl Reader<'_> {
         }
     }
 
-    /// The matrix of `view` in the packaging that its tensors fit, unless they are floats.
-    fn in_fitting_packaging(&self, view: &View) -> Result<Option<Quantised>, ModelError> {
+    /// `weight` in the packaging that its tensors fit, unless they are floats, or a table of whole numbers.
+    fn in_fitting_packaging(&self, weight: &Weight) -> Result<Option<Quantised>, ModelError> {
+        let view = &weight.view;
         let name = self.values_of(&view.tensors[0]);
         let Some(format) = self.source.info(&name).map(|info| info.format) else { return Ok(None) };
-        if view.scales.is_some() || format.is_float() || format == Format::F64 {
+        if view.scales.is_some()
+            || format.is_float()
+            || format == Format::F64
+            || (weight.is_whole_numbers && format.is_plain_number())
+        {
             return Ok(None);
         }
         let mut packagings = Vec::from_iter(self.stored_quant.packagings.iter().copied().filter(|it| it.holds(format)));
@@ -105,7 +110,7 @@ impl Reader<'_> {
         let mut first_error = None;
         for packaging in packagings {
             let quantised = self.packaged(view, packaging);
-            let lacks_scales = |name: &&String| !self.has(&self.fp8_scales(name));
+            let lacks_scales = |name: &&String| !self.has(&self.scales_of(name));
             if let (Packaging::Fp8(_), Some(name)) = (packaging, view.tensors.iter().find(lacks_scales)) {
                 return Err(ModelError::MissingScales { name: name.clone() });
             }
@@ -122,10 +127,10 @@ impl Reader<'_> {
         quantised_names(name).find(|packed| self.source.info(packed).is_some()).unwrap_or_else(|| name.into())
     }
 
-    /// Despite `_inv`, both names of FP8's scales hold multipliers.
-    fn fp8_scales(&self, name: &str) -> String {
-        let inverse = format!("{name}_scale_inv");
-        if self.has(&inverse) { inverse } else { format!("{name}_scale") }
+    /// The scales of the tensor `name`, in FP8 or MXFP4. Despite `_inv`, all their names hold multipliers.
+    fn scales_of(&self, name: &str) -> String {
+        let others = [format!("{name}_scale_inv"), format!("{}scale", name.trim_end_matches("weight"))];
+        others.into_iter().find(|scales| self.has(scales)).unwrap_or_else(|| format!("{name}_scale"))
     }
 
     /// `view`, which names the tensors of a checkpoint of floats, as it is in `packaging`.
@@ -137,8 +142,8 @@ impl Reader<'_> {
         let mut quantised = Quantised { view: view.clone(), factors: None, groups: None };
         quantised.view.tensors = each(&|name| self.values_of(name));
         quantised.view.scales = Some(match packaging {
-            Packaging::Fp8(block) => Scales::Fp8 { tensors: each(&|name| self.fp8_scales(name)), block },
-            Packaging::Mxfp4 => Scales::Mxfp4 { tensors: with_end("_scale") },
+            Packaging::Fp8(block) => Scales::Fp8 { tensors: each(&|name| self.scales_of(name)), block },
+            Packaging::Mxfp4 => Scales::Mxfp4 { tensors: each(&|name| self.scales_of(name)) },
             Packaging::Nvfp4 => {
                 // ModelOpt saves a multiplier, and compressed-tensors a divisor.
                 let multipliers = with_end("_scale_2");
@@ -180,7 +185,8 @@ impl Packaging {
     fn holds(self, format: Format) -> bool {
         match self {
             Self::Fp8(_) => matches!(format, Format::F8_E4M3 | Format::F8_E5M2),
-            Self::Mxfp4 | Self::Nvfp4 => format == Format::U8,
+            Self::Mxfp4 => matches!(format, Format::U8 | Format::I8),
+            Self::Nvfp4 => format == Format::U8,
             Self::Integers { scheme, .. } if scheme.layout == IntegerLayout::Bytes => format == Format::I8,
             Self::Integers { .. } => format == Format::I32,
         }

@@ -4,7 +4,7 @@ use laminar_formats::{IntegerLayout, IntegerScheme};
 use serde_json::Value;
 
 use crate::ModelError;
-use crate::reading::keys::MLX_QUANTISATION;
+use crate::reading::keys::{EXPERT_FORMAT, MLX_QUANTISATION};
 use crate::reading::settings::Settings;
 
 /// Far more packagings than any config mixes. Each matrix is tried against all.
@@ -56,7 +56,8 @@ impl StoredQuant {
             "mxfp4" if family == "gpt_oss" => return Ok(Self { packagings: Vec::new(), has_mxfp4_experts: true }),
             "fp8" | "fbgemm_fp8" => {
                 let block = Packaging::fp8(&config["weight_block_size"]);
-                Some(vec![block.ok_or_else(|| settings.bad(key, "one whose block size is two numbers above zero"))?])
+                let block = block.ok_or_else(|| settings.bad(key, "one whose block size is two numbers above zero"))?;
+                Some(if config[EXPERT_FORMAT] == "fp4" { vec![block, Packaging::Mxfp4] } else { vec![block] })
             }
             "mxfp8" if config["moe_quant_algo"].is_null() => Some(vec![Packaging::MXFP8]),
             "awq" | "gptq" | "auto-round" => {

@@ -47,6 +47,8 @@ pub(crate) const NORMALIZE_TOP_K: Key = Key("norm_topk_prob", "expert_weights_no
 
 pub(crate) const MLX_QUANTISATION: &str = "quantization";
 pub(crate) const QUANTISATION: &str = "quantization_config";
+/// In a quantisation to FP8, this is `fp4` if the routed experts are in MXFP4.
+pub(crate) const EXPERT_FORMAT: &str = "expert_dtype";
 /// The settings that describe a quantisation. The first that is set decides.
 pub(crate) const QUANTISATIONS: [&str; 3] = [MLX_QUANTISATION, "compression_config", QUANTISATION];
 

@@ -9,6 +9,7 @@ use super::keys::{Key, MTP_LAYERS, TEXT_MODEL_PREFIXES};
 use super::rope::{LayerRope, RopeStyle};
 use super::sentence_transformers::Pipeline;
 use super::settings::{MAX_LAYERS, Settings};
+use crate::blocks::hyper_connection::Streams;
 use crate::quant::stored::{StoredQuant, quantised_names};
 use crate::{Declared, ModelError, Weight, WeightName};
 
@@ -20,7 +21,7 @@ const LAYER_NORM_EPS: Key = Key("layer_norm_eps", "attention.layer_norm_epsilon"
 /// A folder's names for the norm ahead of the head.
 const FINAL_NORMS: [&str; 4] = ["norm", "embedding_norm", "norm_f", "hyper_connection_mixer.hc_norm"];
 /// A folder's names for the output matrix.
-const LM_HEADS: [&str; 2] = ["lm_head.weight", "language_model.lm_head.weight"];
+const LM_HEADS: [&str; 3] = ["lm_head.weight", "language_model.lm_head.weight", "head.weight"];
 
 /// One checkpoint, while a family describes it.
 pub(crate) struct Reader<'a> {
@@ -30,8 +31,8 @@ pub(crate) struct Reader<'a> {
     pub family: &'a str,
     /// The width of the residual stream.
     pub width: usize,
-    /// How many such streams hyper-connections keep.
-    pub streams: usize,
+    /// The streams of that width, if hyper-connections keep several.
+    pub streams: Option<Streams>,
     pub layers: usize,
     /// Whether the family is to describe the layer for multi-token prediction, in place of those.
     pub reads_mtp: bool,
@@ -87,7 +88,7 @@ impl<'a> Reader<'a> {
             layer_list: "layers.",
             family,
             width: settings.size(Key("hidden_size", "embedding_length"))?,
-            streams: 1,
+            streams: None,
             layers,
             reads_mtp: false,
             eps,

@@ -79,6 +79,13 @@ impl<'a> Scope<'a> {
         name
     }
 
+    /// A table of whole numbers that is one whole `tensor`.
+    pub fn whole_numbers(&self, name: &str, tensor: Key, shape: [usize; 2]) -> WeightName {
+        let name = self.define(name, View::whole(self.tensor(tensor, ""), shape), shape, Care::Keep);
+        self.model.weights.borrow_mut().entry(name.clone()).and_modify(|weight| weight.is_whole_numbers = true);
+        name
+    }
+
     /// Notes that the checkpoint may hold the tensors of `module`, though they change no answer.
     pub fn skip(&self, module: Key) {
         self.model.skipped.borrow_mut().insert(self.tensor(module, ""));

@@ -6,7 +6,9 @@ use std::collections::HashSet;
 use laminar_formats::{GgufMetadata, GgufValue};
 use serde_json::{Map, Value};
 
-use super::keys::{FULL, Key, LAYER_TYPES, LINEAR, MLX_QUANTISATION, QUANTISATIONS, ROPE_THETA};
+use super::keys::{
+    EXPERT_FORMAT, FULL, Key, LAYER_TYPES, LINEAR, MLX_QUANTISATION, QUANTISATION, QUANTISATIONS, ROPE_THETA,
+};
 use crate::ModelError;
 
 /// A larger size in a setting is refused, so that products of a few of them cannot overflow.
@@ -63,6 +65,12 @@ impl Settings {
             if let Some(value) = config.get(key).filter(|value| !value.is_null()) {
                 values.insert(key.into(), value.clone());
             }
+        }
+        // DeepSeek-V4 says outside its quantisation what its experts are held in.
+        if let (Some(format), Some(Value::Object(quantisation))) =
+            (config.get(EXPERT_FORMAT), values.get_mut(QUANTISATION))
+        {
+            quantisation.entry(EXPERT_FORMAT).or_insert(format.clone());
         }
         Self::of_values(values)
     }

@@ -58,6 +58,7 @@ impl ModelSpec {
         let ropes = blocks.filter_map(|block| match &mut block.body {
             Body::Attention(attention) => Some((attention.rope.as_mut()?, attention.window.is_some())),
             Body::LatentAttention(attention) => Some((attention.rope.as_mut()?, false)),
+            Body::CompressedAttention(attention) => Some((&mut attention.rope, attention.compressor.is_none())),
             Body::DeltaNet(_) | Body::Mamba(_) | Body::ShortConv(_) | Body::Dense(_) | Body::Experts(_) => None,
             Body::Ungated(_) | Body::LayerEmbedding(_) | Body::Sum(_) => None,
         });

@@ -66,6 +66,8 @@ pub struct GatedMlp {
 pub enum Gating {
     /// SwiGLU: `silu(g) * u`.
     Silu,
+    /// The same, once `g` is at most this limit and `u` within it of zero.
+    BoundedSilu(f64),
     /// GeGLU: `gelu(g) * u`, with GELU's tanh form.
     Gelu,
     /// `g * sigmoid(alpha * g) * (u + 1)`, once `g` is at most `limit` and `u` within `limit` of zero.
@@ -108,6 +110,8 @@ pub struct Experts {
     pub router_scale: f64,
     /// Added to the scores to choose experts, but not to weigh them.
     pub correction: Option<WeightName>,
+    /// Each token's experts, `[vocabulary, top]`, if the routing is by a list.
+    pub experts_of_token: Option<WeightName>,
     /// How logits become choices and weights.
     pub routing: Routing,
     /// The experts, stacked.
@@ -138,24 +142,28 @@ pub struct Routing {
     /// Limits the choice to the best groups of neighbouring experts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub within: Option<Within>,
+    /// Whether each row's experts are given, so that the scores only weigh them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub listed: bool,
 }
 
 impl Routing {
     /// The `top` experts of a softmax.
     pub(crate) fn softmax(top: usize, normalize: bool) -> Self {
-        Self { top, score: Score::Softmax, normalize, scale: 1.0, within: None }
+        Self { top, score: Score::Softmax, normalize, scale: 1.0, within: None, listed: false }
     }
 }
 
 /// What turns a router's logits into scores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Score {
     /// A softmax over all experts.
     Softmax,
     /// A sigmoid of each logit.
     Sigmoid,
+    /// The root of each logit's softplus.
+    SqrtSoftplus,
 }
 
 /// A limit on the experts that a row may choose among.

@@ -1,8 +1,8 @@
 //! A layer: a list of residual blocks.
 
 use crate::{
-    Attention, Experts, GatedDelta, GatedMlp, HyperConnection, LatentAttention, LayerEmbedding, LayerNorm, Mamba, Mlp,
-    Norm, ShortConv, WeightName,
+    Attention, CompressedAttention, Experts, GatedDelta, GatedMlp, HyperConnection, LatentAttention, LayerEmbedding,
+    LayerNorm, Mamba, Mlp, Norm, ShortConv, WeightName,
 };
 
 /// One layer. Each of its blocks in turn reads the residual stream and adds its output to it.
@@ -62,7 +62,7 @@ impl ResidualBlock {
     }
 }
 
-/// What a residual block computes. The first five are mixers, which carry information between positions. The others
+/// What a residual block computes. The first six are mixers, which carry information between positions. The others
 /// are feed-forwards, which transform each position alone.
 #[derive(Clone, Debug)]
 pub enum Body {
@@ -70,6 +70,8 @@ pub enum Body {
     Attention(Attention),
     /// Multi-head latent attention (MLA).
     LatentAttention(LatentAttention),
+    /// Attention over a window, and over summaries.
+    CompressedAttention(Box<CompressedAttention>),
     /// A gated DeltaNet, or Kimi's delta attention.
     DeltaNet(GatedDelta),
     /// A Mamba-2 state-space layer.

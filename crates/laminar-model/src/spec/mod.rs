@@ -2,6 +2,7 @@
 
 mod adapters;
 mod attention;
+mod compressed_attention;
 mod deltanet;
 mod extend;
 mod feed_forward;
@@ -19,15 +20,16 @@ mod weights;
 
 pub use adapters::{Adapters, LowRank, MatrixUse, Stacked};
 pub use attention::{Attention, KvProjections, KvSource, LatentAttention, Temperature};
+pub use compressed_attention::{CompressedAttention, Compressor, SummaryIndexer};
 pub use deltanet::{GatedDelta, HeadOrder, OutputGate};
 pub use feed_forward::{
     Activation, Experts, FeedForward, GatedMlp, Gating, LayerEmbedding, Mlp, Routing, Score, Within,
 };
-pub use hyper_connection::HyperConnection;
+pub use hyper_connection::{ConstrainedGates, ElementGates, HyperConnection, StreamGates};
 pub use indexer::{Indexer, IndexerNorms, Picks};
 pub use layer::{Body, Layer, ResidualBlock};
 pub use mamba::Mamba;
-pub use model::{Dense, EncoderInput, Head, ModelSpec, MtpInput, Segments};
+pub use model::{Dense, EncoderInput, Head, ModelSpec, MtpInput, MtpMerge, Segments};
 pub use pooling::{Framing, Pooling, PoolingMode, Purpose};
 pub use processor::{Filter, Markup, Processor, Sizing};
 pub use rope::{LongRope, Pairing, Rope, Scaling};

@@ -28,7 +28,7 @@ pub struct ModelSpec {
     pub encoder_input: Option<EncoderInput>,
     /// What a layer for multi-token prediction does to it.
     pub mtp_input: Option<MtpInput>,
-    /// Whether each row's hidden state, after the final norm, is an output, for such a layer to read.
+    /// Whether each row's hidden state is an output, for such a layer to read: after the final norm, or else all the streams as they are.
     pub gives_hidden_state: bool,
     /// The layers, in order.
     pub layers: Vec<Layer>,
@@ -76,8 +76,18 @@ pub struct MtpInput {
     pub embedding_norm: Norm,
     /// The norm of the hidden state.
     pub hidden_norm: Norm,
-    /// The projection of both, `[width, 2 * width]`.
-    pub merge: Linear,
+    /// The projection of both.
+    pub merge: MtpMerge,
+}
+
+/// How a layer for multi-token prediction joins its two inputs.
+#[derive(Clone, Debug)]
+pub enum MtpMerge {
+    /// By one matrix, `[width, 2 * width]`.
+    Joint(Linear),
+    /// The hidden state is several residual streams. Each goes through `hidden`, and has the embedding's projection added.
+    #[allow(missing_docs, reason = "described on the variant")]
+    ByStream { embedding: Linear, hidden: Linear },
 }
 
 /// BERT's segment embeddings, which transformers calls token types.
@@ -112,6 +122,11 @@ pub struct Dense {
 }
 
 impl ModelSpec {
+    /// How many residual streams it has.
+    pub fn streams(&self) -> usize {
+        self.hyper_connection.as_ref().map_or(1, |connection| connection.streams)
+    }
+
     /// Where the values of the weight `name` live.
     pub fn storage(&self, name: &str) -> Storage {
         match (self.weights.get(name), self.adapters.weights.get(name)) {

@@ -27,6 +27,8 @@ pub struct Weight {
     pub clamps: [Bounds; 2],
     /// How many matrices it is a stack of, if they are experts.
     pub(crate) experts: Option<usize>,
+    /// Whether integers in the checkpoint are its values, and not codes that need scales.
+    pub(crate) is_whole_numbers: bool,
 }
 
 impl Weight {
@@ -41,6 +43,7 @@ impl Weight {
             order: None,
             clamps: Default::default(),
             experts: None,
+            is_whole_numbers: false,
         }
     }
 }

@@ -31,6 +31,16 @@ const DEEPSEEK: CallFormat = CallFormat {
     ..HERMES
 };
 
+const DSML: CallFormat = CallFormat {
+    name: "DSML",
+    open: "<｜DSML｜function_calls>\n",
+    heads: &[("<｜DSML｜invoke name=\"@\">\n", Arguments::Xml(&xml::DSML))],
+    tails: &["~</｜DSML｜invoke>\n"],
+    between: Some(""),
+    close: "</｜DSML｜function_calls>",
+    ..HERMES
+};
+
 const LFM2: CallFormat = CallFormat {
     name: "LFM2",
     open: "<|tool_call_start|>~[~",
@@ -42,7 +52,7 @@ const LFM2: CallFormat = CallFormat {
     ..HERMES
 };
 
-pub(crate) static FORMATS: [CallFormat; 18] = [
+pub(crate) static FORMATS: [CallFormat; 19] = [
     HERMES,
     CallFormat {
         name: "Qwen XML",
@@ -86,15 +96,8 @@ pub(crate) static FORMATS: [CallFormat; 18] = [
         between: Some("~<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>"),
         ..DEEPSEEK
     },
-    CallFormat {
-        name: "DSML",
-        open: "<｜DSML｜function_calls>\n",
-        heads: &[("<｜DSML｜invoke name=\"@\">\n", Arguments::Xml(&xml::DSML))],
-        tails: &["~</｜DSML｜invoke>\n"],
-        between: Some(""),
-        close: "</｜DSML｜function_calls>",
-        ..HERMES
-    },
+    DSML,
+    CallFormat { name: "DSML of V4", open: "<｜DSML｜tool_calls>\n", close: "</｜DSML｜tool_calls>", ..DSML },
     CallFormat {
         name: "harmony",
         open: "",

@@ -33,7 +33,10 @@ struct Named {
 impl Sources {
     pub fn of(metadata: &Metadata) -> Result<Self, TextError> {
         match metadata {
-            Metadata::Folder { path, .. } => Self::in_folder(path),
+            Metadata::Folder { path, config } => {
+                let found = Self::in_folder(path)?;
+                Ok(Self { default: found.default.or_else(|| built_in(config["model_type"].as_str()?)), ..found })
+            }
             Metadata::Gguf(gguf) => {
                 let source = |key| gguf_value(gguf, key, |value| value.as_str().map(str::to_owned));
                 Ok(Self {
@@ -61,6 +64,16 @@ impl Sources {
             }
         })
     }
+}
+
+/// Laminar's own template, for the families that are published with none.
+fn built_in(model_type: &str) -> Option<String> {
+    let is_v4 = match model_type {
+        "deepseek_v32" => false,
+        "deepseek_v4" => true,
+        _ => return None,
+    };
+    Some(format!("{{%- set is_v4 = {is_v4} -%}}\n{}", include_str!("deepseek.jinja")))
 }
 
 /// The text of each special token, by the name of its variable in a template, such as `bos_token`.

@@ -81,6 +81,18 @@ pub const DSML: Family = Family {
           <｜DSML｜invoke name=\"ping\">\n</｜DSML｜invoke>\n</｜DSML｜function_calls>",
 };
 
+const DSML_V4: Family = Family {
+    call: "<｜DSML｜tool_calls><｜DSML｜invoke name=\"{{ f.name }}\">\
+           {% for k, v in f.arguments | items %}<｜DSML｜parameter name=\"{{ k }}\" string=\"true\">{{ v }}{% endfor %}",
+    one: "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"find\">\n\
+          <｜DSML｜parameter name=\"code\" string=\"true\">007</｜DSML｜parameter>\n\
+          <｜DSML｜parameter name=\"count\" string=\"false\">7</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+    two: "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"find\">\n\
+          <｜DSML｜parameter name=\"code\" string=\"true\">007</｜DSML｜parameter>\n\
+          <｜DSML｜parameter name=\"count\" string=\"false\">7</｜DSML｜parameter>\n</｜DSML｜invoke>\n\
+          <｜DSML｜invoke name=\"ping\">\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+};
+
 pub const KIMI: Family = Family {
     call: "<|tool_calls_section_begin|><|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>\
            {{ f.arguments | tojson }}",
@@ -103,7 +115,7 @@ pub const PYTHON: Family = Family {
     two: r#"<|tool_call_start|>[find(code="007", count=7), ping()]<|tool_call_end|>"#,
 };
 
-pub const FAMILIES: [Family; 19] = [
+pub const FAMILIES: [Family; 20] = [
     HERMES,
     XML,
     HARMONY,
@@ -146,6 +158,7 @@ pub const FAMILIES: [Family; 19] = [
     },
     MINIMAX,
     DSML,
+    DSML_V4,
     Family {
         call: "<TOOLCALL>[{{ f | tojson }}]",
         one: r#"<TOOLCALL>[{"name": "find", "arguments": ARGS}]</TOOLCALL>"#,

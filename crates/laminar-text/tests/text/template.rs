@@ -1,6 +1,7 @@
 //! Where chat templates are found, and what they are given.
 
-use laminar_text::{ChatTemplate, Message, TextError, Tokenizer};
+use laminar_formats::Metadata;
+use laminar_text::{ChatTemplate, Message, TextError, Tokenizer, ToolCall};
 use serde_json::{Value, json};
 
 use crate::dialects::{plain_chat, tool_chat};
@@ -37,6 +38,42 @@ fn the_template_is_found_wherever_it_is_kept() {
     assert_eq!([0, 1, 2].map(|first| render_folder(&files[first..]).unwrap()), ["jinja", "json", "named"]);
     assert!(in_folder(&[], ChatTemplate::of).unwrap().is_none());
     assert!(ChatTemplate::of(&gguf_with(json!({"tokenizer.chat_template": null}))).unwrap().is_none());
+}
+
+#[test]
+fn deepseek_s_folders_have_a_template_though_they_ship_none() {
+    let template = |model_type: &str| {
+        let files = [("tokenizer_config.json", json!({"bos_token": "B"}))];
+        let of_family = |metadata: &Metadata| {
+            let Metadata::Folder { path, .. } = metadata else { unreachable!() };
+            ChatTemplate::of(&Metadata::Folder { path: path.clone(), config: json!({"model_type": model_type}) })
+        };
+        in_folder(&files, of_family).unwrap().unwrap()
+    };
+    let end = "<｜end▁of▁sentence｜>";
+    let call = "<｜DSML｜invoke name=\"find\">\n<｜DSML｜parameter name=\"code\" string=\"true\">007</｜DSML｜parameter>\n\
+                <｜DSML｜parameter name=\"count\" string=\"false\">7</｜DSML｜parameter>\n</｜DSML｜invoke>\n";
+    for (family, block, result) in [
+        ("deepseek_v32", "function_calls", "\n\n<function_results>\n<result>r</result>\n</function_results>\n\n"),
+        ("deepseek_v4", "tool_calls", "<｜User｜><tool_result>r</tool_result><｜Assistant｜>"),
+    ] {
+        let turns = [Message::system("s"), Message::user("u"), Message::assistant("a"), Message::user("v")];
+        let expected = format!("Bs<｜User｜>u<｜Assistant｜></think>a{end}<｜User｜>v<｜Assistant｜></think>");
+        assert_eq!(template(family).render(&turns).unwrap(), expected);
+
+        let mut chat = tool_chat();
+        let mut answer = Message::assistant("");
+        answer.reasoning = Some("t".into());
+        answer.tool_calls = vec![ToolCall::new("1", "find", r#"{"code":"007","count":7}"#)];
+        let mut from_tool = Message::new("tool", "r");
+        from_tool.tool_call_id = Some("1".into());
+        chat.messages = vec![Message::user("u"), answer, from_tool];
+        chat.variables.insert("enable_thinking".into(), true.into());
+        let text = template(family).prompt(&chat).unwrap().text;
+        let calls = format!("<｜DSML｜{block}>\n{call}</｜DSML｜{block}>");
+        let expected = format!("<｜User｜>u<｜Assistant｜><think>t</think>\n\n{calls}{end}{result}<think>");
+        assert!(text.starts_with("B## Tools") && text.ends_with(&expected), "{text}");
+    }
 }
 
 #[test]

@@ -44,6 +44,7 @@ pub const FAMILIES: &[&str] = &[
     "deepseek_v32",
     "glm_moe_dsa",
     "qwen4",
+    "deepseek_v4",
 ];
 
 /// The families for the suites that run on every back end: all, or those that `LAMINAR_FAMILIES` lists.

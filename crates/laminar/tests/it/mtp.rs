@@ -14,8 +14,18 @@ use crate::fixtures::{assert_close, compile, exact, golden, load, path, tokens};
 use crate::scheduler::{alone, request};
 use crate::scratch::{Scratch, Tensor, WEIGHTS, tensors, tensors_of};
 
-const FAMILIES: [&str; 8] =
-    ["qwen3_next", "qwen3_5", "qwen3_5_moe", "deepseek_v3", "deepseek_v32", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"];
+const FAMILIES: [&str; 10] = [
+    "qwen3_next",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "deepseek_v3",
+    "deepseek_v32",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "glm_moe_dsa",
+    "qwen4",
+    "deepseek_v4",
+];
 const WIDTH: usize = 64;
 
 /// What `scripts/make_mtp_fixtures.py` says of a family's layer.
@@ -39,7 +49,8 @@ fn with_layer(family: &str, edit: impl Fn(&mut Tensor)) -> Scratch {
     std::fs::copy(path(&format!("mtp/{family}.safetensors")), folder.file(WEIGHTS)).unwrap();
     let mut all = tensors_of(&Checkpoint::open(folder.path()).unwrap());
     for tensor in tensors(family) {
-        if let Some((_, name)) = tensor.name.split_once(&copied) {
+        // The layer routes by scores, even where the one that it copies has a table.
+        if let Some((_, name)) = tensor.name.split_once(&copied).filter(|(_, name)| !name.ends_with("tid2eid")) {
             let sign = if tensor.shape.len() > 1 { -1.0 } else { 1.0 };
             let values = tensor.values.iter().map(|value| sign * value).collect();
             all.push(Tensor { name: format!("{prefix}{name}"), shape: tensor.shape.clone(), values });
@@ -98,7 +109,7 @@ fn each_family_s_layer_gives_pytorch_s_logits() {
 
 #[test]
 fn answers_in_a_crowded_pool_are_the_same_bits() {
-    for (family, chips) in [("qwen3_5", 1), ("glm4_moe", 2), ("glm_moe_dsa", 1)] {
+    for (family, chips) in [("qwen3_5", 1), ("glm4_moe", 2), ("glm_moe_dsa", 1), ("deepseek_v4", 1)] {
         let folder = with_layer(family, |_| {});
         let mut solo = load(&folder.path(), &Options::default().threads(2).chips(chips));
         let options = Options::default().ctx(256).cache_tokens(384).max_rows(40).sequences(6).snapshots(2);

@@ -40,6 +40,17 @@ fn the_hybrids_configs_in_their_other_spellings() {
 }
 
 #[test]
+fn deepseek_v4_as_published_keeps_its_fp8_and_fp4() {
+    let golden = golden("deepseek_v4");
+    let model = path("deepseek_v4_packed");
+    assert_close(&load(&model, &exact()).logits(&golden.tokens, 16).unwrap(), &golden.logits, &model);
+    let layout = compile(&model, &exact()).layout;
+    let format = |name: &str| layout.tensors.iter().find(|placed| placed.name == name).unwrap().format;
+    assert_eq!(format("layer1.experts_up"), laminar_formats::Format::Mxfp4);
+    assert!(format("layer1.shared_up").is_scaled_fp8());
+}
+
+#[test]
 fn what_the_hybrids_lack_is_refused_by_name() {
     for (family, change) in [
         ("nemotron_h", json!({ "mlp_hidden_act": "gelu" })),
@@ -50,6 +61,9 @@ fn what_the_hybrids_lack_is_refused_by_name() {
         ("deepseek_v32", json!({ "indexer_rope_interleave": true })),
         ("glm_moe_dsa", json!({ "indexer_types": ["full", "half", "full"] })),
         ("qwen4", json!({ "indexer_budget": 15 })),
+        ("deepseek_v4", json!({ "scoring_func": "softmax" })),
+        ("deepseek_v4", json!({ "o_groups": 3 })),
+        ("deepseek_v4", json!({ "mlp_layer_types": ["moe", "dense", "moe"] })),
     ] {
         Edited::of(family).with(change.clone()).refused(&[change.as_object().unwrap().keys().next().unwrap()]);
     }

@@ -7,7 +7,7 @@
 //!
 //! It is split-KV attention: a tile takes its queries through one part of the positions, and [`merge`] joins the parts.
 //!
-//! Sparse attention and its indexer run on the same blocks, which they gather from the positions that a row reads.
+//! Sparse and compressed attention, and their indexer, run on the same blocks, which they gather from the positions that a row reads.
 
 mod batch;
 mod blocks;
@@ -23,7 +23,7 @@ use laminar_ir::{CacheFormat, QUERY_BATCH, SOFTMAX_TOTALS};
 use self::batch::Batch;
 pub(super) use self::merge::merge;
 pub(super) use self::select::select;
-pub(super) use self::sparse::sparse_attention;
+pub(super) use self::sparse::{Queries, compressed_attention, sparse_attention};
 use super::chunks::with_chunk;
 use crate::simd::{Simd, vectorised};
 use crate::views::Views;

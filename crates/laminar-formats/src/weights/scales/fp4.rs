@@ -28,7 +28,7 @@ impl<'a> Fp4<'a> {
         // gpt-oss gives each group an axis of its own.
         let has_group_axis = source.info(name).is_some_and(|info| info.shape.len() > shape.len());
         let row: &[usize] = if has_group_axis { &[groups, group / 2] } else { &[groups * group / 2] };
-        let values = Checked::new(source, name, &[rows, row].concat(), &[Format::U8])?;
+        let values = Checked::new(source, name, &[rows, row].concat(), &[Format::U8, Format::I8])?;
         let formats: &[Format] =
             if format == Format::Mxfp4 { &[Format::U8, Format::F8_E8M0] } else { &[Format::F8_E4M3] };
         Ok(Self { values, scales: Checked::new(source, scales, &[rows, &[groups]].concat(), formats)?, format })

@@ -2,7 +2,7 @@
 
 use laminar_model::Rope;
 
-use crate::{Mask, Merging, StateKind};
+use crate::{Mask, Merging, StateKind, Summaries};
 
 /// What sort of work an op is. The planner prices each sort at a rate of its own, and kinds of layer are named by them.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,10 +97,21 @@ impl StateUse {
         matches!(self, Self::ReadsCache { mask: Mask::Picked(_), .. })
     }
 
+    /// What a row sees, if it sees summaries beside positions.
+    pub fn summaries(self) -> Option<Summaries> {
+        if let Self::ReadsCache { mask: Mask::Compressed(summaries), .. } = self { Some(summaries) } else { None }
+    }
+
+    /// How many summaries a pass reads of `stored` ones, if no two of its `rows` pick the same.
+    pub fn summaries_read(self, stored: usize, rows: usize) -> usize {
+        self.summaries().map_or(stored, |summaries| stored.min(summaries.max_count.saturating_mul(rows)))
+    }
+
     /// The most positions of a KV cache that a row sees.
     pub fn visible_positions(self) -> usize {
         match self {
             Self::ReadsCache { mask: Mask::Picked(picks), .. } => picks,
+            Self::ReadsCache { mask: Mask::Compressed(summaries), .. } => summaries.window,
             Self::ReadsCache { window, .. } => window.unwrap_or(usize::MAX),
             Self::Stateless | Self::Owns(_) | Self::AppendsToCache => 0,
         }

@@ -75,3 +75,7 @@ pub(crate) fn softmax(scores: &[f64]) -> Vec<f64> {
     let total: f64 = scores.iter().map(|score| (score - maximum).exp()).sum();
     scores.iter().map(|score| (score - maximum).exp() / total).collect()
 }
+
+pub(crate) fn softplus(x: f64) -> f64 {
+    x.max(0.0) + (-x.abs()).exp().ln_1p()
+}

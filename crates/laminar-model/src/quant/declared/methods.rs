@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::declaration::{Declaration, Rules, Scheme};
 use super::modules::Modules;
 use crate::quant::stored::Packaging;
+use crate::reading::keys::EXPERT_FORMAT;
 
 /// The keys under which one tool or another lists the modules that stay as floats.
 const SKIPPED: [&str; 5] =
@@ -36,7 +37,14 @@ impl Declaration {
             Some("compressed-tensors") => ("compressed-tensors", compressed_tensors(config)?),
             Some("modelopt") => ("ModelOpt", modelopt(config)?),
             Some("fp8" | "fbgemm_fp8") => {
-                ("FP8", layers(Scheme { packaging: Packaging::fp8(&config["weight_block_size"]), ..FP8 }))
+                let mut rules = layers(Scheme { packaging: Packaging::fp8(&config["weight_block_size"]), ..FP8 });
+                if config[EXPERT_FORMAT] == "fp4" {
+                    rules.insert(
+                        0,
+                        (Modules::listed(["experts"])?, Some(Scheme { packaging: Some(Packaging::Mxfp4), ..MXFP4 })),
+                    );
+                }
+                ("FP8", rules)
             }
             Some("mxfp8") if config["moe_quant_algo"].is_null() => ("MXFP8", layers(MXFP8)),
             Some("mxfp4") => ("MXFP4", vec![(Modules::listed(["experts"])?, Some(MXFP4))]),

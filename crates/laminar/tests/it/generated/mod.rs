@@ -14,7 +14,7 @@ use crate::backends::Device;
 use crate::fixtures::{compile, exact, path, same_bits, tokens};
 
 /// These seeds reach every op. They are few, since the emulated GPU must compile each program.
-const GPU_SEEDS: Range<u64> = 0..8;
+const GPU_SEEDS: Range<u64> = 0..9;
 const CPU_SEEDS: Range<u64> = 0..48;
 
 fn seeds() -> Range<u64> {

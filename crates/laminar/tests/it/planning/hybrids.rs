@@ -23,6 +23,8 @@ fn parameters_are_counted_as_in_transformers() {
         ("Kimi-Linear-48B-A3B", 49_122_675_072 + 26 * 256),
         ("DeepSeek-V3.2", 671_877_929_216 + 58 * 256),
         ("GLM-5", 743_911_199_232 + 75 * 256),
+        // Three of its routers hold a table of each token's experts in place of a correction.
+        ("DeepSeek-V4-Flash", 284_325_869_015 + 40 * 256 + 3 * 129_280 * 6),
         ("qwen4-default", 5_838_298_752),
     ] {
         assert_eq!(open(model).parameters(), parameters, "{model}");
@@ -67,4 +69,19 @@ fn sparse_attention_by_hand() {
     assert_eq!(far - near, 10.0 * 5000.0 * 256.0 * 2.0);
     assert_eq!(macs("qwen4-default", 29_999) - macs("qwen4-default", 9_999), 10.0 * 5000.0 * 16.0 * 256.0);
     assert_eq!(open("qwen4-default").layout.pool.page, 10 * 2 * (64 * 2 * 2 * 256 + 16 * 256));
+}
+
+#[test]
+fn compressed_attention_by_hand() {
+    // Of 43 layers, 20 pick 512 summaries of 4 positions, and 23 read every summary of 128. Position 29,999 ends a group of 4.
+    let model = "DeepSeek-V4-Flash";
+    let window = (1.0 + 128.0) * 512.0 * 2.0;
+    // A ring has f32 values and gates. All its earlier rows are read, and one is written.
+    let indexed = (1.0 + 512.0) * 512.0 * 2.0 + (1.0 + 7500.0) * 128.0 * 2.0 + 8.0 * 2.0 * 2.0 * (512.0 + 128.0) * 4.0;
+    let heavy = 234.0 * 512.0 * 2.0 + 128.0 * 2.0 * 512.0 * 4.0;
+    assert_eq!(decoding(model, 29_999).sequence_bytes, 43.0 * window + 20.0 * indexed + 23.0 * heavy);
+    // 20,000 more positions are 5,000 keys for the indexer's 64 heads, and 156 summaries for the attention's.
+    let more = 20.0 * 5000.0 * 64.0 * 128.0 + 23.0 * 156.0 * 64.0 * 2.0 * 512.0;
+    assert_eq!(macs(model, 29_999) - macs(model, 9_999), more);
+    assert_eq!(open(model).layout.pool.page, 2 * (20 * 16 * (512 + 128) + 23 * 512));
 }

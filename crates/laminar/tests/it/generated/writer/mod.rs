@@ -18,7 +18,7 @@ const FIXTURE_MATRICES: [(&str, usize); 3] = [("layer0.q", 64), ("layer1.k", 32)
 
 /// The program of this seed, for the `llama` fixture.
 pub fn program(seed: u64) -> String {
-    let mut writer = Writer { state: seed, turn: 5 * seed as usize, text: "laminar 1\n".into(), ..Writer::default() };
+    let mut writer = Writer { state: seed, turn: 2 * seed as usize, text: "laminar 1\n".into(), ..Writer::default() };
     let width = writer.pick(&[24, 64, 64, 96]);
     writer.embedding(width);
     for layer in 0..2 {
@@ -196,8 +196,9 @@ impl Writer {
         let span = self.divisor_of(x.width);
         let gains = self.constant(1, span, 1.5);
         let name = self.read(x);
-        let call = match self.below(3) {
+        let call = match self.below(4) {
             0 => format!("norm({name}, {gains}, eps=0.01)"),
+            2 => format!("norm({name}, eps=0.01)"),
             1 => format!("layer_norm({name}, {gains}, eps=0.01)"),
             _ => format!("layer_norm({name}, {gains}, {}, eps=0.01)", self.constant(1, span, 1.0)),
         };

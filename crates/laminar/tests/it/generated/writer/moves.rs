@@ -4,7 +4,7 @@ use super::{FIXTURE_MATRICES, HEAD_WIDTHS, Lent, MAX_POSITIONS, VOCAB, Value, WI
 
 pub(super) type Move = fn(&mut Writer);
 /// What any block may do.
-pub(super) const ROW_MOVES: [Move; 9] = [
+pub(super) const ROW_MOVES: [Move; 10] = [
     Writer::matmul,
     Writer::unary,
     Writer::binary,
@@ -14,9 +14,10 @@ pub(super) const ROW_MOVES: [Move; 9] = [
     Writer::mix,
     Writer::add_to,
     Writer::port,
+    Writer::sinkhorn,
 ];
 /// What only a layer may do.
-pub(super) const LAYER_MOVES: [Move; 9] = [
+pub(super) const LAYER_MOVES: [Move; 11] = [
     Writer::attention,
     Writer::latent_attention,
     Writer::conv,
@@ -26,6 +27,8 @@ pub(super) const LAYER_MOVES: [Move; 9] = [
     Writer::embed,
     Writer::borrowing_attention,
     Writer::sparse_attention,
+    Writer::compressed_attention,
+    Writer::compress,
 ];
 
 impl Writer {
@@ -114,6 +117,13 @@ impl Writer {
         self.define(x.width / streams * sums, None, call);
     }
 
+    fn sinkhorn(&mut self) {
+        let streams = self.pick(&[1, 3, 4]);
+        let logits = self.operand(streams * streams);
+        let call = format!("sinkhorn({logits}, streams={streams}, rounds={}, eps=0.01)", self.pick(&[1, 5]));
+        self.define(streams * streams, None, call);
+    }
+
     /// Gives an output, takes an input, or reads an earlier block's port.
     fn port(&mut self) {
         let x = self.any_value();
@@ -149,8 +159,8 @@ impl Writer {
         let x = self.operand(width);
         let dims = 2 * (1 + self.below(head / 2));
         let pairing = self.pick(&["halves", "neighbours"]);
-        let attributes =
-            format!("head={head}, dims={dims}, pairing={pairing}, theta=100.0, lag={}", self.pick(&[0, 3]));
+        let which = format!("head={head}, dims={dims}, pairing={pairing}, offset={}", self.below(head - dims + 1));
+        let attributes = format!("{which}, theta=100.0, lag={}, inverse={}", self.pick(&[0, 3]), self.one_in(2));
         let x = self.define(width, None, format!("rope({x}, {attributes})"));
         let sets = self.divisor_of(width / head);
         let by = self.operand(sets * dims);
@@ -229,14 +239,13 @@ impl Writer {
         name
     }
 
-    fn select(&mut self) -> String {
+    fn select(&mut self, (top, group): (usize, usize)) -> String {
         let heads = self.pick(&[1, 3, 14]);
         let key = self.pick(&HEAD_WIDTHS);
         let [q, k, weights] = [heads * key, key, heads].map(|width| self.whole_numbers(width));
         let weights = if self.one_in(3) { String::new() } else { format!(", {weights}") };
         let keys = self.state(1, key);
         self.line(format!("append({keys}, {k})"));
-        let (top, group) = self.pick(&[(1, 1), (66, 1), (5, 4), (23, 3), (1, 70)]);
         let picks = self.name();
         let call = format!("select({q}, {keys}{weights}, heads={heads}, top={top}, group={group})");
         self.line(format!("{picks}[{}] = {call}", (top + 1) * group - 1));
@@ -244,7 +253,8 @@ impl Writer {
     }
 
     fn sparse_attention(&mut self) {
-        let picks = self.select();
+        let sizes = self.pick(&[(1, 1), (66, 1), (5, 4), (23, 3), (1, 70)]);
+        let picks = self.select(sizes);
         let kv_heads = self.pick(&[1, 2]);
         let heads = kv_heads * self.pick(&[1, 3]);
         let key = self.pick(&HEAD_WIDTHS);
@@ -254,6 +264,28 @@ impl Writer {
         let values = if key == value { keys.clone() } else { self.cache(kv_heads * value) };
         let attributes = format!("heads={heads}, kv_heads={kv_heads}, scale=0.2");
         self.define(heads * value, None, format!("sparse_attention({q}, {keys}, {values}, {picks}, {attributes})"));
+    }
+
+    fn compressed_attention(&mut self) {
+        let (top, group) = self.pick(&[(5, 4), (66, 2), (23, 3), (1, 70)]);
+        let picks = if self.one_in(2) { format!(", {}", self.select((top, group))) } else { String::new() };
+        let heads = self.pick(&[1, 2, 5]);
+        let key = self.pick(&HEAD_WIDTHS);
+        let q = self.operand(heads * key);
+        let operands =
+            format!("{q}, {}, {}, {}{picks}", self.cache(key), self.cache(key), self.constant(1, heads, 2.0));
+        let attributes = format!("heads={heads}, scale=0.2, window={}, group={group}", self.pick(&[1, 7, 70]));
+        self.define(heads * key, None, format!("compressed_attention({operands}, {attributes})"));
+    }
+
+    fn compress(&mut self) {
+        let width = self.pick(&HEAD_WIDTHS);
+        let group = self.pick(&[1, 4, 20]);
+        let groups = self.pick(&[1, 2]);
+        let [values, gates] = [(); 2].map(|()| self.operand(groups * width));
+        let bias = self.constant(group, groups * width, 1.0);
+        let ring = self.state(groups * group, 2 * groups * width);
+        self.define(width, None, format!("compress({values}, {gates}, {bias}, {ring}, overlap={})", groups == 2));
     }
 
     fn conv(&mut self) {
@@ -300,11 +332,18 @@ impl Writer {
         let top = 1 + self.below(experts.min(3));
         let residual = self.values[0].clone();
         let logits = self.project(&residual, experts);
-        let correction = if self.one_in(2) { format!(", {}", self.constant(1, experts, 0.1)) } else { String::new() };
-        let within = if experts == 6 && self.one_in(2) { ", within=groups(of=3, keep=2, best=2)" } else { "" };
-        let scores = format!("score={}, normalize={}", self.pick(&["softmax", "sigmoid"]), self.one_in(2));
+        let (second, choice) = match self.below(3) {
+            // The list has repeats, and numbers that are no expert's.
+            0 => (format!(", {}", self.whole_numbers(top)), ", listed=true"),
+            1 => (format!(", {}", self.constant(1, experts, 0.1)), ""),
+            _ => (String::new(), ""),
+        };
+        let has_groups = choice.is_empty() && experts == 6 && self.one_in(2);
+        let choice = if has_groups { ", within=groups(of=3, keep=2, best=2)" } else { choice };
+        let score = self.pick(&["softmax", "sigmoid", "sqrt_softplus"]);
+        let scores = format!("score={score}, normalize={}", self.one_in(2));
         let picks = self.name();
-        let call = format!("route({}{correction}, top={top}, {scores}, scale=1.5{within})", self.read(&logits));
+        let call = format!("route({}{second}, top={top}, {scores}, scale=1.5{choice})", self.read(&logits));
         self.line(format!("{picks}[{top}, {experts}] = {call}"));
 
         let input = self.any_value();
