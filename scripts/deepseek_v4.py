@@ -84,4 +84,4 @@ def write_twin(folder: Path, convert: Callable[[Path], None]) -> None:
         packed = shutil.copytree(folder, Path(scratch) / folder.name)
         write_packed(folder, packed, with_fp8=False)
         convert(packed)
-        shutil.move(packed.with_suffix(".gguf"), folder.with_suffix(".gguf"))
+        shutil.move(packed.with_suffix(".gguf"), folder.with_name(f"{folder.name}_packed.gguf"))

@@ -100,7 +100,9 @@ fn check_scratch(program: &Program, layout: &Layout, memory: &mut Walk) -> Check
     }
     let mut partial_bytes = 0;
     for (buffer, reduction) in kinds().flat_map(|kind| kind.reductions()) {
-        let parts = layout.ctx.div_ceil(reduction.segment).min(reduction.parts);
+        // Compressed attention cuts a list, which may be shorter or longer than the context.
+        let most_seen = reduction.visible(layout.ctx.saturating_sub(1), 0, layout.ctx).end;
+        let parts = most_seen.div_ceil(reduction.segment).min(reduction.parts);
         partial_bytes = partial_bytes.max((parts * program.max_rows * buffer.format.stride(buffer.shape.cols)) as u64);
     }
     memory.past("the partial results", scratch.partials, partial_bytes)

@@ -55,7 +55,7 @@ pub fn families() -> Vec<&'static str> {
 }
 
 /// llama.cpp's converter drops Mistral's sliding window and lacks Qwen4, so they have no GGUF twin.
-const FOLDER_ONLY: &[&str] = &["mistral", "qwen4"];
+const FOLDER_ONLY: &[&str] = &["mistral", "qwen4", "deepseek_v4"];
 
 /// The variable that names another folder of fixtures.
 const OVERRIDE: &str = "LAMINAR_FIXTURES";

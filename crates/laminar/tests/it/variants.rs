@@ -43,7 +43,11 @@ fn the_hybrids_configs_in_their_other_spellings() {
 fn deepseek_v4_as_published_keeps_its_fp8_and_fp4() {
     let golden = golden("deepseek_v4");
     let model = path("deepseek_v4_packed");
-    assert_close(&load(&model, &exact()).logits(&golden.tokens, 16).unwrap(), &golden.logits, &model);
+    for (model, chips) in [(model.clone(), 1), (format!("{model}.gguf"), 1), (format!("{model}.gguf"), 4)] {
+        // The context has more segments than the summaries of its groups have.
+        let options = exact().ctx(5000).chips(chips);
+        assert_close(&load(&model, &options).logits(&golden.tokens, 16).unwrap(), &golden.logits, &model);
+    }
     let layout = compile(&model, &exact()).layout;
     let format = |name: &str| layout.tensors.iter().find(|placed| placed.name == name).unwrap().format;
     assert_eq!(format("layer1.experts_up"), laminar_formats::Format::Mxfp4);
