@@ -31,7 +31,7 @@ SUITE = """golden invariance tentative rounding formats packagings prefixes spli
 FAMILIES = "gemma3,gpt_oss,qwen3_5_moe,deepseek_v3"
 # These need no GPU. They need files where cargo built them, or compilers for an emulation or for machine code.
 SKIPPED = """a_type_that_gguf no_format_is_quantised with_no_gpu_in_sight a_config_alone blocks_as_large
-    gpu::machine_code gpu::known_answers gpu::driver reports:: every_stage_that_takes a_plan_for_a_gpu"""
+    gpu::machine_code gpu::known_answers gpu::driver reports:: every_stage_that_takes a_plan_for_a_gpu wgpu_device::"""
 # Seconds from the start by which the tests, and then Laminar's timings, must end. The rest is PyTorch's.
 TESTS_END, TIMINGS_END = 240, 540
 START = time.monotonic()

@@ -24,9 +24,9 @@ fn run(input: &[u8]) -> bool {
 
 /// The certified program, then those of two ranks if it splits. What the passes make must pass the checker.
 fn lower(graphs: &Graphs, dice: &mut Dice) -> Option<Vec<Certified>> {
-    use laminar_ir::Target::{Cpu, Cuda};
+    use laminar_ir::Target::{Cpu, Cuda, Wgpu};
     let numerics = *dice.pick(&[EngineNumerics::EXACT, EngineNumerics::FAST]);
-    let target = *dice.pick(&[Cpu(1), Cpu(3), Cuda(132)]);
+    let target = *dice.pick(&[Cpu(1), Cpu(3), Cuda(132), Wgpu(256)]);
     let packing = Packing::new(None, numerics.activations);
     let rows = *dice.pick(&[1, 5, 256]);
     let ctx = *dice.pick(&[1, 77, 4096]);

@@ -15,9 +15,18 @@ fn physical_cores() -> Option<usize> {
     cores_of("/sys/devices/system/cpu".as_ref(), (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)))
 }
 
-#[cfg(not(target_os = "linux"))]
+/// The performance cores, which are level 0. An efficiency core is several times slower, and a pass ends with its slowest tile.
+#[cfg(target_os = "macos")]
 fn physical_cores() -> Option<usize> {
-    None
+    use sysctl::{Ctl, Sysctl};
+    // Before macOS 12 there are no levels.
+    let count = Ctl::new("hw.perflevel0.physicalcpu").or_else(|_| Ctl::new("hw.physicalcpu")).ok()?;
+    count.value_string().ok()?.parse().ok()
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn physical_cores() -> Option<usize> {
+    sysinfo::System::physical_core_count()
 }
 
 /// The cores that have any of `cpus`, if `folder` says. All the CPUs of one core have the same list of siblings there.

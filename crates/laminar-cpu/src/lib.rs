@@ -7,6 +7,7 @@
 //! | `kernels` | One kernel for each op, over those views |
 //! | `weights` | Packs a checkpoint's constants into an image |
 //! | `numa` | Keeps threads, and the weights that they read, on one NUMA node |
+//! | `offload` | Runs the stages that a GPU has no room for |
 //! | `panels` | How a matrix is packed |
 //! | `simd` | Vectors of 16 lanes on every instruction set |
 
@@ -16,6 +17,7 @@ mod exchange;
 mod executor;
 mod kernels;
 mod numa;
+mod offload;
 mod panels;
 mod reserve;
 mod simd;
@@ -27,5 +29,6 @@ pub use cores::default_threads;
 pub use executor::{Executor, TimedStage, simulate};
 pub use kernels::{Activation, PackedMatrix, SliceKernels, Sliding};
 pub use numa::{Node, Pinned};
+pub use offload::{Offload, Offloading, Placement, StagedTensor};
 pub use simd::Isa;
 pub use weights::{Image, UnpackedImage, Weights};

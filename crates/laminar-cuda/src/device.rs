@@ -4,14 +4,14 @@
 use std::time::Instant;
 
 use laminar_check::Certified;
-use laminar_cpu::{Executor, Isa, Weights};
-use laminar_ir::{Cut, EngineError, EvenPass, SetupProblem, Target};
-use laminar_runtime::{Activity, Candidate, Costs, CostsError, Device, Link, NearMemory, Pass, PassLimits};
+use laminar_cpu::{Offload, Offloading, Placement, Weights};
+use laminar_ir::{Cut, EngineError, SetupProblem, Target};
+use laminar_runtime::{Activity, Candidate, Costs, Device, Link, NearMemory, Pass, PassLimits};
 
 use crate::dispatch::measure_costs;
-use crate::gpu::Gpu;
-use crate::memory::{Memory, Placement};
-use crate::pass::{Kernels, Offload, Runner};
+use crate::gpu::{Gpu, GpuError};
+use crate::memory::Memory;
+use crate::pass::{Kernels, Runner};
 use crate::settings::{GpuSettings, LaunchMode};
 
 /// Runs a certified program on a GPU.
@@ -62,7 +62,10 @@ impl CudaDevice {
         let kernels = Kernels::new(&mut *gpu, &certified, settings.distrusted, link)?;
 
         let layout = certified.layout();
-        let place = |gpu: &mut dyn Gpu| Placement::of(&kernels.stages, layout, settings.capacity(gpu.free_bytes()?));
+        let place = |gpu: &mut dyn Gpu| {
+            let free = settings.capacity(gpu.free_bytes()?);
+            Placement::of(&kernels.stages, layout, free).map_err(|needed| GpuError::TooLarge { free, needed })
+        };
         let is_split = !place(&mut *gpu)?.host_tensors.is_empty();
         // Measuring starts cuBLAS, which keeps some of the memory that was free.
         let costs = is_split.then(|| find_costs(&mut *gpu, settings, threads)).transpose()?;
@@ -77,7 +80,7 @@ impl CudaDevice {
         let mut offload = None;
         if !kept.is_empty() {
             let costs = costs.map_or_else(|| find_costs(&mut *gpu, settings, threads), Ok)?;
-            offload = Some(Offload::new(Executor::new(&certified, image.clone(), Isa::best(), threads)?, image, costs));
+            offload = Some(Offload::new(&certified, &memory.placement, image, costs, threads)?);
         }
         let runner = Runner::new(gpu, &certified, kernels, memory)?;
         Ok(Self { certified, runner, launch: settings.launch, offload })
@@ -91,10 +94,8 @@ impl CudaDevice {
     /// Launches `pass` a stage at a time, so that the host can act between stages.
     fn run_by_stage(&mut self, pass: &Pass, mut activity: Option<&mut Vec<Activity>>) -> Result<(), EngineError> {
         let runner = &mut self.runner;
-        let program = self.certified.program();
         let layout = self.certified.layout();
-        let stages_of = |cut| program.kind_of(cut).program.stages.iter().map(move |stage| (cut, stage));
-        for (index, (cut, stage)) in program.cuts.iter().flat_map(stages_of).enumerate().take(runner.stage_count()) {
+        for index in 0..runner.stage_count() {
             let began = Instant::now();
             let ran_on_cpu = match &mut self.offload {
                 Some(offload) => offload.prepare_or_run(runner, layout, index, pass)?,
@@ -105,13 +106,8 @@ impl CudaDevice {
             }
             if let Some(activity) = &mut activity {
                 runner.gpu.wait()?;
-                // The work is the planner's count, as if every sequence did what the first does.
-                let sequences = pass.sequences().len();
-                let first = &pass.sequences()[0].positions;
-                let even = EvenPass::new(sequences, first.start, first.len(), pass.head_rows().div_ceil(sequences));
-                let work = stage.steps.iter().map(|step| layout.work(program, cut, step, even)).sum();
                 let tiles = runner.kernels.stages[index].tiles(pass.size());
-                activity.push(Activity::until_now(0, index, began, began, tiles, work));
+                activity.push(Activity::of_whole_stage(&self.certified, index, tiles, pass, began));
             }
         }
         Ok(())
@@ -139,21 +135,9 @@ fn check_setup(
     }
 }
 
-/// The costs that the settings give, or else those that were saved for this GPU, or else new measurements.
 fn find_costs(gpu: &mut dyn Gpu, settings: &GpuSettings, threads: usize) -> Result<Costs, EngineError> {
-    if let Some(costs) = settings.costs {
-        return Ok(costs);
-    }
-    let saved = Costs::saved(&gpu.facts().name).map_err(|error| match error {
-        CostsError::BadFile { .. } => {
-            EngineError::DeviceSetup { problem: SetupProblem::SavedCosts, cause: error.to_string() }
-        }
-        _ => EngineError::Device(error.to_string()),
-    });
-    match saved? {
-        Some(costs) => Ok(costs),
-        None => Ok(measure_costs(gpu, threads)?),
-    }
+    let name = gpu.facts().name.clone();
+    settings.find_costs(&name, || Ok(measure_costs(gpu, threads)?))
 }
 
 impl Device for CudaDevice {
@@ -172,21 +156,15 @@ impl Device for CudaDevice {
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), EngineError> {
-        let to = self.runner.memory.locate(address, bytes.len() as u64)?;
-        if let Some(offload) = &mut self.offload
-            && address < self.certified.layout().pool.address
-        {
-            // Stages that run on the CPU read the rotary tables from the CPU's memory.
-            offload.write(address as usize, bytes);
+        self.runner.upload(address, bytes)?;
+        if let Some(offload) = &mut self.offload {
+            offload.mirror(self.certified.layout(), address, bytes);
         }
-        // SAFETY: the range has been checked to lie in one allocation.
-        Ok(unsafe { self.runner.gpu.upload(to, bytes) }?)
+        Ok(())
     }
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), EngineError> {
-        let from = self.runner.memory.locate(address, bytes.len() as u64)?;
-        // SAFETY: the range has been checked to lie in one allocation.
-        Ok(unsafe { self.runner.gpu.download(from, bytes) }?)
+        self.runner.download(address, bytes)
     }
 
     fn view(&self, _: u64, _: usize) -> Option<&[f32]> {

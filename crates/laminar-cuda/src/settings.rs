@@ -1,6 +1,7 @@
 //! The user's choices of how a GPU is used.
 
-use laminar_runtime::Costs;
+use laminar_ir::{EngineError, SetupProblem};
+use laminar_runtime::{Costs, CostsError};
 
 /// Memory that is left for the driver, or an eighth of what is free if that is less.
 const SPARE_BYTES: u64 = 512 << 20;
@@ -49,6 +50,25 @@ impl GpuSettings {
     #[doc(hidden)]
     pub fn capacity(&self, free_bytes: u64) -> u64 {
         self.memory.unwrap_or(u64::MAX).min(free_bytes - SPARE_BYTES.min(free_bytes / 8))
+    }
+
+    /// The costs that it gives, or else those that were saved for the GPU of this name, or else those that `measure` gives.
+    #[doc(hidden)]
+    pub fn find_costs(
+        &self,
+        gpu_name: &str,
+        measure: impl FnOnce() -> Result<Costs, EngineError>,
+    ) -> Result<Costs, EngineError> {
+        if let Some(costs) = self.costs {
+            return Ok(costs);
+        }
+        let saved = Costs::saved(gpu_name).map_err(|error| match error {
+            CostsError::BadFile { .. } => {
+                EngineError::DeviceSetup { problem: SetupProblem::SavedCosts, cause: error.to_string() }
+            }
+            _ => EngineError::Device(error.to_string()),
+        });
+        saved?.map_or_else(measure, Ok)
     }
 }
 

@@ -30,7 +30,10 @@ pub use checkpoint::{Checkpoint, GgufMetadata, GgufValue, Metadata, TOOL_TEMPLAT
 pub use error::FormatError;
 pub use hub::{CachedModel, Fetch, Progress, cached_models, hub_cache, locate, remote_header, remove_cached};
 pub use mapping::{Algorithm, Checksum, Mapping, Stamp};
-pub use numbers::{Coding, Format, Levels, SubScales, Unpacked, Word, WordBlock, WordCoding, WordGroup, WordLevels};
+pub use numbers::{
+    Coding, Decoder, Format, Levels, SubScales, Trace, Unpacked, Word, WordBlock, WordCoding, WordGroup, WordLevels,
+    WordOp,
+};
 pub use output::{Output, OutputFolder};
 pub use prefix_store::{EntryKey, EntryKind, PrefixStore};
 pub use settings::{SaveError, SavedFile, settings_folder};

@@ -13,13 +13,13 @@ pub(crate) struct InputFormats {
 impl InputFormats {
     /// Adds what the product `op` of `graph` needs in a layer whose matrix `takes_blocks`, or does not.
     pub fn add(&mut self, takes_blocks: bool, graph: &TensorGraph, op: &Op, program: &Program) {
-        let has_tensor_cores = matches!(program.target, Target::Cuda(_));
+        let is_for_gpu = !matches!(program.target, Target::Cpu(_));
         let depth = graph.footprint(op).dependences[0].operand;
         // Only a row's end is padded, so the inputs of several groups must each be whole blocks.
         let is_aligned = depth.is_multiple_of(BLOCK) || depth == graph.shapes(op)[0].cols;
         if takes_blocks {
             self.blocks = true;
-        } else if has_tensor_cores && program.packing.may_round() && is_aligned && !feeds_a_router(graph, op) {
+        } else if is_for_gpu && program.packing.may_round() && is_aligned && !feeds_a_router(graph, op) {
             self.rounded = true;
         } else {
             self.floats = true;

@@ -1,7 +1,7 @@
 //! What suits each target: the sizes of tiles, how far fusion may widen them, and the cuts of reductions.
 //!
-//! Both devices fit tiles to each pass. A thread of a CPU may take some of a tile's rows, and a multiprocessor of a GPU may
-//! also join neighbouring column tiles. So tiles are as tall as is ever of use, and as narrow.
+//! The CPU and CUDA fit tiles to each pass. A thread of a CPU may take some of a tile's rows, and a multiprocessor of a GPU may
+//! also join neighbouring column tiles. So their tiles are as tall as is ever of use, and as narrow. wgpu runs tiles as they are.
 
 use laminar_ir::{DEPTH_GRAIN, PANEL, QUERY_BATCH, Target};
 
@@ -37,6 +37,10 @@ pub(super) fn tile_rows(target: Target, bulk: Bulk) -> Option<usize> {
         (Target::Cuda(_), Bulk::Products) => Some(128),
         // With four heads to a KV head, that is 16 queries for each of a block's 8 warps.
         (Target::Cuda(_), Bulk::Attention) => Some(32),
+        // Workgroup memory holds a stretch of this many rows for cooperative matrices.
+        (Target::Wgpu(_), Bulk::Products) => Some(64),
+        // A whole workgroup shares each row.
+        (Target::Wgpu(_), Bulk::Attention | Bulk::CheapOps) => Some(1),
         (_, Bulk::Products) => None,
         // Even with one head to a KV head, that fills a batch of queries, which share each page of the KV cache.
         (_, Bulk::Attention) => Some(QUERY_BATCH),
@@ -46,11 +50,14 @@ pub(super) fn tile_rows(target: Target, bulk: Bulk) -> Option<usize> {
 
 /// How many of the `heads` a tile takes, where each `group` of them share a KV head.
 pub(super) fn tile_heads(target: Target, heads: usize, group: usize) -> usize {
-    if let Target::Cuda(_) = target {
-        return 1;
-    }
-    // The heads of a group stay together to read their cache once, unless that leaves sites idle.
-    (1..=group).rev().find(|count| group.is_multiple_of(*count) && heads / count >= target.sites()).unwrap_or(1)
+    let suits = |count: usize| match target {
+        Target::Cuda(_) => false,
+        // They are the components of a vector.
+        Target::Wgpu(_) => count <= 4,
+        // The heads of a group stay together to read their cache once, unless that leaves sites idle.
+        _ => heads / count >= target.sites(),
+    };
+    (1..=group).rev().find(|count| group.is_multiple_of(*count) && suits(*count)).unwrap_or(1)
 }
 
 /// The positions in a segment of split-KV attention. Prefill writes and merges a partial result for each row and part,
@@ -58,7 +65,7 @@ pub(super) fn tile_heads(target: Target, heads: usize, group: usize) -> usize {
 pub(super) fn segment(target: Target) -> usize {
     match target {
         // In decode, that is one page for each of a block's 8 warps.
-        Target::Cuda(_) => 512,
+        Target::Cuda(_) | Target::Wgpu(_) => 512,
         _ => 1024,
     }
 }
@@ -67,7 +74,7 @@ pub(super) fn segment(target: Target) -> usize {
 pub(super) fn max_fused_width(target: Target, bulk: Bulk) -> usize {
     match (target, bulk) {
         // Tiles of whole heads would leave most multiprocessors without weights to read.
-        (Target::Cuda(_), Bulk::Products) => PANEL,
+        (Target::Cuda(_) | Target::Wgpu(_), Bulk::Products) => PANEL,
         _ => MAX_FUSED_WIDTH,
     }
 }
@@ -78,7 +85,9 @@ pub(super) fn depth_parts(target: Target, depth: usize, outputs: usize) -> usize
     let mut possible = (1..=MAX_DEPTH_PARTS).filter(is_whole);
     let most = possible.clone().next_back().unwrap_or(1);
     match target {
-        Target::Cuda(_) => possible.find(|parts| parts * outputs.div_ceil(PANEL) >= GPU_TILES).unwrap_or(most),
+        Target::Cuda(_) | Target::Wgpu(_) => {
+            possible.find(|parts| parts * outputs.div_ceil(PANEL) >= GPU_TILES).unwrap_or(most)
+        }
         _ => 1,
     }
 }

@@ -107,13 +107,13 @@ impl Executor {
     /// The bytes at these addresses of the layout, past its weights.
     pub fn memory(&self, range: Range<usize>) -> &[u8] {
         // SAFETY: tiles run only within `run`, which cannot be called while `self` is borrowed.
-        unsafe { self.arena.whole().slice(range.start, range.len()).read() }
+        unsafe { self.arena.at(range.start, range.len()).read() }
     }
 
     /// The same, to write.
     pub fn memory_mut(&mut self, range: Range<usize>) -> &mut [u8] {
         // SAFETY: as above.
-        unsafe { self.arena.whole().slice(range.start, range.len()).write() }
+        unsafe { self.arena.at(range.start, range.len()).write() }
     }
 
     pub(crate) fn copy(&mut self, from: u64, to: u64, len: u64) {

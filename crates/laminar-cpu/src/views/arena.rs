@@ -9,9 +9,14 @@ use memmap2::MmapRaw;
 
 use crate::reserve::reserve;
 
-/// RoPE tables, scratch, the pool and the sequences' regions. The mapping spans the whole layout, so that an address is an
-/// offset into it, but the addresses of the weights are never touched.
-pub(crate) struct Arena(MmapRaw);
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// RoPE tables, scratch, the pool and the sequences' regions.
+pub(crate) struct Arena {
+    memory: MmapRaw,
+    /// The layout's address of its first byte. The weights are left out, since Windows counts all that is reserved against its memory.
+    start: usize,
+}
 
 /// The bytes of one buffer. Several tiles may hold the same extent, each to touch its own box.
 #[derive(Clone, Copy)]
@@ -24,7 +29,9 @@ pub(crate) struct Extent<'a> {
 impl Arena {
     /// The memory of `layout`, zeroed.
     pub fn new(layout: &Layout) -> Result<Self, EngineError> {
-        let memory = reserve(layout.bytes)?;
+        // So that addresses keep their place within huge pages.
+        let start = layout.weight_bytes() / HUGE_PAGE * HUGE_PAGE;
+        let memory = reserve(layout.bytes - start)?;
         // Advice only. Huge pages would commit far more of scratch and of the regions than is touched. The pool fills from
         // its start, and attention jumps from page to page in it, so there they cost little and save many TLB misses.
         #[cfg(target_os = "linux")]
@@ -32,17 +39,18 @@ impl Arena {
             let _ = memory.advise(memmap2::Advice::NoHugePage);
             let _ = memory.advise_range(
                 memmap2::Advice::HugePage,
-                layout.pool.address as usize,
+                (layout.pool.address - start) as usize,
                 layout.pool.bytes() as usize,
             );
         }
-        Ok(Self(memory.into()))
+        Ok(Self { memory: memory.into(), start: start as usize })
     }
 
-    /// The whole arena, whose offsets are the layout's addresses.
+    /// The `len` bytes at an `address` of the layout. Panics unless they are all within the arena.
     #[inline(always)]
-    pub fn whole(&self) -> Extent<'_> {
-        Extent { start: self.0.as_mut_ptr(), len: self.0.len(), arena: PhantomData }
+    pub fn at(&self, address: usize, len: usize) -> Extent<'_> {
+        let whole = Extent { start: self.memory.as_mut_ptr(), len: self.memory.len(), arena: PhantomData };
+        whole.slice(address.wrapping_sub(self.start), len)
     }
 }
 

@@ -46,7 +46,7 @@ impl Array {
     #[inline(always)]
     fn get<'a>(&self, arena: &'a Arena, index: usize) -> Extent<'a> {
         assert!(index < self.count);
-        arena.whole().slice(self.address + index * self.bytes, self.bytes)
+        arena.at(self.address + index * self.bytes, self.bytes)
     }
 }
 

@@ -171,7 +171,7 @@ impl<'a> Inputs<'a> {
     /// The `dims / 2` cosines and sines of the position `lag` before `row`'s, from the op's RoPE table.
     #[inline(always)]
     pub fn angles(self, row: usize, lag: usize, dims: usize) -> (&'a [f32], &'a [f32]) {
-        let table = self.tile.pass.arena.whole().slice(self.step.rope_table.start, self.step.rope_table.len());
+        let table = self.tile.pass.arena.at(self.step.rope_table.start, self.step.rope_table.len());
         let angles = table.slice(4 * dims * self.rows()[row].position.saturating_sub(lag), 4 * dims);
         // SAFETY: RoPE tables are written only between passes.
         cast_slice(unsafe { angles.read() }).split_at(dims / 2)

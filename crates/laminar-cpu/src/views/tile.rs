@@ -65,7 +65,7 @@ impl<'a> Tile<'a> {
                 site_scratch,
             });
         };
-        let extent = pass.arena.whole().slice(routing.bound.address, routing.bytes);
+        let extent = pass.arena.at(routing.bound.address, routing.bytes);
         // SAFETY: a stage of experts waits for its routing, and does not write it.
         let tables = RoutingTables::of(unsafe { extent.read() }, routing.bound.shape, pass.rows.len());
         let RoutingTables { starts, active, slot_rows, .. } = tables;
@@ -126,7 +126,10 @@ impl<'a> Tile<'a> {
     /// The buffer of an activation or of a routing.
     #[inline(always)]
     pub(super) fn buffer(&self, operand: &LoadedOperand) -> Extent<'a> {
-        let memory = if operand.bound.in_site { self.site_scratch } else { self.pass.arena.whole() };
-        memory.slice(operand.bound.address, operand.bytes)
+        if operand.bound.in_site {
+            self.site_scratch.slice(operand.bound.address, operand.bytes)
+        } else {
+            self.pass.arena.at(operand.bound.address, operand.bytes)
+        }
     }
 }

@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::{BoundStage, Exchange, ScratchMap, Target, bind};
+use laminar_cpu::Offloading;
+use laminar_ir::{BoundStage, EngineError, Exchange, ScratchMap, Target, bind};
 use laminar_runtime::{Candidate, Link, Pass, PassLimits};
 
 use super::exchange::{self, Exchanger};
@@ -252,6 +253,26 @@ impl Runner {
 
     pub fn candidates(&self, n: usize) -> Option<&[Candidate]> {
         self.kernels.picker.candidates(n)
+    }
+}
+
+impl Offloading for Runner {
+    fn download(&mut self, address: u64, bytes: &mut [u8]) -> Result<(), EngineError> {
+        let from = self.memory.locate(address, bytes.len() as u64)?;
+        // SAFETY: the range has been checked to lie in one allocation.
+        Ok(unsafe { self.gpu.download(from, bytes) }?)
+    }
+
+    fn upload(&mut self, address: u64, bytes: &[u8]) -> Result<(), EngineError> {
+        let to = self.memory.locate(address, bytes.len() as u64)?;
+        // SAFETY: as above.
+        Ok(unsafe { self.gpu.upload(to, bytes) }?)
+    }
+
+    fn stage_weights(&mut self, offset: u64, bytes: &[u8]) -> Result<(), EngineError> {
+        let to = self.memory.in_staging(offset, bytes.len() as u64);
+        // SAFETY: as above.
+        Ok(unsafe { self.gpu.upload(to, bytes) }?)
     }
 }
 

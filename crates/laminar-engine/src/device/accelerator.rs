@@ -15,11 +15,17 @@ pub(crate) trait Accelerator {
     /// Bytes of its memory.
     fn memory_bytes(&self) -> u64;
 
+    /// Whether that memory is the host's.
+    fn shares_memory(&self) -> bool;
+
     /// Bytes of its memory that a layout may take.
     fn capacity(&mut self) -> Result<u64, EngineError>;
 
     /// What a program must be lowered for, to run there.
     fn target(&self) -> Target;
+
+    /// Whether it picks tokens itself, so that the host need not download the logits.
+    fn picks_tokens(&self) -> bool;
 
     /// Opens the same GPU again for a tiny model, which it is to launch as it will the real one.
     fn open_for_trial(&self) -> Result<Box<dyn Accelerator>, EngineError>;

@@ -1,34 +1,68 @@
 //! The choice of a device.
 
+use std::collections::BTreeSet;
+
+use laminar_formats::Format;
 use laminar_ir::EngineError;
 
 use super::accelerator::Accelerator;
-use super::cuda::{self, GpuSettings, OpenGpu};
+use super::cuda::{self, OpenGpu};
+use super::known_answers::{Trusted, trust};
+use super::{race, wgpu};
+use crate::{Error, Options};
 
 /// Where a model runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
-    /// On an NVIDIA GPU if one works and gives known answers, and otherwise on the CPU.
+    /// Through CUDA if that works and gives known answers. Otherwise on any GPU that gives those and is measured to be faster than the
+    /// CPU, and otherwise on the CPU.
     #[default]
     Auto,
     /// On the CPU.
     Cpu,
     /// On an NVIDIA GPU, or not at all.
     Cuda,
+    /// Through Metal, Vulkan or DirectX 12, or not at all. A driver that runs on the CPU will do.
+    Wgpu,
 }
 
-impl Device {
-    /// Opens the GPU number `ordinal` of the kind that this choice asks for. `None` if it asks for the CPU.
-    pub(crate) fn open_accelerator(
-        self,
-        gpus: &OpenGpu,
-        ordinal: usize,
-        settings: &GpuSettings,
-    ) -> Result<Option<Box<dyn Accelerator>>, EngineError> {
-        match self {
-            Self::Cpu => Ok(None),
-            Self::Auto | Self::Cuda => cuda::open(gpus, ordinal, settings).map(Some),
+/// Opens the GPU number `ordinal` of the kind that `options` ask for, unchecked. `None` if they ask for the CPU.
+pub(crate) fn open_accelerator(
+    gpus: &OpenGpu,
+    ordinal: usize,
+    options: &Options,
+) -> Result<Option<Box<dyn Accelerator>>, EngineError> {
+    match options.device {
+        Device::Cpu => Ok(None),
+        Device::Auto | Device::Cuda => cuda::open(gpus, ordinal, &options.gpu).map(Some),
+        Device::Wgpu if options.chips > 1 => {
+            Err(EngineError::Device("tensor parallelism runs on CPUs and through CUDA, and not through wgpu".into()))
         }
+        Device::Wgpu => match wgpu::open(&options.gpu, true)? {
+            None => Err(EngineError::Device("no adapter for Metal, Vulkan or DirectX 12 was found".into())),
+            found => Ok(found),
+        },
     }
+}
+
+/// The GPU that `options` lead to, once it has given the CPU's answers for matrices in these `formats`. `None` if they ask for the CPU.
+pub(crate) fn open_trusted(
+    gpus: &OpenGpu,
+    ordinal: usize,
+    options: &Options,
+    formats: &BTreeSet<Format>,
+    progress: &dyn Fn(&str),
+) -> Result<Option<Trusted>, Error> {
+    let check = |gpu| trust(gpu, options.numerics, formats, progress);
+    let first =
+        open_accelerator(gpus, ordinal, options).map_err(Error::from).and_then(|gpu| gpu.map(check).transpose());
+    if first.is_ok() || options.device != Device::Auto || options.chips > 1 {
+        return first;
+    }
+    let Some(gpu) = wgpu::open(&options.gpu, false)? else { return first };
+    if !race::beats_cpu(&*gpu, progress)? {
+        return Err(EngineError::Device(format!("{} was measured to be no faster than the CPU", gpu.name())).into());
+    }
+    check(gpu).map(Some)
 }

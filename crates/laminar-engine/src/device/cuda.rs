@@ -59,6 +59,14 @@ impl Accelerator for CudaAccelerator {
         self.gpu.facts().memory
     }
 
+    fn shares_memory(&self) -> bool {
+        false
+    }
+
+    fn picks_tokens(&self) -> bool {
+        true
+    }
+
     fn capacity(&mut self) -> Result<u64, EngineError> {
         let free_bytes = self.gpu.free_bytes()?;
         // The device will first take its kernels and its tables from what is free.

@@ -9,10 +9,9 @@ use laminar_runtime::{Backend, Link, Runtime};
 
 use super::accelerator::Loaded;
 use super::agreement::{agree, cause, gather};
-use super::choice::Device;
+use super::choice::{Device, open_trusted};
 use super::cpu;
 use super::cuda::OpenGpu;
-use super::known_answers::open_trusted;
 use super::watched::WeightWatcher;
 use crate::memory::{Capacity, memory_bytes};
 use crate::{Compiled, Error, GpuRefusal};
@@ -101,7 +100,8 @@ impl Compiled {
         let opened = open_trusted(gpus, resources.ordinal, &self.options, &self.matrix_formats(), progress);
         let Some((mut gpu, mut description)) = agree(link, opened)? else { return Ok(None) };
         let bytes = agree(link, gpu.capacity().map_err(Error::from))?;
-        let certified = self.certify_within(gpu.target(), Capacity::Gpu, bytes, resources)?;
+        let capacity = if gpu.shares_memory() { Capacity::Shared } else { Capacity::Gpu };
+        let certified = self.certify_within(gpu.target(), capacity, bytes, resources)?;
         let weights = agree(link, self.weights(&certified))?;
         let loaded = gpu.load(certified, weights, resources.cpu.sites(), link, progress);
         let unchanged = self.checkpoint.check_unchanged().map_err(Error::from);

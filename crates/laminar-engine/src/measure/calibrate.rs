@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use laminar_cost::{Card, Fact, MatrixFormat, Provenance};
+use laminar_cost::{Card, Fact, MatrixFormat, Platform, Provenance};
 use laminar_formats::Format;
-use laminar_ir::Target;
-use laminar_ir::Work;
+use laminar_ir::{EngineError, Target, Work};
 use laminar_model::Quant;
 use laminar_runtime::Costs;
 use serde_json::{Value, json};
@@ -92,16 +91,23 @@ pub struct GpuCalibration {
     pub costs: Costs,
 }
 
-/// Times the first GPU, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
+/// Times the GPU that [`Device::Auto`] takes, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
 pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
-    calibrate_on(&system_gpus(), threads, time)
+    calibrate_on(Device::Auto, None, threads, time)
 }
 
-/// The same with another GPU than the driver's, for tests.
-pub fn calibrate_on(gpus: &OpenGpu, threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
-    let options = Options::default().device(Device::Cuda).threads(threads);
+/// The same for the GPU of any `device`. Tests give `gpus` in place of NVIDIA's driver's.
+pub fn calibrate_on(
+    device: Device,
+    gpus: Option<&OpenGpu>,
+    threads: usize,
+    time: Duration,
+) -> Result<GpuCalibration, Error> {
+    let gpus = &gpus.cloned().unwrap_or_else(system_gpus);
+    let options = Options::default().device(device).threads(threads);
     let opened = open_trusted(gpus, 0, &options, &[Format::Bf16].into(), &|_| {}).map_err(no_gpu)?;
-    let (mut gpu, _) = opened.expect("the options ask for a GPU");
+    let (mut gpu, _) = opened.ok_or_else(|| no_gpu(EngineError::Device("only the CPU was asked for".into()).into()))?;
+    let options = options.device(if let Target::Cuda(_) = gpu.target() { Device::Cuda } else { Device::Wgpu });
     let name = gpu.name().to_owned();
     let memory = gpu.memory_bytes();
     let Measurements { free_bytes, costs, copy_bytes_per_s: copies, bf16_macs_per_s } = gpu.measure(threads)?;
@@ -124,6 +130,7 @@ pub fn calibrate_on(gpus: &OpenGpu, threads: usize, time: Duration) -> Result<Gp
         fact(scales / 1e12, "the median pass of four rows of Q6_K products"),
     );
     card.machine = Some(Card::this_machine().into());
+    card.platform = cfg!(target_os = "macos").then_some(Platform::Metal);
     card.multiprocessors = Some(gpu.target().sites() / Target::SITES_OF_MULTIPROCESSOR);
     card.usable_share = Some(fact(free_bytes.min(memory) as f64 / memory as f64, "what the driver left free"));
     card.host_link_gb_per_s =

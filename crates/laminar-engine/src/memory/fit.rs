@@ -6,7 +6,7 @@ use laminar_ir::Layout;
 use laminar_model::ModelSpec;
 
 use super::host::memory_bytes;
-use crate::device::{gpus_of_process, system_gpus};
+use crate::device::{gpus_of_process, open_accelerator, system_gpus};
 use crate::{Compiled, Error};
 
 impl Compiled {
@@ -49,11 +49,11 @@ impl Compiled {
         layout.bytes - optional_pages as u64 * layout.pool.page - optional_sequences as u64 * layout.region
     }
 
-    /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened.
+    /// The memory of the GPUs that this process's `local_ranks` would take, if all can be opened and have memory of their own.
     pub(crate) fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
         let first = self.options.rank.map_or(0, |rank| rank.local);
         let gpus = if self.options.rank.is_some() { gpus_of_process(&system_gpus()) } else { system_gpus() };
-        let open = |ordinal| self.options.device.open_accelerator(&gpus, ordinal, &self.options.gpu).ok()?;
+        let open = |ordinal| open_accelerator(&gpus, ordinal, &self.options).ok()?.filter(|gpu| !gpu.shares_memory());
         (first..first + local_ranks).map(|ordinal| Some(open(ordinal)?.memory_bytes())).sum()
     }
 

@@ -31,6 +31,8 @@ pub(crate) enum Capacity {
     Host(u64),
     /// Bytes of a GPU.
     Gpu(u64),
+    /// Bytes of the host that a GPU may take. It takes all of a layout at once, and not as that is touched.
+    Shared(u64),
 }
 
 /// The sizes of a layout that are chosen last.
@@ -65,6 +67,7 @@ impl Capacity {
             Self::Gpu(bytes) if least <= bytes => bytes,
             // Weights go to the host anyway, so a few more make room for a useful context.
             Self::Gpu(bytes) => least + bytes / 4,
+            Self::Shared(bytes) => least + bytes.saturating_sub(least) / 4,
         }
     }
 }

@@ -5,7 +5,7 @@
 //! models--owner--name/
 //!     refs/<revision>               the commit of a branch or a tag, such as `main`
 //!     blobs/<blob>                  content; <blob>.incomplete while it arrives
-//!     snapshots/<commit>/<file>     a link to a blob
+//!     snapshots/<commit>/<file>     a link to a blob, or the blob itself where there are no links
 //!     .no_exist/<commit>/<file>     an empty mark: the commit has no such file
 //!     trees/<commit>.json           the commit's files; only Python writes this
 //!     .was_main/<commit>            an empty mark: `refs/main` has named this commit; only Laminar writes this
@@ -16,6 +16,8 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+
+use same_file::is_same_file;
 
 use super::client::is_hash;
 use super::name::MAIN;
@@ -128,9 +130,13 @@ impl Cache {
         blobs.iter().try_for_each(|id| remove_if_there(&self.blob(id)))
     }
 
-    /// The blob that a snapshot's file is a link to. Without symbolic links, the cache does not say.
+    /// The blob that a snapshot's file is a link to, symbolic or hard.
     pub fn blob_of(&self, commit: &str, file: &str) -> Option<String> {
-        let target = fs::read_link(self.snapshot(commit).join(file)).ok()?;
+        let path = self.snapshot(commit).join(file);
+        let Ok(target) = fs::read_link(&path) else {
+            let is_linked = |id: &String| is_same_file(self.blob(id), &path).unwrap_or(false);
+            return files_under(&self.root.join("blobs")).into_iter().find(is_linked);
+        };
         if !target.parent()?.ends_with("blobs") {
             return None;
         }
@@ -183,22 +189,23 @@ impl Cache {
     /// Waits for other processes, Python's too, to finish with a blob. Dropping the file unlocks it.
     pub fn lock(&self, id: &str) -> Result<File, FormatError> {
         let path = self.locks.join(format!("{id}.lock"));
-        let file = create(&path, |path| File::options().append(true).create(true).open(path))?;
+        let file = open_to_write(&path)?;
         file.lock().map_err(FormatError::io("lock", &path))?;
         Ok(file)
     }
 
-    /// Makes a whole blob appear in a snapshot.
+    /// Makes a whole blob appear in a snapshot. Windows allows symbolic links only to developers, and exFAT has no links at all.
     pub fn link(&self, commit: &str, file: &str, id: &str) -> Result<(), FormatError> {
         create(&self.snapshot(commit).join(file), |path| {
             #[cfg(unix)]
-            let linked = {
+            {
                 let up = "../".repeat(Path::new(file).components().count() + 1);
-                std::os::unix::fs::symlink(format!("{up}blobs/{id}"), path)
-            };
-            #[cfg(not(unix))]
-            let linked = fs::hard_link(self.blob(id), path);
-            linked.or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+                _ = std::os::unix::fs::symlink(format!("{up}blobs/{id}"), path);
+            }
+            if path.symlink_metadata().is_ok() {
+                return Ok(());
+            }
+            fs::hard_link(self.blob(id), path).or_else(|_| fs::rename(self.blob(id), path))
         })
     }
 }
@@ -206,6 +213,11 @@ impl Cache {
 /// Makes the folders above `path`, then has `make` create it.
 pub(super) fn create<T>(path: &Path, make: impl FnOnce(&Path) -> io::Result<T>) -> Result<T, FormatError> {
     path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| make(path)).map_err(FormatError::io("write", path))
+}
+
+/// Opens or makes a file, and keeps what it holds. Windows would neither lock nor shorten one that was opened to append.
+pub(super) fn open_to_write(path: &Path) -> Result<File, FormatError> {
+    create(path, |path| File::options().write(true).create(true).truncate(false).open(path))
 }
 
 fn remove_if_there(path: &Path) -> Result<(), FormatError> {

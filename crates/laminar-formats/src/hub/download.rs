@@ -1,9 +1,9 @@
 //! Getting one file's bytes into the cache.
 
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
+use std::io::{Read, Seek, SeekFrom, Write};
 
-use super::cache::{Cache, create, has_hash};
+use super::cache::{Cache, has_hash, open_to_write};
 use super::client::Client;
 use crate::{Algorithm, Checksum, FormatError};
 
@@ -41,13 +41,13 @@ pub(super) fn download(
     }
     let path = whole.with_added_extension("incomplete");
     let unwritable = |error| FormatError::io("write", &path)(error);
-    let mut partial = create(&path, |path| File::options().append(true).create(true).open(path))?;
+    let mut partial = open_to_write(&path)?;
     let mut done = partial.metadata().map_err(unwritable)?.len();
     let mut buffer = vec![0; 1 << 18];
     while done != blob.size {
         let resumed = if done < blob.size { done } else { 0 };
         let (start, mut body) = client.read(commit, file, resumed, None)?;
-        partial.set_len(start).map_err(unwritable)?;
+        partial.set_len(start).and_then(|()| partial.seek(SeekFrom::Start(start))).map_err(unwritable)?;
         done = start;
         let cause = loop {
             progress(Progress { file: file.into(), done, total: blob.size });

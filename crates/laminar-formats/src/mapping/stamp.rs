@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// One state of one file. Equal stamps mean equal bytes, but a `touch`, a `chmod` or a rename changes a stamp too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    /// The numbers of its device and its inode.
+    /// The numbers of its device and its inode. Windows gives those only of an open file, so there it is when the file was made.
     pub(super) identity: (u64, u64),
     pub(super) len: u64,
     pub(super) modified: SystemTime,
@@ -26,7 +26,10 @@ impl Stamp {
             ((found.dev(), found.ino()), UNIX_EPOCH + since_epoch)
         };
         #[cfg(not(unix))]
-        let identity = (0, 0);
+        let identity = {
+            let made = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+            (made.as_secs(), made.subsec_nanos().into())
+        };
         #[cfg(not(unix))]
         let changed = modified;
         Stamp { identity, len: found.len(), modified, changed }

@@ -21,7 +21,9 @@ macro_rules! formats {
         }
 
         impl Format {
-            const ALL: &[Format] = &[$(Format::$variant),*];
+            /// Every format.
+            #[doc(hidden)]
+            pub const ALL: &[Format] = &[$(Format::$variant),*];
 
             #[inline(always)]
             const fn row(self) -> Row {

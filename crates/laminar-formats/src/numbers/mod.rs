@@ -12,4 +12,4 @@ mod words;
 pub use coding::{Coding, Levels, SubScales, Unpacked};
 pub use format::Format;
 pub(crate) use words::IntegerBlock;
-pub use words::{Word, WordBlock, WordCoding, WordGroup, WordLevels};
+pub use words::{Decoder, Trace, Word, WordBlock, WordCoding, WordGroup, WordLevels, WordOp};

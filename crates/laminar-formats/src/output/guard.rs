@@ -43,10 +43,11 @@ pub(super) fn inode(found: &fs::Metadata) -> (u64, u64) {
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
+    // Opening a pipe would wait for a writer, so where an inode says enough, no file is opened.
     #[cfg(unix)]
     let identity = |path| fs::metadata(path).map(|found| inode(&found));
     #[cfg(not(unix))]
-    let identity = fs::canonicalize;
+    let identity = same_file::Handle::from_path;
     matches!((identity(a), identity(b)), (Ok(a), Ok(b)) if a == b)
 }
 

@@ -37,6 +37,8 @@ pub enum Target {
     Cpu(usize),
     /// An NVIDIA GPU, with this many multiprocessors.
     Cuda(usize),
+    /// A GPU under Metal, Vulkan or DirectX, whose sites are this many workgroups.
+    Wgpu(usize),
 }
 
 impl Target {
@@ -52,7 +54,7 @@ impl Target {
     /// How many sites run tiles at once.
     pub fn sites(self) -> usize {
         match self {
-            Self::Cpu(threads) => threads,
+            Self::Cpu(sites) | Self::Wgpu(sites) => sites,
             Self::Cuda(multiprocessors) => multiprocessors.saturating_mul(Self::SITES_OF_MULTIPROCESSOR),
         }
     }
@@ -61,7 +63,7 @@ impl Target {
     pub fn pass_rows(self, cpu_rows: usize) -> usize {
         match self {
             Self::Cpu(_) => cpu_rows,
-            Self::Cuda(_) => (cpu_rows + PREFILL_CHUNK).min(Program::MAX_ROWS),
+            Self::Cuda(_) | Self::Wgpu(_) => (cpu_rows + PREFILL_CHUNK).min(Program::MAX_ROWS),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A lowered cut: stages of independent tiles, with symbolic accesses and explicit waits.
 //!
-//! A *site* is what runs a tile: a thread, or a GPU's multiprocessor.
+//! A *site* is what runs a tile: a thread, a part of a GPU's multiprocessor, or a workgroup.
 
 use std::ops::Range;
 

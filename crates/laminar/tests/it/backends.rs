@@ -1,4 +1,4 @@
-//! The back ends that the suites run on: every CPU variant, or what `LAMINAR_DEVICES` names, `emulated` or `cuda`.
+//! The back ends that the suites run on: every CPU variant, or what `LAMINAR_DEVICES` names, `emulated`, `cuda` or `wgpu`.
 
 use laminar::{Backend, Certified, Compiled, Cuda, GpuSettings, Input, LaunchMode, Model, Options, Row, Target};
 use laminar_cpu::{CpuDevice, Image, Isa};
@@ -8,11 +8,13 @@ use laminar_ir::PAGE_TOKENS;
 use laminar_runtime::{CacheEdit, Runtime, StateSlot};
 
 use crate::fixtures::{assert_close, compile, golden, path};
+use crate::wgpu_device;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Device {
     Cpu(Isa),
     Gpu(LaunchMode),
+    Wgpu,
 }
 
 pub const LAUNCHES: [LaunchMode; 2] = [LaunchMode::Graph, LaunchMode::Single];
@@ -66,7 +68,8 @@ impl Device {
         match named().as_deref() {
             None => Isa::available().into_iter().map(Self::Cpu).collect(),
             Some("emulated" | "cuda") => LAUNCHES.map(Self::Gpu).into(),
-            Some(other) => panic!("LAMINAR_DEVICES is `{other}`, and not `emulated` or `cuda`"),
+            Some("wgpu") => vec![Self::Wgpu],
+            Some(other) => panic!("LAMINAR_DEVICES is `{other}`, and not `emulated`, `cuda` or `wgpu`"),
         }
     }
 
@@ -79,12 +82,13 @@ impl Device {
                 options.device = laminar::Device::Cuda;
                 options.gpu.launch = launch;
             }
+            Self::Wgpu => options.device = laminar::Device::Wgpu,
         }
         let open: laminar_engine::OpenGpu = std::sync::Arc::new(|_| Ok(gpu(2)));
         Model::with_gpus(compile(model, &options), &open).unwrap()
     }
 
-    /// An emulated GPU has a multiprocessor for each of the options' threads.
+    /// An emulated GPU has a multiprocessor, and an adapter a site, for each of the options' threads.
     pub fn load(self, model: &str, options: &Options) -> Box<dyn Backend> {
         self.load_changed(model, options, |_, certified| certified)
     }
@@ -112,6 +116,16 @@ impl Device {
                 Box::new(Runtime::new(
                     CudaDevice::new(certified, weights, gpu, &settings, options.threads, None).unwrap(),
                 ))
+            }
+            Self::Wgpu => {
+                let certified = change(&compiled, compiled.certify_for(Target::Wgpu(options.threads), 0).unwrap());
+                Box::new(Runtime::new(wgpu_device::device(
+                    &wgpu_device::ADAPTER,
+                    certified,
+                    weights.into(),
+                    u64::MAX,
+                    None,
+                )))
             }
         }
     }

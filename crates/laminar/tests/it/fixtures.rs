@@ -54,7 +54,7 @@ pub fn families() -> Vec<&'static str> {
     listed.split(',').map(find).collect()
 }
 
-/// llama.cpp's converter drops Mistral's sliding window and lacks Qwen4, so they have no GGUF twin.
+/// These have no GGUF twin. llama.cpp's converter drops Mistral's sliding window, lacks Qwen4, and quantises DeepSeek-V4.
 const FOLDER_ONLY: &[&str] = &["mistral", "qwen4", "deepseek_v4"];
 
 /// The variable that names another folder of fixtures.

@@ -68,3 +68,4 @@ mod terminal;
 mod threads;
 mod variants;
 mod vision;
+mod wgpu_device;

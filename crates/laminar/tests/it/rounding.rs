@@ -109,7 +109,7 @@ fn rounded_runs_stay_near_the_golden_logits() {
                     let found = device.logits(&model, options, &golden.tokens);
                     let what = format!("{model} on {device:?}, {options:?}");
                     // Where weights stay floats, a GPU's tensor cores take activations in bf16.
-                    let rounds_to_bf16 = matches!(device, Device::Gpu(_)) && options.quant.is_none();
+                    let rounds_to_bf16 = !matches!(device, Device::Cpu(_)) && options.quant.is_none();
                     let noises = [*noises, if rounds_to_bf16 { &[BF16][..] } else { &[] }].concat();
                     assert_explained(&compiled, gain, &noises, &found, &golden.logits, &what);
                 }

@@ -107,9 +107,15 @@ fn doctor_says_what_it_finds_and_the_remedy_for_the_rest() {
     doctor.env("XDG_CONFIG_HOME", home.path()).env("HF_HUB_CACHE", home.path()).env("HF_HUB_OFFLINE", "1");
     let said = Outcome::from(doctor.output().unwrap()).ok().stdout;
     let cache = format!("0 in {}", home.path().display());
-    for words in
-        [laminar_engine::Isa::best().short_name(), "Memory", "GPU", &cache, "HF_HUB_OFFLINE", "laminar calibrate"]
-    {
+    for words in [
+        laminar_engine::Isa::best().short_name(),
+        "Memory",
+        "CUDA",
+        "wgpu",
+        &cache,
+        "HF_HUB_OFFLINE",
+        "laminar calibrate",
+    ] {
         assert!(said.contains(words), "{words} is not in {said}");
     }
 }

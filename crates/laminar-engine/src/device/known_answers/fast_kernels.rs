@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use laminar_check::{Certified, certify};
-use laminar_compile::compile;
-use laminar_formats::{Format, Storage};
-use laminar_ir::{EngineError, EngineNumerics, Graphs, Layout, Packing, Target};
+use laminar_check::Certified;
+use laminar_formats::Format;
+use laminar_ir::{EngineError, EngineNumerics, Target};
 use laminar_runtime::{Backend, Row};
 
 use super::relative_error;
@@ -14,6 +13,7 @@ use crate::Error;
 use crate::device::accelerator::Accelerator;
 use crate::device::cpu::{self, Image, Isa};
 use crate::device::cuda::Distrusted;
+use crate::device::trials::certify_text;
 
 /// The rows of each pass. Between them they take every shape of product, and both ways of flash attention over several pages.
 const PASSES: [usize; 4] = [70, 40, 20, 1];
@@ -31,24 +31,20 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    /// That of matrices in these `formats`.
-    pub fn new(formats: &BTreeSet<Format>, numerics: EngineNumerics) -> Result<Self, Error> {
+    /// That of matrices in these `formats`, for a GPU of the same kind as `target`.
+    pub fn new(formats: &BTreeSet<Format>, numerics: EngineNumerics, target: Target) -> Result<Self, Error> {
         let formats = Vec::from_iter(formats.iter().copied());
-        let graphs = Graphs::lift(&program(formats.len()).parse()?, &|_| Storage::Unplaced)?;
+        let text = program(formats.len());
         // A matrix's name ends with the number of its format.
         let format = |name: &str| name.rsplit('_').next()?.parse().ok().map(|number: usize| formats[number]);
         let format = |name: &str| format(name).unwrap_or(Format::F32);
-        let lower = |target| {
-            let packing = Packing::new(None, numerics.activations);
-            let program = compile(&graphs, &|name| Ok(format(name)), target, packing, PASSES[0])?;
-            let layout = Layout::with_formats(numerics, &program, &format, 1, PASSES.iter().sum())?;
-            Ok::<_, Error>(certify(&graphs, program, layout)?)
-        };
+        let lower = |target| certify_text(&text, &format, numerics, target, PASSES[0], PASSES.iter().sum());
         let for_cpu = lower(Target::Cpu(1))?;
         let weights = Image::random(&for_cpu)?;
         let expected = answers(&mut cpu::load(for_cpu, weights.clone(), Isa::best(), None)?)?;
         // On one multiprocessor, even these small products take the ways of large ones.
-        Ok(Self { for_gpu: lower(Target::Cuda(1))?, weights, expected })
+        let target = if let Target::Cuda(_) = target { Target::Cuda(1) } else { target };
+        Ok(Self { for_gpu: lower(target)?, weights, expected })
     }
 
     /// The kernels that give wrong answers on `gpu`, when it runs simple ones in place of the `distrusted`.

@@ -9,30 +9,27 @@ mod simple_kernels;
 use std::collections::BTreeSet;
 
 use laminar_formats::Format;
-use laminar_ir::EngineError;
+use laminar_ir::{EngineError, EngineNumerics};
 
 use super::accelerator::Accelerator;
-use super::cuda::{Distrusted, OpenGpu};
-use crate::{Error, Options};
+use super::cuda::Distrusted;
+use crate::Error;
 
 /// An accelerator that has passed, and its name with a note of any kernels that it does without.
-type Trusted = (Box<dyn Accelerator>, String);
+pub(super) type Trusted = (Box<dyn Accelerator>, String);
 
-/// The GPU number `ordinal`, once it has given the CPU's answers for matrices in these `formats`. `None` if `options` ask for
-/// the CPU.
-pub(crate) fn open_trusted(
-    gpus: &OpenGpu,
-    ordinal: usize,
-    options: &Options,
+/// Gives `gpu` back once it has given the CPU's answers for matrices in these `formats`. It stays open meanwhile, so that its driver
+/// stays loaded between the trials.
+pub(super) fn trust(
+    mut gpu: Box<dyn Accelerator>,
+    numerics: EngineNumerics,
     formats: &BTreeSet<Format>,
     progress: &dyn Fn(&str),
-) -> Result<Option<Trusted>, Error> {
-    // Opened first, so that the driver stays loaded between the trials.
-    let Some(mut gpu) = options.device.open_accelerator(gpus, ordinal, &options.gpu)? else { return Ok(None) };
+) -> Result<Trusted, Error> {
     let name = gpu.name().to_owned();
     progress(&format!("checking {name} against known answers"));
     let picks = !simple_kernels::check(&*gpu)?;
-    let trial = fast_kernels::Trial::new(formats, options.numerics)?;
+    let trial = fast_kernels::Trial::new(formats, numerics, gpu.target())?;
     let wrong = trial.find_wrong(&*gpu, Distrusted::default())?;
     if wrong != Distrusted::default() && trial.find_wrong(&*gpu, wrong)? != Distrusted::default() {
         return Err(wrong_answer(&name, "with fast kernels and with simple ones"));
@@ -42,7 +39,7 @@ pub(crate) fn open_trusted(
     let kernels = [(wrong.products, "products"), (wrong.attention, "attention"), (picks, "picking tokens")];
     let simple = Vec::from_iter(kernels.into_iter().filter_map(|(is_wrong, kernel)| is_wrong.then_some(kernel)));
     let note = format!(" (slower kernels for {}, where the fast ones got a known answer wrong)", simple.join(" and "));
-    Ok(Some((gpu, if simple.is_empty() { name } else { name + &note })))
+    Ok((gpu, if simple.is_empty() { name } else { name + &note }))
 }
 
 fn wrong_answer(name: &str, how: &str) -> Error {

@@ -14,7 +14,7 @@ const PROMPT_ROWS: usize = 40;
 const MAX_ERROR: f32 = 1e-3;
 const TOP_K: usize = 5;
 
-/// Fails unless `gpu` gives the CPU's logits. Says whether it also picks the right tokens.
+/// Fails unless `gpu` gives the CPU's logits. Says whether any tokens that it picks are right too.
 pub(super) fn check(gpu: &dyn Accelerator) -> Result<bool, Error> {
     let config = json!({ "model_type": "qwen3_5_moe", "num_hidden_layers": 4, "hidden_size": 64, "vocab_size": 64,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "linear_num_key_heads": 1,
@@ -35,7 +35,7 @@ pub(super) fn check(gpu: &dyn Accelerator) -> Result<bool, Error> {
             return Err(wrong_answer(gpu.name(), &format!("by {error:.1e}")));
         }
     }
-    picks_the_likeliest(&mut backend)
+    if gpu.picks_tokens() { picks_the_likeliest(&mut backend) } else { Ok(true) }
 }
 
 /// The logits after the prefill of a prompt, and after one decode step.

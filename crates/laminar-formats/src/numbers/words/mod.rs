@@ -7,8 +7,10 @@ mod codebooks;
 mod group;
 mod integers;
 mod small;
+mod trace;
 mod word;
 
 pub use group::{WordBlock, WordCoding, WordGroup, WordLevels};
 pub(crate) use integers::IntegerBlock;
+pub use trace::{Decoder, Trace, WordOp};
 pub use word::Word;

@@ -4,9 +4,10 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::{Card, Costs, Cuda, Options, PlanError, SaveError};
+use crate::{Card, Costs, Cuda, Device, Options, PlanError, SaveError};
 
 use crate::cli::failure::Failure;
+use crate::cli::flags::{DEVICES, one_of};
 use crate::cli::terminal::{count, say};
 
 #[derive(clap::Args)]
@@ -17,15 +18,24 @@ pub struct Args {
     /// About how long to measure for
     #[arg(long, value_name = "S", default_value_t = 16, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
+    /// The GPU to measure beside the CPU
+    #[arg(long, default_value = "auto", value_parser = one_of(DEVICES), env = "LAMINAR_DEVICE")]
+    device: Device,
 }
 
 /// Refuses, before any time is spent, to replace a file that a person has edited.
-fn check_files() -> Result<(), SaveError> {
+fn check_files(device: Device) -> Result<(), SaveError> {
     let check_all = || {
         Card::check_save(Card::LOCAL)?;
         let gpu_files = Card::check_save(Card::LOCAL_GPU).and_then(|()| Costs::check_save());
+        let has_adapter =
+            || laminar_wgpu::survey().iter().any(|adapter| device == Device::Wgpu || !adapter.is_software);
         // Without a GPU, the GPU's files are not written, so edits to them are safe.
-        if gpu_files.is_err() && Cuda::open(0).is_ok() { gpu_files } else { Ok(()) }
+        if gpu_files.is_err() && device != Device::Cpu && (Cuda::open(0).is_ok() || has_adapter()) {
+            gpu_files
+        } else {
+            Ok(())
+        }
     };
     match check_all() {
         Err(edited @ SaveError::Edited { .. }) => Err(edited),
@@ -36,7 +46,7 @@ fn check_files() -> Result<(), SaveError> {
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let threads = args.threads.map_or(Options::default().threads, usize::from);
-    check_files()?;
+    check_files(args.device)?;
     say(format_args!("measuring {} for about {} s; leave the machine idle", count(threads, "thread"), args.seconds));
     let time = Duration::from_secs(args.seconds);
     let mut printed = Ok(());
@@ -51,7 +61,7 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
         Ok(())
     };
     print_and_save(&crate::plan::calibrate(threads, time)?)?;
-    match crate::calibrate_gpu(threads, time / 8) {
+    match laminar_engine::calibrate_on(args.device, None, threads, time / 8) {
         Ok(gpu) => {
             print_and_save(&gpu.card)?;
             let path = gpu.costs.save(&gpu.name)?;

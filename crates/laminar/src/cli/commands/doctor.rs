@@ -8,6 +8,7 @@ use indicatif::BinaryBytes;
 use laminar_cuda::Survey;
 use laminar_engine::{Isa, available_bytes, memory_bytes};
 use laminar_formats::{cached_models, hub_cache};
+use laminar_wgpu::AdapterFacts;
 
 use crate::cli::failure::Failure;
 use crate::cli::terminal::{count, escaped};
@@ -20,6 +21,7 @@ pub fn execute(out: &mut dyn Write) -> Result<(), Failure> {
     let mut findings = vec![("Laminar", format!("{} for {ARCH} {OS}", env!("CARGO_PKG_VERSION")))];
     findings.extend(processor());
     findings.extend(nvidia());
+    findings.extend(adapters());
     let mpi = if cfg!(feature = "mpi") {
         "built in"
     } else {
@@ -53,10 +55,7 @@ fn nvidia() -> Vec<Finding> {
     let survey = match Survey::of_this_machine() {
         Ok(survey) => survey,
         Err(error) => {
-            return vec![(
-                "GPU",
-                format!("none, so models run on the CPU: {error}. An NVIDIA GPU needs its driver, and NVRTC"),
-            )];
+            return vec![("CUDA", format!("none: {error}. It needs NVIDIA's driver, and NVRTC"))];
         }
     };
     let mut findings = vec![("Driver", format!("NVIDIA's, for CUDA {}", survey.cuda))];
@@ -77,6 +76,22 @@ fn nvidia() -> Vec<Finding> {
     findings.push(("NCCL", optional(survey.has_nccl, "--tp over several GPUs", &wheel)));
     findings.push(("cuBLAS", optional(survey.has_cublas, "`calibrate` and `Dispatcher`", "install a CUDA toolkit")));
     findings
+}
+
+fn adapters() -> Vec<Finding> {
+    let describe = |adapter: AdapterFacts| {
+        let about = match adapter.memory {
+            _ if adapter.is_software => ", which runs on the CPU, and only with --device wgpu".into(),
+            Some(bytes) => {
+                format!(", {}{}", BinaryBytes(bytes), if adapter.shares_memory { " of the host's" } else { "" })
+            }
+            None => String::new(),
+        };
+        ("wgpu", format!("{}{about}; {}", adapter.name, adapter.driver).trim_end_matches([';', ' ']).into())
+    };
+    let findings = Vec::from_iter(laminar_wgpu::survey().into_iter().map(describe));
+    let none = "none: no GPU has a driver for Metal, Vulkan or DirectX 12";
+    if findings.is_empty() { vec![("wgpu", none.into())] } else { findings }
 }
 
 fn models() -> Result<String, FormatError> {

@@ -14,7 +14,7 @@ pub use answer::{AnswerFlags, CONVERSATION_SNAPSHOTS, serving_defaults};
 pub use cache_dir::CacheDirFlags;
 pub use choice::one_of;
 pub use count::{CTX_ALIASES, token_count};
-pub use model::{ModelFlags, note_long_context, public_name};
+pub use model::{DEVICES, ModelFlags, note_long_context, public_name};
 pub use program::{MODEL_HELP, ProgramFlags};
 pub use prompt::{PromptFlags, read_prose};
 pub use sampling::SamplingFlags;

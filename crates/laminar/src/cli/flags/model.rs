@@ -10,7 +10,8 @@ use super::count::{CTX_ALIASES, token_count};
 use super::program::ProgramFlags;
 use crate::cli::terminal::{download_bar, long_context_note, say, show_loading};
 
-const DEVICES: [(&str, Device); 3] = [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda)];
+pub const DEVICES: [(&str, Device); 4] =
+    [("auto", Device::Auto), ("cpu", Device::Cpu), ("cuda", Device::Cuda), ("wgpu", Device::Wgpu)];
 const LAUNCHES: [(&str, LaunchMode); 2] = [("graph", LaunchMode::Graph), ("single", LaunchMode::Single)];
 
 #[derive(Clone, clap::Args)]
@@ -30,10 +31,10 @@ pub struct ModelFlags {
     /// Tensor parallel over N ranks: groups of the threads, GPUs, or the processes of mpirun [default: 1]
     #[arg(long, alias = "tensor-parallel-size", value_name = "N")]
     tp: Option<NonZeroUsize>,
-    /// auto: an NVIDIA GPU if one works, and otherwise the CPU
+    /// auto: CUDA if it works, then any GPU that is faster than the CPU, then the CPU. wgpu: Metal, Vulkan or DirectX
     #[arg(long, default_value = "auto", value_parser = one_of(DEVICES), env = "LAMINAR_DEVICE")]
     device: Device,
-    /// On a GPU, a CUDA graph with a kernel for each stage, or a single kernel for the whole pass
+    /// With CUDA, a graph with a kernel for each stage, or a single kernel for the whole pass
     #[arg(long, default_value = "graph", value_parser = one_of(LAUNCHES))]
     launch: LaunchMode,
     /// The most of the layout to put on a GPU; the rest stays in host memory [default: all that fits]

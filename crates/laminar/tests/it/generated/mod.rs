@@ -20,7 +20,7 @@ const CPU_SEEDS: Range<u64> = 0..48;
 fn seeds() -> Range<u64> {
     match std::env::var("LAMINAR_PROGRAMS").ok().as_ref().and_then(|range| range.split_once("..")) {
         Some((start, end)) => start.parse().unwrap()..end.parse().unwrap(),
-        None if matches!(Device::all()[0], Device::Gpu(_)) => GPU_SEEDS,
+        None if !matches!(Device::all()[0], Device::Cpu(_)) => GPU_SEEDS,
         None => CPU_SEEDS,
     }
 }

@@ -301,7 +301,9 @@ fn a_config_alone_can_be_timed() {
 #[test]
 #[ignore = "slow"]
 fn calibration_makes_a_measured_card_of_the_gpu() {
-    let measured = laminar_engine::calibrate_on(&(Arc::new(|_| Ok(gpu(3))) as _), 2, Duration::ZERO).unwrap();
+    let measured =
+        laminar_engine::calibrate_on(laminar::Device::Cuda, Some(&(Arc::new(|_| Ok(gpu(3))) as _)), 2, Duration::ZERO)
+            .unwrap();
     measured.costs.check().unwrap();
     let card = Card::parse(&measured.card.to_string(), "the card").unwrap();
     assert_eq!(card.name, Card::LOCAL_GPU);

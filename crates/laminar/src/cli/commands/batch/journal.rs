@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Take, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Take, Write};
 use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 
@@ -40,7 +40,7 @@ pub struct Journal {
 /// Reads the entries that a journal had, window by window.
 pub struct Results {
     path: PathBuf,
-    lines: Peekable<io::Lines<BufReader<Take<File>>>>,
+    lines: Peekable<io::Lines<BufReader<Take<Reading>>>>,
 }
 
 impl Header {
@@ -60,6 +60,21 @@ impl Header {
     }
 }
 
+/// Reads through the handle that holds the lock, since on Windows no other may. Writes move that handle, so it keeps its own place.
+struct Reading {
+    file: File,
+    offset: u64,
+}
+
+impl Read for Reading {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.offset))?;
+        let len = self.file.read(bytes)?;
+        self.offset += len as u64;
+        Ok(len)
+    }
+}
+
 impl Journal {
     /// Goes on with the journal of `output`, or starts one.
     pub fn open(output: &Path, header: &Header) -> Result<Self, Failure> {
@@ -68,7 +83,8 @@ impl Journal {
             return Err(Failure::bad_file(output, "it is not a regular file, and so could not be resumed"));
         }
         let mut options = File::options();
-        options.read(true).append(true).create(true);
+        // Windows would not shorten a file that was opened to append.
+        options.read(true).write(true).create(true).truncate(false);
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         let file = options.open(&path).map_err(|error| Failure::bad_file(&path, error))?;
@@ -98,7 +114,7 @@ impl Journal {
         }
         if self.done == 0 {
             self.file.set_len(0)?;
-            return Ok(self.file.write_all(format!("{}\n", json!(header)).as_bytes())?);
+            return Ok(self.append(&format!("{}\n", json!(header)))?);
         }
         match header.difference(&serde_json::from_slice(&first)?) {
             Some(what) => Err(format!(
@@ -110,6 +126,11 @@ impl Journal {
         }
     }
 
+    fn append(&mut self, line: &str) -> io::Result<()> {
+        self.file.seek(SeekFrom::End(0))?;
+        self.file.write_all(line.as_bytes())
+    }
+
     /// How many rows have a result.
     pub fn done(&self) -> usize {
         self.done
@@ -118,12 +139,14 @@ impl Journal {
     pub fn add(&mut self, row: usize, result: &Value) -> Result<(), Failure> {
         let line = format!("{}\n", json!({ "row": row, "result": result }));
         self.done += 1;
-        self.file.write_all(line.as_bytes()).map_err(|error| Failure::bad_file(&self.path, error))
+        self.append(&line).map_err(|error| Failure::bad_file(&self.path, error))
     }
 
     /// The entries that it has now.
     pub fn results(&self) -> Result<Results, Failure> {
-        let open = || Ok::<_, io::Error>(File::open(&self.path)?.take(self.file.metadata()?.len()));
+        let open = || {
+            Ok::<_, io::Error>(Reading { file: self.file.try_clone()?, offset: 0 }.take(self.file.metadata()?.len()))
+        };
         let mut lines =
             BufReader::new(open().map_err(|error| Failure::bad_file(&self.path, error))?).lines().peekable();
         let _header = lines.next();

@@ -26,7 +26,7 @@ pub fn as_stored(name: &str, model: &Compiled, tested: &Options) -> Result<Compi
         && model.layout.tensors == baseline.layout.tensors
         && model.text.to_string() == baseline.text.to_string()
         && model.chips.is_empty()
-        && tested.device != Device::Cuda;
+        && matches!(tested.device, Device::Auto | Device::Cpu);
     // For floats a divergence of zero is the truth. For these weights it would say that quantising them cost nothing.
     if is_same_computation && is_stored_quantised(&baseline) {
         let found = "the very computation under test, on weights that were quantised".into();

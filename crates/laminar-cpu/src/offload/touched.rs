@@ -1,91 +1,20 @@
-//! CPU offload: stages whose matrices are in host memory. Each runs whole on the side that `Costs` finds faster for the
-//! pass.
-#![allow(unsafe_code)]
+//! What a stage reads and writes in a pass, which must cross to the host and back if it runs there.
 
 use std::convert::Infallible;
 use std::ops::Range;
 
-use laminar_cpu::{Executor, Image};
-use laminar_ir::{BoundStage, EngineError, Layout, Operand, OperandFormat, PAGE_TOKENS, StateKind, StateShape, Task};
-use laminar_runtime::{Costs, Pass, SequenceRows, StageWork};
-
-use super::runner::Runner;
-
-pub(crate) struct Offload {
-    cpu: Executor,
-    weights: Image,
-    costs: Costs,
-    /// The stage whose matrices are in the GPU's staging area.
-    staged: Option<usize>,
-}
+use laminar_ir::{BoundStage, Layout, Operand, OperandFormat, PAGE_TOKENS, StateKind, StateShape, Task};
+use laminar_runtime::{Pass, SequenceRows, StageWork};
 
 /// Addresses of the layout past its weights, which a stage reads, writes or both.
-struct Touched {
-    range: Range<usize>,
-    reads: bool,
-    writes: bool,
-}
-
-impl Offload {
-    pub fn new(cpu: Executor, weights: Image, costs: Costs) -> Self {
-        Self { cpu, weights, costs, staged: None }
-    }
-
-    /// Writes `bytes` at an address of the CPU's copy of the layout.
-    pub fn write(&mut self, address: usize, bytes: &[u8]) {
-        self.cpu.memory_mut(address..address + bytes.len()).copy_from_slice(bytes);
-    }
-
-    /// Readies the CPU to run stages of `pass`.
-    pub fn begin(&mut self, pass: &Pass) -> Result<(), EngineError> {
-        self.cpu.begin(pass)
-    }
-
-    /// Runs the stage number `index` on the CPU if that is faster, and then gives true. Otherwise sees that its matrices
-    /// are on the GPU.
-    pub fn prepare_or_run(
-        &mut self,
-        runner: &mut Runner,
-        layout: &Layout,
-        index: usize,
-        pass: &Pass,
-    ) -> Result<bool, EngineError> {
-        let Runner { gpu, memory, kernels, .. } = runner;
-        let stage = &kernels.stages[index];
-        let tensors = &memory.staged[index];
-        if tensors.is_empty() {
-            return Ok(false);
-        }
-        let is_staged = self.staged == Some(index);
-        let weight_bytes = tensors.iter().map(|tensor| tensor.range.len()).sum();
-        if self.costs.stage_on_gpu(&work(stage, layout, pass, weight_bytes), is_staged) {
-            if !is_staged {
-                self.staged = None;
-                for tensor in tensors {
-                    // SAFETY: the staging area has room for any stage's host tensors.
-                    unsafe { gpu.upload(tensor.staged_at, &self.weights.bytes()[tensor.range.clone()]) }?;
-                }
-                self.staged = Some(index);
-            }
-            return Ok(false);
-        }
-
-        let on_gpu = |range: &Range<usize>| memory.locate(range.start as u64, range.len() as u64);
-        for_each_touched(stage, layout, pass, |Touched { range, reads, .. }| {
-            // SAFETY: the range has been checked to lie in one allocation.
-            if reads { unsafe { gpu.download(on_gpu(&range)?, self.cpu.memory_mut(range)) } } else { Ok(()) }
-        })?;
-        self.cpu.run(index..index + 1)?;
-        for_each_touched(stage, layout, pass, |Touched { range, writes, .. }| {
-            // SAFETY: as above.
-            if writes { unsafe { gpu.upload(on_gpu(&range)?, self.cpu.memory(range)) } } else { Ok(()) }
-        })?;
-        Ok(true)
-    }
+pub(super) struct Touched {
+    pub range: Range<usize>,
+    pub reads: bool,
+    pub writes: bool,
 }
 
 /// Calls `visit` with every range of shared scratch and of state that `stage` touches.
-fn for_each_touched<E>(
+pub(super) fn for_each_touched<E>(
     stage: &BoundStage,
     layout: &Layout,
     pass: &Pass,
@@ -160,7 +89,7 @@ fn appended(start: usize, shape: StateShape, positions: Range<usize>) -> impl It
 }
 
 /// What `stage` computes and moves in `pass`, with `weight_bytes` on the host.
-fn work(stage: &BoundStage, layout: &Layout, pass: &Pass, weight_bytes: usize) -> StageWork {
+pub(super) fn work(stage: &BoundStage, layout: &Layout, pass: &Pass, weight_bytes: usize) -> StageWork {
     let mut work = StageWork::default();
     work.weight_bytes = weight_bytes as f64;
     for step in &stage.steps {

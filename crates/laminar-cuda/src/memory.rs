@@ -4,18 +4,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use laminar_ir::{BoundStage, Layout, Placed};
+use laminar_cpu::{Placement, StagedTensor};
+use laminar_ir::{ALIGN, BoundStage, Layout, Placed};
 
-use super::placement::{Placement, matrices, padded_bytes};
 use crate::gpu::{Gpu, GpuError, Place};
-
-/// A tensor that stays on the host, and is uploaded when a stage that reads it runs on the GPU.
-pub(crate) struct StagedTensor {
-    /// Its addresses in the layout.
-    pub range: Range<usize>,
-    /// Its address in the GPU's staging area.
-    pub staged_at: u64,
-}
 
 /// The pages or the regions: equal pieces of the layout, of which the last may be in pinned host memory.
 struct Pieces {
@@ -67,7 +59,9 @@ pub(crate) struct Memory {
     /// Where each tensor on the GPU is, by its address in the layout.
     resident: BTreeMap<usize, u64>,
     /// For each stage, the tensors that it reads from the host.
-    pub staged: Vec<Vec<StagedTensor>>,
+    staged: Vec<Vec<StagedTensor>>,
+    /// Where the staging area starts.
+    staging: u64,
     /// Turns an address of the layout past its weights into one of the GPU, by a wrapping addition.
     shift: u64,
     /// The layout's addresses between its weights and its pool: the rotary tables and scratch.
@@ -89,13 +83,13 @@ impl Memory {
         let mut resident = BTreeMap::new();
         for (i, tensor) in layout.tensors.iter().enumerate() {
             if placement.host_tensors.contains(&i) {
-                shift = shift.wrapping_sub(padded_bytes(layout, i));
+                shift = shift.wrapping_sub(tensor.bytes.next_multiple_of(ALIGN));
                 continue;
             }
             resident.insert(tensor.address as usize, shift.wrapping_add(tensor.address));
         }
         let staging = base + placement.device_bytes - placement.staging;
-        let staged = stages.iter().map(|stage| staged_tensors(stage, layout, &placement, staging)).collect();
+        let staged = stages.iter().map(|stage| placement.staged(stage, layout)).collect();
         let pool = layout.pool;
         let first_page = shift.wrapping_add(pool.address);
         let pages = Pieces::new(gpu, pool.address, pool.page, pool.pages, placement.host_pages, first_page)?;
@@ -103,7 +97,7 @@ impl Memory {
         let regions =
             Pieces::new(gpu, layout.regions, layout.region, layout.sequences, placement.host_sequences, first_region)?;
         let weights_end = layout.tensors.last().map_or(0, |tensor| tensor.address + tensor.bytes);
-        Ok(Self { placement, resident, staged, shift, scratch: weights_end..pool.address, pages, regions })
+        Ok(Self { placement, resident, staged, staging, shift, scratch: weights_end..pool.address, pages, regions })
     }
 
     /// Uploads the packed `bytes` of the layout's `tensor`, unless that stays on the host.
@@ -116,9 +110,15 @@ impl Memory {
     /// Where `stage` finds the constant at this address of the layout.
     pub fn constant(&self, address: usize, stage: usize) -> u64 {
         match self.staged[stage].iter().find(|tensor| tensor.range.start == address) {
-            Some(tensor) => tensor.staged_at,
+            Some(tensor) => self.staging + tensor.offset,
             None => self.resident[&address],
         }
+    }
+
+    /// Where the `bytes` at an `offset` in the staging area are.
+    pub fn in_staging(&self, offset: u64, bytes: u64) -> u64 {
+        assert!(offset + bytes <= self.placement.staging, "the staging area has room for any stage's host tensors");
+        self.staging + offset
     }
 
     /// Where an address of the rotary tables or of scratch is.
@@ -145,17 +145,4 @@ impl Memory {
             GpuError::Unusable(format!("{bytes} bytes at {address} are not within scratch, one page or one region"))
         })
     }
-}
-
-/// Lays the host tensors of `stage` one after another from the address `staging`.
-fn staged_tensors(stage: &BoundStage, layout: &Layout, placement: &Placement, staging: u64) -> Vec<StagedTensor> {
-    let mut tensors = Vec::new();
-    let mut staged_at = staging;
-    for &tensor in matrices(stage, layout).intersection(&placement.host_tensors) {
-        let placed = &layout.tensors[tensor];
-        let range = placed.address as usize..(placed.address + placed.bytes) as usize;
-        tensors.push(StagedTensor { range, staged_at });
-        staged_at += padded_bytes(layout, tensor);
-    }
-    tensors
 }
