@@ -1,8 +1,10 @@
 //! Lists and removes the models in the cache.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use same_file::Handle;
 
 use super::cache::{Cache, files_under};
 use super::choice::tagged;
@@ -70,8 +72,14 @@ fn own_bytes(path: &Path) -> u64 {
     fs::symlink_metadata(path).ok().filter(|found| found.is_file()).map_or(0, |found| found.len())
 }
 
+/// A file with several hard links counts once.
 fn bytes_under(folder: &Path) -> u64 {
-    files_under(folder).iter().map(|file| own_bytes(&folder.join(file))).sum()
+    let mut seen = HashSet::new();
+    let paths = files_under(folder).into_iter().map(|file| folder.join(file)).filter(|path| own_bytes(path) > 0);
+    paths
+        .filter(|path| Handle::from_path(path).map_or(true, |file| seen.insert(file)))
+        .map(|path| own_bytes(&path))
+        .sum()
 }
 
 pub(super) fn remove(model: &str, settings: &Settings) -> Result<(String, u64), FormatError> {

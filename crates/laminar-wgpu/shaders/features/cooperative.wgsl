@@ -8,6 +8,10 @@ const STRETCH = 64u;
 // The first TEAMS subgroups each sum so many squares of a band by a panel.
 const SQUARES = BAND * 32 / (SIDE * SIDE * TEAMS);
 
+// A panel whose largest weight has an exponent outside these would overflow f16, or lose digits there. It is multiplied in f32.
+const LOWEST_EXPONENT = -12.0;
+const HIGHEST_EXPONENT = 14.0;
+
 var<workgroup> staged_inputs: array<f16, BAND * STRETCH>;
 var<workgroup> staged_weights: array<f16, STRETCH * 32>;
 var<workgroup> row_exponents: array<atomic<u32>, BAND>;
@@ -31,8 +35,9 @@ fn find_exponents(product: Product) {
     workgroupBarrier();
 }
 
-// Stages the inputs from `first` on, with zeros past the depth and the rows.
-fn stage_operands(product: Product, first: u32) {
+// Stages the inputs from `first` on, with zeros past the depth and the rows. Gives the highest `magnitude` of this thread's weights.
+fn stage_operands(product: Product, first: u32) -> u32 {
+    var highest = 0u;
     for (var i = thread; i < STRETCH / 2 * 8; i += THREADS) {
         let input = first + i / 8 * 2;
         var weights = mat2x4f();
@@ -41,6 +46,7 @@ fn stage_operands(product: Product, first: u32) {
         }
         for (var k = 0u; k < 8; k++) {
             staged_weights[(i / 8 * 2 + k / 4) * 32 + i % 8 * 4 + k % 4] = f16(weights[k / 4][k % 4]);
+            highest = max(highest, magnitude(weights[k / 4][k % 4]));
         }
     }
     for (var i = thread; i < div_ceil(product.rows, SIDE) * SIDE * STRETCH / 2; i += THREADS) {
@@ -55,6 +61,7 @@ fn stage_operands(product: Product, first: u32) {
         staged_inputs[2 * i] = f16(values.x);
         staged_inputs[2 * i + 1] = f16(values.y);
     }
+    return highest;
 }
 
 // The first row and the first output of this subgroup's `nth` square.
@@ -65,13 +72,23 @@ fn square_at(nth: u32) -> vec2u {
 
 fn sums_square(product: Product, nth: u32) -> bool { return subgroup < TEAMS && square_at(nth).x < product.rows; }
 
+fn multiply_band_in_f32(product: Product) {
+    for (var first = 0u; first < product.rows; first += SWEPT_ROWS) {
+        var some = product;
+        some.first_row += first;
+        some.rows = min(SWEPT_ROWS, product.rows - first);
+        multiply_floats(some);
+    }
+}
+
 // Its branches are the same throughout a subgroup, which is all that the matrices need, but naga cannot tell.
 @diagnostic(off, derivative_uniformity)
 fn multiply_cooperatively(product: Product) {
     find_exponents(product);
     var sums: array<Sums, SQUARES>;
+    var highest = 0u;
     for (var first = 0u; first < product.depth; first += STRETCH) {
-        stage_operands(product, first);
+        highest = max(highest, stage_operands(product, first));
         workgroupBarrier();
         for (var nth = 0u; nth < SQUARES; nth++) {
             if sums_square(product, nth) {
@@ -84,6 +101,11 @@ fn multiply_cooperatively(product: Product) {
             }
         }
         workgroupBarrier();
+    }
+    let exponent = reduce(vec4(f32(highest >> 23) - 127.0), true).x;
+    if exponent < LOWEST_EXPONENT || exponent > HIGHEST_EXPONENT {
+        multiply_band_in_f32(product);
+        return;
     }
     for (var nth = 0u; nth < SQUARES; nth++) {
         if sums_square(product, nth) {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use super::mock::{Hub, blob_id};
+use super::mock::Hub;
 use super::{MODEL, User};
 use crate::Fetch;
 use crate::checkpoint::folder::{ADAPTER, ADAPTER_WEIGHTS, CONFIG, WEIGHTS};
@@ -150,7 +150,7 @@ fn a_cached_file_that_is_damaged_or_edited_is_refused_and_left_alone() {
             user.assert_refused("owner/name", &format!("the cached {file} is damaged or has been edited"));
         }
         assert_eq!(fs::read_to_string(&path).unwrap(), changed);
-        fs::remove_file(user.path("blobs").join(blob_id(file, content.as_bytes()))).unwrap();
+        fs::remove_file(user.path("blobs").join(super::mock::blob_id(file, content.as_bytes()))).unwrap();
         assert_eq!(user.read(file), content);
     }
 }

@@ -101,7 +101,8 @@ fn serve(mut stream: TcpStream, at_store: bool, state: &Mutex<State>) {
     let (head, body, missing) = state.answer(&request);
     let head = format!("HTTP/1.1 {head}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n", body.len());
     let sent = if request.method == "HEAD" { 0 } else { body.len().saturating_sub(missing) };
-    // A client may hang up once it has the headers.
+    // A client may hang up once it has the headers, and Wine does not then end the write.
+    stream.set_write_timeout(Some(std::time::Duration::from_secs(5))).unwrap();
     let _ = stream.write_all(&[head.as_bytes(), &body[..sent]].concat());
 }
 

@@ -31,7 +31,6 @@ fn only_what_is_named_is_removed() {
     assert!(!user.path("").exists());
 }
 
-#[cfg(unix)]
 #[test]
 fn content_that_another_file_shares_stays() {
     let mut user = User::of(&Hub::start(&[("a-Q8_0.gguf", "same"), ("b-Q8_0.gguf", "same")]));
