@@ -7,8 +7,8 @@ FIXTURES is the folder that make_fixtures.py wrote, and the results go to its fo
 layer is a copy of one of the model's own with its matrices negated, and only the four tensors around it are stored.
 
 The arithmetic is that of section 2.2 of DeepSeek-V3's report, around the family's decoder layer from transformers. As
-in llama.cpp, the hidden state is taken after the final norm, and the embedding comes first in the concatenation. Where there
-are several residual streams, the hidden state is all of them, as in llama.cpp for DeepSeek-V4 and in vLLM for Qwen4.
+in llama.cpp, the hidden state is taken after the final norm, and the embedding comes first in the concatenation. With
+several residual streams, the hidden state is all of them, as in llama.cpp for DeepSeek-V4 and in vLLM for Qwen4.
 """
 
 import argparse
@@ -26,8 +26,8 @@ from safetensors.torch import load_file, save_file
 # Which layer of each family is copied.
 COPIED = {"qwen3_next": 3, "qwen3_5": 3, "qwen3_5_moe": 3, "deepseek_v3": 1, "deepseek_v32": 1, "glm4_moe": 1,
           "glm4_moe_lite": 1, "glm_moe_dsa": 1}
-# For the families with several streams: that layer, the prefix of the modules around it and of its own, and the names of
-# the two projections and of the norms.
+# For the families with several streams: that layer, the prefix of the modules around it and of its own, and the names
+# of the two projections and of the norms.
 WITH_STREAMS = {
     "qwen4": (3, "mtp.", "mtp.layers.0.", ["fc_embedding", "fc_hidden", "pre_fc_norm_embedding", "pre_fc_norm_hidden"]),
     "deepseek_v4": (0, "mtp.0.", "mtp.0.", ["e_proj", "h_proj", "enorm", "hnorm"]),

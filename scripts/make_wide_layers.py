@@ -8,7 +8,7 @@ latent    the dense layer and three expert layers of DeepSeek-V2-Lite
 mamba     Mamba-2, an MLP, Mamba-2 and attention, as wide as Nemotron-H-8B's
 kda       three layers of Kimi's delta attention and one of MLA, as wide as Kimi Linear's, all with its dense MLP
 sparse    dense layers of GLM-5's widths, each with an indexer that picks 2,048 positions
-compressed  DeepSeek-V4-Flash's layers, with only a window, indexed, heavily compressed and indexed, and 16 of its experts
+compressed  DeepSeek-V4-Flash's kinds of layer (a window, indexed, heavily compressed, indexed), with 16 experts
 
 The vocabulary is small, so that the layers take the time.
 """
