@@ -33,6 +33,7 @@ impl Compiled {
     /// Downloads what the cache lacks of a model, and gives its path. Whatever its headers show that it would be refused for with
     /// these `options` is refused first.
     pub fn fetch(model: &str, options: &Options, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf, Error> {
+        crate::device::check_choice(options)?;
         match remote_header(model, Fetch::Weights, progress) {
             Ok(Some(checkpoint)) => {
                 if options.needs_text {

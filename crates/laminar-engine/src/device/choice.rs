@@ -27,18 +27,26 @@ pub enum Device {
     Wgpu,
 }
 
+/// Refuses what `options` ask of a device that cannot do it.
+pub(crate) fn check_choice(options: &Options) -> Result<(), EngineError> {
+    if options.device == Device::Wgpu && options.chips > 1 {
+        return Err(EngineError::Device(
+            "tensor parallelism runs on CPUs and through CUDA, and not through wgpu".into(),
+        ));
+    }
+    Ok(())
+}
+
 /// Opens the GPU number `ordinal` of the kind that `options` ask for, unchecked. `None` if they ask for the CPU.
 pub(crate) fn open_accelerator(
     gpus: &OpenGpu,
     ordinal: usize,
     options: &Options,
 ) -> Result<Option<Box<dyn Accelerator>>, EngineError> {
+    check_choice(options)?;
     match options.device {
         Device::Cpu => Ok(None),
         Device::Auto | Device::Cuda => cuda::open(gpus, ordinal, &options.gpu).map(Some),
-        Device::Wgpu if options.chips > 1 => {
-            Err(EngineError::Device("tensor parallelism runs on CPUs and through CUDA, and not through wgpu".into()))
-        }
         Device::Wgpu => match wgpu::open(&options.gpu, true)? {
             None => Err(EngineError::Device("no adapter for Metal, Vulkan or DirectX 12 was found".into())),
             found => Ok(found),

@@ -91,9 +91,9 @@ pub struct GpuCalibration {
     pub costs: Costs,
 }
 
-/// Times the GPU that [`Device::Auto`] takes, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
+/// Times the first of CUDA's GPUs, and `threads` threads of the CPU against it. It takes a few seconds more than `time`.
 pub fn calibrate_gpu(threads: usize, time: Duration) -> Result<GpuCalibration, Error> {
-    calibrate_on(Device::Auto, None, threads, time)
+    calibrate_on(Device::Cuda, None, threads, time)
 }
 
 /// The same for the GPU of any `device`. Tests give `gpus` in place of NVIDIA's driver's.

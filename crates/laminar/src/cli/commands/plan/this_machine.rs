@@ -23,7 +23,7 @@ pub fn card(threads: usize, are_chosen: bool) -> Result<Card, Failure> {
         }
     }
     say("measuring this machine for a few seconds; `laminar calibrate` does so once and for all");
-    match crate::calibrate_gpu(threads, MEASURING) {
+    match laminar_engine::calibrate_on(crate::Device::Auto, None, threads, MEASURING) {
         Err(Error::NoGpu(_)) => Ok(crate::plan::calibrate(threads, MEASURING)?),
         gpu => Ok(gpu?.card),
     }
