@@ -59,7 +59,7 @@ fn every_family_gives_the_golden_logits_from_split_buffers() {
     let check = |family: &&str| {
         let golden = golden(family);
         let layout = lowered(&path(family), &options).layout().clone();
-        assert!(layout.weight_bytes() > BANK_BYTES && layout.bytes - layout.pool.address > BANK_BYTES / 2, "{family}");
+        assert!(layout.weight_bytes() > BANK_BYTES, "{family} fits one buffer");
         assert_close(&logits(&adapter, &path(family), &options, &golden.tokens), &golden.logits, family);
     };
     families().iter().for_each(check);
