@@ -22,3 +22,4 @@ pub(crate) use choice::{check_choice, open_accelerator, open_trusted};
 pub use cuda::{GpuSettings, LaunchMode, OpenGpu};
 pub(crate) use cuda::{gpus_of_process, settings_shared_by_ranks, system_gpus};
 pub(crate) use load::{Resources, no_gpu};
+pub(crate) use trials::{LAYER_WEIGHTS, dense};

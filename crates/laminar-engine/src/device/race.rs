@@ -3,11 +3,10 @@
 use laminar_formats::UserCache;
 use laminar_model::Quant;
 use laminar_runtime::Backend;
-use serde_json::json;
 
 use super::accelerator::Accelerator;
 use super::cpu::{self, Weights};
-use super::trials::pass_seconds;
+use super::trials::{dense, pass_seconds};
 use crate::{Compiled, Error, Options};
 
 /// The request that is timed has a prompt of so many tokens, and an answer of half as many.
@@ -32,10 +31,8 @@ pub(super) fn beats_cpu(gpu: &dyn Accelerator, progress: &dyn Fn(&str)) -> Resul
 
 /// The seconds of the request on each, with a model that is larger than a processor's caches.
 fn race(gpu: &dyn Accelerator, threads: usize) -> Result<[f64; 2], Error> {
-    let config = json!({ "model_type": "llama", "num_hidden_layers": 3, "hidden_size": 2048, "vocab_size": 256,
-        "num_attention_heads": 16, "num_key_value_heads": 4, "intermediate_size": 8192 });
     let options = Options::default().threads(threads).quant(Quant::Q8_0).ctx(PROMPT_ROWS).max_rows(PROMPT_ROWS);
-    let compiled = Compiled::random(config, &options)?;
+    let compiled = Compiled::random(dense(3), &options)?;
     let request_seconds = |backend: &mut dyn Backend| {
         Ok::<_, Error>(pass_seconds(backend, PROMPT_ROWS)? + (PROMPT_ROWS / 2) as f64 * pass_seconds(backend, 1)?)
     };

@@ -1,4 +1,4 @@
-//! Small programs with random weights, by which a device is checked or timed.
+//! Programs with random weights, by which a device is checked or timed.
 
 use std::time::Instant;
 
@@ -7,8 +7,17 @@ use laminar_compile::compile;
 use laminar_formats::{Format, Storage};
 use laminar_ir::{EngineError, EngineNumerics, Graphs, Layout, Packing, Target};
 use laminar_runtime::{Backend, Row};
+use serde_json::{Value, json};
 
 const TIMED_PASSES: usize = 3;
+/// Weights in a layer of the model that is timed.
+pub(crate) const LAYER_WEIGHTS: u64 = 61_000_000;
+
+/// The config of the model that is timed.
+pub(crate) fn dense(layers: u64) -> Value {
+    json!({ "model_type": "llama", "num_hidden_layers": layers.max(1), "hidden_size": 2048, "vocab_size": 256,
+        "num_attention_heads": 16, "num_key_value_heads": 4, "intermediate_size": 8192 })
+}
 
 /// The program `text` for one sequence. `format` gives that of each constant, by its name.
 pub(super) fn certify_text(

@@ -7,23 +7,15 @@ use laminar_formats::Format;
 use laminar_ir::{EngineError, Target, Work};
 use laminar_model::Quant;
 use laminar_runtime::Costs;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::probe::{MAX_ROWS, Probe};
-use crate::device::{Measurements, OpenGpu, no_gpu, open_trusted, system_gpus};
+use crate::device::{LAYER_WEIGHTS, Measurements, OpenGpu, dense, no_gpu, open_trusted, system_gpus};
 use crate::memory::{available_bytes, memory_bytes};
 use crate::{Device, Error, Options};
 
 /// Bytes that a pass reads when memory is timed: far more than any processor's caches.
 const STREAMED_BYTES: u64 = 1 << 30;
-/// Weights in a layer of the model that is timed.
-const LAYER_WEIGHTS: u64 = 61_000_000;
-
-/// The config of the model that is timed.
-fn dense(layers: u64) -> Value {
-    json!({ "model_type": "llama", "num_hidden_layers": layers.max(1), "hidden_size": 2048, "vocab_size": 256,
-        "num_attention_heads": 16, "num_key_value_heads": 4, "intermediate_size": 8192 })
-}
 
 /// A measured fact, rounded to four digits.
 fn measured(value: f64, how: String) -> Fact {
