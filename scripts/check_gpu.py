@@ -26,7 +26,7 @@ from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, 
 
 ROOT = Path(__file__).resolve().parent.parent
 SUITE = """golden invariance tentative rounding formats packagings prefixes split_kv ports layer_norm gpu
-    pooled::backends"""
+    pooled::backends mtp::on_every_device"""
 # Each takes several compilations, so these stand for all: a window, experts with sinks, a DeltaNet and MLA.
 FAMILIES = "gemma3,gpt_oss,qwen3_5_moe,deepseek_v3"
 # These need no GPU. They need files where cargo built them, or compilers for an emulation or for machine code.

@@ -4,9 +4,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-suites=(golden::exact invariance:: tentative:: rounding:: formats:: packagings::every_packaging_matches prefixes:: split_kv:: sparse:: mtp::a_layer_that_knows generated:: ports:: layer_norm:: pooled::backends:: adapters::backends:: vision::backends::)
+mapfile -t suites < scripts/backend_suites.txt
 for without in "" subgroups dots f16; do
     echo "==> without: ${without:-nothing}"
-    LAMINAR_DEVICES=wgpu LAMINAR_WGPU_WITHOUT=$without cargo test --workspace --test it -- "${suites[@]}" --skip reports:: "$@"
+    LAMINAR_DEVICES=wgpu LAMINAR_WGPU_WITHOUT=$without cargo test --workspace --test it -- golden::exact "${suites[@]}" "$@"
 done
 cargo test --workspace --test it -- --include-ignored wgpu_device:: "$@"

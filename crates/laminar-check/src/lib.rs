@@ -28,7 +28,7 @@
 //!    follows from the row's position alone.
 //! 3. `kind/order`: every wait points to an earlier stage, so there is no cycle, and by induction every stage ends. Any
 //!    two stages that share a byte, one writing it, are ordered by waits. Every stage follows the cut before, and the last
-//!    follows all the others, so cuts do not overlap, although they share scratch.
+//!    follows all the others, so cuts do not overlap, although they share scratch. A draft step runs in passes of its own.
 //! 4. `kind/replay`: with no race, every order that the waits allow gives the same values as the stages run one by one.
 //!    So it is enough to replay that one order, with a symbol for each whole tensor, and to see that each read finds the
 //!    symbol that the graph names. A write erases every buffer that it overlaps, which catches scratch that is reused too soon.

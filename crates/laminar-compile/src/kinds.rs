@@ -32,10 +32,10 @@ pub fn compile(
 
     let mut constants = Constants::default();
     for cut in graphs.cuts() {
-        let known = kinds_like(&mut program, cut).iter().position(|kind| kind.identity.hash == cut.identity.hash);
-        let index = match known {
-            Some(index) => index,
-            None => add_kind(&mut program, graphs, cut, format)?,
+        let known = program.kinds.iter().position(|kind| kind.identity.hash == cut.identity.hash);
+        let index = match (cut.identity.cut, known) {
+            (Cut::Layer(_), Some(index)) => index,
+            _ => add_kind(&mut program, graphs, cut, format)?,
         };
         let kind = &kinds_like(&mut program, cut)[index];
         let representative = graphs.get(kind.identity.cut).unwrap_or(cut);
@@ -46,7 +46,7 @@ pub fn compile(
     Ok(program)
 }
 
-/// The list that `cut`'s kind belongs in: that of the layers, or that of the embedding and the head.
+/// The list that `cut`'s kind belongs in: that of the layers, or that of the cuts that share no kind.
 fn kinds_like<'a>(program: &'a mut Program, cut: &CutGraph) -> &'a mut Vec<LayerKind> {
     if matches!(cut.identity.cut, Cut::Layer(_)) { &mut program.kinds } else { &mut program.ends }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use bytemuck::cast_slice_mut;
 use laminar_check::Certified;
-use laminar_ir::{Cut, EngineError, Exchange, Operand, ScratchMap, bind};
+use laminar_ir::{EngineError, Exchange, Operand, ScratchMap, bind};
 use laminar_runtime::Link;
 
 use crate::Executor;
@@ -32,7 +32,7 @@ impl Exchanges {
         let mut stages = Vec::new();
         for (index, stage) in bind(certified.program(), certified.layout()).iter().enumerate() {
             if let Some(exchange) = stage.exchange() {
-                stages.push(ExchangeStage { index, of_head: stage.cut == Cut::Head, exchange });
+                stages.push(ExchangeStage { index, of_head: stage.cut.is_head(), exchange });
             }
         }
         Self { link, stages, scratch: certified.layout().scratch(certified.program()) }

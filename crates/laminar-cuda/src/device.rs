@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use laminar_check::Certified;
 use laminar_cpu::{Offload, Offloading, Placement, Weights};
-use laminar_ir::{Cut, EngineError, SetupProblem, Target};
+use laminar_ir::{EngineError, SetupProblem, Target};
 use laminar_runtime::{Activity, Candidate, Costs, Device, Link, NearMemory, Pass, PassLimits};
 
 use crate::dispatch::measure_costs;
@@ -95,7 +95,7 @@ impl CudaDevice {
     fn run_by_stage(&mut self, pass: &Pass, mut activity: Option<&mut Vec<Activity>>) -> Result<(), EngineError> {
         let runner = &mut self.runner;
         let layout = self.certified.layout();
-        for index in 0..runner.stage_count() {
+        for index in runner.running() {
             let began = Instant::now();
             let ran_on_cpu = match &mut self.offload {
                 Some(offload) => offload.prepare_or_run(runner, layout, index, pass)?,
@@ -183,7 +183,7 @@ impl Device for CudaDevice {
 
     fn run(&mut self, pass: &Pass, activity: Option<&mut Vec<Activity>>) -> Result<(), EngineError> {
         pass.check_limits(PassLimits::of(&self.certified))?;
-        if pass.cut() != Cut::Step {
+        if !pass.cut().is_step() {
             return Err(EngineError::Device(format!("it runs whole steps, and not {} alone", pass.cut())));
         }
         if let Some(offload) = &mut self.offload {

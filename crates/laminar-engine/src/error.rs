@@ -83,7 +83,7 @@ pub enum Error {
     #[error("the draft model does not suit: {0}; use a smaller model of the same family")]
     UnfitDraft(String),
 
-    /// A bundle was asked to draft by multi-token prediction.
+    /// A bundle was asked to draft by multi-token prediction, or to hold the layer for that.
     #[error("a bundle holds no layer for multi-token prediction; use the checkpoint")]
     NoMtpInBundle,
 

@@ -12,7 +12,7 @@ use laminar_text::TextError;
 use crate::device::{OpenGpu, system_gpus};
 use crate::prefix_cache::{Disk, PrefixCache};
 use crate::scoring::check_has_logits;
-use crate::speculative::{DraftModel, Drafter, Source};
+use crate::speculative::{DraftModel, Drafter, Mtp, Source};
 use crate::vision::ImageEncoder;
 use crate::{CacheUsage, Compiled, ContextLimit, Error, Intake, Options, Pooler, Rank, Text};
 
@@ -98,7 +98,8 @@ impl Model {
             if let Some((store, fingerprints)) = store.zip(fingerprints.as_ref()) {
                 cache.keep_on(Disk::new(store, fingerprints.state));
             }
-            let drafter = compiled.mtp().map(|mtp| mtp_drafter(mtp, &*cache.backend, open)).transpose()?;
+            let mtp_drafter = || Drafter::new(Source::Mtp(Mtp::new(&*cache.backend)), cache.backend.program());
+            let drafter = compiled.options.mtp.then(mtp_drafter);
             Ok(Self {
                 cache,
                 fingerprint: fingerprints.map(|fingerprints| fingerprints.logits),
@@ -261,13 +262,6 @@ impl Model {
     pub fn layout(&self) -> &Layout {
         self.cache.backend.layout()
     }
-}
-
-/// Loads a layer for multi-token prediction, with the sequences, the context and the pool of its `target`.
-fn mtp_drafter(mtp: &Compiled, target: &dyn Backend, open: &OpenGpu) -> Result<Drafter, Error> {
-    let (backend, _) = Arc::new(mtp.clone().sized_like(target.layout())).start(open)?;
-    let model = DraftModel::of_mtp(PrefixCache::new(backend), target);
-    Ok(Drafter::new(Source::Model(model.into()), target.program()))
 }
 
 impl fmt::Debug for Model {

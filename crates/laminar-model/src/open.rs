@@ -18,18 +18,14 @@ impl ModelSpec {
     /// Describes a checkpoint, from its settings and its tensors' headers. `source` may hold no tensors at all.
     pub fn read(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         let (family, settings) = settings_of(metadata, source)?;
-        describe(family, settings, metadata, source)
+        describe(family, reader(family, settings, metadata, source)?)
     }
 
-    /// Describes the layer for multi-token prediction in this model's checkpoint, as a model with the same embedding and head.
-    pub fn read_mtp(&self, metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
+    /// This model, which was read from these files, with its layer for multi-token prediction.
+    pub fn with_mtp(self, metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         check_family_has_mtp(&self.family)?;
         let (family, settings) = settings_of(metadata, source)?;
-        let pipeline = Pipeline::read(metadata, &settings)?;
-        let mut reader = Reader { reads_mtp: true, ..Reader::new(family.name(), settings, pipeline, source)? };
-        let spec = (family.read)(&mut reader)?;
-        reader.check_tensors(&spec)?;
-        Ok(spec)
+        describe(family, Reader { reads_mtp: true, ..reader(family, settings, metadata, source)? })
     }
 
     /// Like [`read`](Self::read), but also takes safetensors in a quantisation that cannot be run, such as bitsandbytes.
@@ -37,13 +33,14 @@ impl ModelSpec {
     pub fn read_sizes(metadata: &Metadata, source: &dyn WeightSource) -> Result<Self, ModelError> {
         let (family, mut settings) = settings_of(metadata, source)?;
         let Err(refusal) = StoredQuant::of(family.name(), &settings) else {
-            return describe(family, settings, metadata, source);
+            return describe(family, reader(family, settings, metadata, source)?);
         };
         let declaration = settings.quantisation().and_then(|(_, config)| Declaration::of(config)).ok_or(refusal)?;
         for name in QUANTISATIONS {
             settings.set(name, Value::Null);
         }
-        let mut spec = describe(family, settings, metadata, &Checkpoint::new(metadata.clone()))?;
+        let no_tensors = Checkpoint::new(metadata.clone());
+        let mut spec = describe(family, reader(family, settings, metadata, &no_tensors)?)?;
         declaration.apply(&mut spec);
         Ok(spec)
     }
@@ -98,15 +95,18 @@ fn find_family(
     })
 }
 
-/// Has `family` describe the checkpoint, and refuses any setting or tensor that matters and was not read.
-fn describe(
-    family: &Family,
+fn reader<'a>(
+    family: &'static Family,
     settings: Settings,
     metadata: &Metadata,
-    source: &dyn WeightSource,
-) -> Result<ModelSpec, ModelError> {
+    source: &'a dyn WeightSource,
+) -> Result<Reader<'a>, ModelError> {
     let pipeline = Pipeline::read(metadata, &settings)?;
-    let mut reader = Reader::new(family.name(), settings, pipeline, source)?;
+    Reader::new(family.name(), settings, pipeline, source)
+}
+
+/// Has `family` describe the checkpoint, and refuses any setting or tensor that matters and was not read.
+fn describe(family: &Family, mut reader: Reader) -> Result<ModelSpec, ModelError> {
     let spec = (family.read)(&mut reader)?;
     reader.check_settings(&spec)?;
     reader.check_tensors(&spec)?;

@@ -1,6 +1,6 @@
 //! Work that is done around a back end's calls, such as sending them to the other ranks.
 
-use laminar_ir::EngineError;
+use laminar_ir::{Cut, EngineError};
 
 use crate::row::{Input, Row};
 use crate::sequences::{CacheEdit, CachePart};
@@ -11,6 +11,7 @@ use crate::sequences::{CacheEdit, CachePart};
 pub enum Call<'a> {
     /// The inputs have been checked against the program and the rows' indices. The rows have not been admitted yet.
     Pass {
+        step: Cut,
         rows: &'a [Row],
         inputs: &'a [Input<'a>],
     },

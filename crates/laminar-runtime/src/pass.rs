@@ -52,6 +52,36 @@ impl PassLimits {
     pub fn table_entries(self) -> usize {
         self.sequences.min(self.max_rows) * self.ctx.div_ceil(PAGE_TOKENS)
     }
+
+    /// Refuses the `rows` of one sequence, from the row `first` of a pass on, unless they follow each other within these limits.
+    pub(crate) fn check_rows(self, first: usize, rows: &[Row]) -> Result<(), EngineError> {
+        let Self { ctx, vocab, .. } = self;
+        let start = rows[0].position;
+        let end = start + rows.len();
+        if end > ctx {
+            return Err(EngineError::PastContext { needed: end, ctx });
+        }
+        for (i, row) in rows.iter().enumerate() {
+            let problem = if row.token as usize >= vocab {
+                return Err(EngineError::TokenPastVocabulary { token: row.token, vocab });
+            } else if row.position != start + i {
+                format!("is at position {}, but follows a row at {}", row.position, start + i - 1)
+            } else if row.ahead > 0 && rows.get(i + 1).is_none_or(|next| next.ahead != row.ahead - 1 || next.tentative)
+            {
+                format!("has {} rows of its span ahead, which do not follow it as committed rows", row.ahead)
+            } else if i > 0 && rows[i - 1].tentative && !row.tentative {
+                "is committed, but follows a tentative row".into()
+            } else {
+                continue;
+            };
+            return bad_row(first + i, problem);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn bad_row<T>(row: usize, problem: String) -> Result<T, EngineError> {
+    Err(EngineError::BadRow { row, problem })
 }
 
 /// Rows that have been admitted. Only a [`SequenceTracker`](crate::SequenceTracker) makes one of these.
@@ -94,7 +124,7 @@ impl<'a> Pass<'a> {
         self.rows.iter().filter(|row| row.logits).count()
     }
 
-    /// What to run: [`Cut::Step`], except in [`Runtime::run_cut`](crate::Runtime::run_cut).
+    /// What to run: a whole step, except in [`Runtime::run_cut`](crate::Runtime::run_cut).
     pub fn cut(&self) -> Cut {
         self.cut
     }

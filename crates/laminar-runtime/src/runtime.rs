@@ -32,10 +32,19 @@ struct State {
     device: Box<dyn Device>,
     sequences: SequenceTracker,
     rotary: RotaryTables,
-    inputs: Inputs,
+    inputs: StepInputs,
     outputs: Outputs,
     is_recording: bool,
     activity: Vec<Activity>,
+}
+
+/// The inputs of the step, and those of the draft step.
+struct StepInputs([Inputs; 2]);
+
+impl StepInputs {
+    fn of(&mut self, cut: Cut) -> &mut Inputs {
+        &mut self.0[usize::from(cut.step() == Cut::DraftStep)]
+    }
 }
 
 impl Runtime {
@@ -49,7 +58,7 @@ impl Runtime {
             state: State {
                 sequences: SequenceTracker::new(certified),
                 rotary: RotaryTables::new(certified.layout()),
-                inputs: Inputs::new(certified),
+                inputs: StepInputs([Cut::Step, Cut::DraftStep].map(|step| Inputs::new(certified, step))),
                 outputs: Outputs::new(certified),
                 is_recording: false,
                 activity: Vec::new(),
@@ -80,7 +89,7 @@ impl Runtime {
     /// inputs are zeros. The result has a row of the residual, the logits and each port for each of `rows`.
     pub fn run_cut(&mut self, cut: Cut, rows: &[Row], given: &NamedRows) -> Result<NamedRows, EngineError> {
         let state = &mut self.state;
-        state.inputs.zero_rows = 0;
+        state.inputs.0.iter_mut().for_each(|inputs| inputs.zero_rows = 0);
         let buffers = RowBuffer::between_cuts(state.device.certified());
         let max_rows = state.device.certified().program().max_rows;
         for (name, buffer) in &buffers {
@@ -90,7 +99,7 @@ impl Runtime {
                     .write(buffer.address_of(row), bytemuck::cast_slice(&values[..values.len().min(buffer.width)]))?;
             }
         }
-        state.inputs.check(rows, None)?;
+        state.inputs.of(cut).check(rows, None)?;
         state.sequences = SequenceTracker::new(state.device.certified());
         let outcome = state.run(cut, rows, &[]);
         state.sequences = SequenceTracker::new(state.device.certified());
@@ -107,10 +116,10 @@ impl Runtime {
     }
 
     /// `inputs` is `None` if the caller gives none, and so asks for zeros.
-    fn run_pass(&mut self, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
-        self.state.inputs.check(rows, inputs)?;
+    fn run_pass(&mut self, step: Cut, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
+        self.state.inputs.of(step).check(rows, inputs)?;
         let inputs = inputs.unwrap_or_default();
-        within(&mut self.hooks, Call::Pass { rows, inputs }, &mut || self.state.run(Cut::Step, rows, inputs))
+        within(&mut self.hooks, Call::Pass { step, rows, inputs }, &mut || self.state.run(step, rows, inputs))
     }
 }
 
@@ -125,7 +134,7 @@ impl State {
                 device.copy(pool.address_of(from), pool.address_of(to), pool.page)?;
             }
             self.rotary.cover(device, &pass)?;
-            self.inputs.feed(device, rows, inputs)?;
+            self.inputs.of(cut).feed(device, rows, inputs)?;
             device.run(&pass, self.is_recording.then_some(&mut self.activity))?;
             self.outputs.fetch(device, &pass)
         };
@@ -146,11 +155,23 @@ impl Backend for Runtime {
     }
 
     fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
-        self.run_pass(rows, None)
+        self.run_pass(Cut::Step, rows, None)
     }
 
     fn pass_with(&mut self, rows: &[Row], inputs: &[Input]) -> Result<(), EngineError> {
-        self.run_pass(rows, Some(inputs))
+        self.run_pass(Cut::Step, rows, Some(inputs))
+    }
+
+    fn draft_pass(&mut self, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
+        if !self.program().has_draft_step() {
+            let found = Cut::DraftStep.to_string();
+            return Err(EngineError::Setting {
+                name: "the step to run",
+                found,
+                expected: "one that the program has".into(),
+            });
+        }
+        self.run_pass(Cut::DraftStep, rows, inputs)
     }
 
     fn logits(&self, n: usize) -> Option<&[f32]> {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use laminar_check::Certified;
 use laminar_cpu::{Offload, Offloading, Placement, Weights};
-use laminar_ir::{Cut, EngineError, SetupProblem, Target, bind};
+use laminar_ir::{EngineError, SetupProblem, Target, bind};
 use laminar_runtime::{Activity, Costs, Device, NearMemory, Pass, PassLimits};
 
 use crate::adapter::{Adapter, Features};
@@ -134,7 +134,7 @@ impl Device for WgpuDevice {
 
     fn run(&mut self, pass: &Pass, mut activity: Option<&mut Vec<Activity>>) -> Result<(), EngineError> {
         pass.check_limits(PassLimits::of(&self.certified))?;
-        if pass.cut() != Cut::Step {
+        if !pass.cut().is_step() {
             return Err(EngineError::Device(format!("it runs whole steps, and not {} alone", pass.cut())));
         }
         let runner = &mut self.runner;
@@ -143,7 +143,10 @@ impl Device for WgpuDevice {
             offload.begin(pass)?;
         }
         let size = pass.size();
-        for index in 0..runner.stages.iter().take_while(|stage| stage.rows(size) > 0).count() {
+        for index in pass.cut().range_in(&runner.stages, |stage| stage.cut) {
+            if runner.stages[index].rows(size) == 0 {
+                break;
+            }
             let began = Instant::now();
             let mut ran_on_cpu = false;
             if let Some(offload) = self.offload.as_mut().filter(|offload| offload.has_weights_of(index)) {

@@ -323,7 +323,7 @@ impl Tiles<'_> {
             TensorKind::State => RowSet::Positions,
             TensorKind::ExpertActivation if !self.is_by_expert() => RowSet::All,
             TensorKind::Activation if self.is_by_expert() => RowSet::Routed,
-            _ if self.cut == Cut::Head && has_every_row => RowSet::Wanted,
+            _ if self.cut.is_head() && has_every_row => RowSet::Wanted,
             _ => RowSet::Tile,
         };
         require!(access.rows == needed, RightData, [name], "its rows are {:?}, and must be {needed:?}", access.rows);

@@ -11,7 +11,7 @@ use crate::fault::{Checked, Fault, fault, require};
 pub(crate) fn check(graphs: &Graphs, program: &Program, layout: &Layout) -> Checked {
     let cuts = graphs.cuts();
     let in_order = cuts.iter().map(|cut| cut.identity.cut).eq(program.cuts.iter().map(|binding| binding.cut));
-    let has_every_layer = layout.blocks.len() + 2 == cuts.len();
+    let has_every_layer = layout.blocks.len() == cuts.iter().filter(|cut| cut.identity.cut.is_layer()).count();
     require!(in_order && has_every_layer, RightData, [], "its cuts are not those of the text, in order");
     require!(layout.tensors.len() == program.tensors.len(), Bounds, [], "the layout places other constants");
     check_inputs_and_outputs(graphs, program, layout)?;
@@ -113,8 +113,7 @@ impl<'a> Demands<'a> {
             let has_input = if program.packing.takes_blocks(format) { slot.has_blocks } else { slot.has_floats };
             require!(has_input, RightData, [name], "its input is not in the format that {format} takes");
         }
-        let placed = if let Cut::Layer(layer) = binding.cut { &layout.blocks[layer].states[..] } else { &[] };
-        let has_its_state = placed.iter().map(|state| &state.kind).eq(&self.states);
+        let has_its_state = layout.states_of(binding.cut).iter().map(|state| &state.kind).eq(&self.states);
         require!(has_its_state, State, [], "the layout has other state for it");
         for buffer in &kind.program.buffers {
             let MemorySpace::Borrowed { layer, slot } = buffer.space else { continue };

@@ -1,7 +1,7 @@
 //! Writes each group of fused nodes as a stage, with the rows and columns that its tiles touch.
 
 use laminar_ir::{
-    Access, Cut, CutGraph, Dependence, OperandFormat, Program, Role, RowSet, RowTiling, SpatialProgram, Stage, Step,
+    Access, CutGraph, Dependence, OperandFormat, Program, Role, RowSet, RowTiling, SpatialProgram, Stage, Step,
     TensorGraph, TensorKind, Usage,
 };
 
@@ -15,7 +15,7 @@ use super::waits::add_waits;
 pub(crate) fn lower(cut: &CutGraph, input_formats: &[InputFormats], program: &Program) -> SpatialProgram {
     let graph = &cut.graph;
     let groups = fuse(nodes(graph, input_formats, program.target), program.target);
-    let mut writer = StageWriter { graph, program, is_head: cut.identity.cut == Cut::Head, buffers: Vec::new() };
+    let mut writer = StageWriter { graph, program, is_head: cut.identity.cut.is_head(), buffers: Vec::new() };
     let stages = groups.iter().map(|group| writer.stage(group)).collect();
     let mut spatial = place(graph, &writer.buffers, stages, program);
     add_waits(&mut spatial.stages, &spatial.buffers);

@@ -14,7 +14,7 @@ pub(crate) struct Lowered {
     /// Bits for each weight of the matrices whose quantisation Laminar can size but not run, by name. `layout` has
     /// those matrices at that size.
     pub declared_bits: HashMap<String, f64>,
-    /// What each layer holds. The first has the embedding too, and the last the head.
+    /// What each layer holds. The first has the embedding too, and the last the head and any draft step.
     pub layers: Vec<Held>,
 }
 
@@ -75,20 +75,23 @@ impl Lowered {
 }
 
 fn held_by_layer(program: &Program, layout: &Layout, experts: &HashSet<&str>) -> Vec<Held> {
-    let mut layers = vec![Held::default(); layout.blocks.len().max(1)];
+    let mut layers = vec![Held::default(); program.layers().max(1)];
     let last = layers.len() - 1;
-    let mut index = 0;
-    for cut in &program.cuts {
-        let held = &mut layers[index.min(last)];
-        for tensor in cut.constants.iter().map(|constant| &layout.tensors[*constant]) {
+    let mut counted = HashSet::new();
+    for binding in &program.cuts {
+        let index = match binding.cut {
+            Cut::Embedding => 0,
+            Cut::Layer(layer) => layer,
+            _ => last,
+        };
+        let held = &mut layers[index];
+        for &constant in binding.constants.iter().filter(|constant| counted.insert((index, **constant))) {
+            let tensor = &layout.tensors[constant];
             held.weights += tensor.bytes as f64;
             held.experts += if experts.contains(&*tensor.name) { tensor.bytes as f64 } else { 0.0 };
         }
-        if let Cut::Layer(_) = cut.cut {
-            for state in &layout.blocks[index].states {
-                *(if state.is_paged { &mut held.page } else { &mut held.region }) += state.bytes as f64;
-            }
-            index += 1;
+        for state in layout.states_of(binding.cut) {
+            *(if state.is_paged { &mut held.page } else { &mut held.region }) += state.bytes as f64;
         }
     }
     layers

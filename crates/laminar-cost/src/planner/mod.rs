@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Prices speculative decoding with `draft` as the draft model, which is whole on each card and keeps its stored
-    /// formats, unless it is the model's own layer for multi-token prediction. Without a draft model, draft tokens are free, as n-gram lookups are.
+    /// formats. Without one, the program's own draft step proposes them. If it has none they are free, as n-gram lookups are.
     #[must_use]
     pub fn with_draft(self, draft: Planner<'a>) -> Self {
         Self { draft: Some(Box::new(draft)), ..self }
@@ -136,7 +136,6 @@ impl<'a> Planner<'a> {
     /// The draft model's planner and deployment, if `serving` has draft tokens and a model proposes them.
     pub(crate) fn draft_deployment(&self, serving: &Serving) -> Option<(&Self, Serving)> {
         let draft = self.draft.as_deref().filter(|_| !serving.accept.is_empty())?;
-        let is_mtp = draft.spec.is_some_and(|spec| spec.mtp_input.is_some());
         Some((
             draft,
             Serving {
@@ -144,7 +143,7 @@ impl<'a> Planner<'a> {
                 stages: 1,
                 expert_cards: 1,
                 batch: serving.batch.div_ceil(serving.groups()),
-                weights: if is_mtp { serving.weights } else { Weights::Stored },
+                weights: Weights::Stored,
                 accept: Vec::new(),
                 experts: None,
                 ..serving.clone()
@@ -159,7 +158,7 @@ impl<'a> Planner<'a> {
 
     /// The model as it is lowered for one rank of `serving`, with all its layers and experts.
     pub(crate) fn lower(&self, serving: &Serving) -> Result<Arc<Lowered>, PlanError> {
-        PlanInput::Stages.check(serving.depth(), 1..=self.layout.blocks.len().max(1))?;
+        PlanInput::Stages.check(serving.depth(), 1..=self.program.layers().max(1))?;
         let lowered = self.lower_rank(serving)?;
         if serving.expert_cards > 1 && lowered.expert_bytes() == 0.0 {
             return Err(PlanError::ExpertsCannotSpread("a model that has experts"));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use laminar_ir::EvenPass;
+use laminar_ir::{Cut, EvenPass};
 
 use super::work::{PassWork, SharedPass};
 use crate::deployment::Setting;
@@ -20,15 +20,25 @@ fn on_any_card(serving: &Serving) -> Serving {
 
 /// The main model's pass, while every group of cards has one like it.
 fn in_every_group(own: EvenPass, serving: &Serving) -> SharedPass {
-    SharedPass { own, all_sequences: own.sequences * serving.groups(), groups: serving.groups(), is_draft: false }
+    SharedPass {
+        own,
+        all_sequences: own.sequences * serving.groups(),
+        groups: serving.groups(),
+        step: Cut::Step,
+        is_draft: false,
+    }
 }
 
-fn of_draft(own: EvenPass) -> SharedPass {
-    SharedPass { own, all_sequences: own.sequences, groups: 1, is_draft: true }
+fn of_draft_step(own: EvenPass, serving: &Serving) -> SharedPass {
+    SharedPass { step: Cut::DraftStep, ..in_every_group(own, serving) }
+}
+
+fn of_draft_model(own: EvenPass) -> SharedPass {
+    SharedPass { own, all_sequences: own.sequences, groups: 1, step: Cut::Step, is_draft: true }
 }
 
 impl Planner<'_> {
-    /// One decode pass. With speculative decoding, it includes the draft model's passes that lead up to it.
+    /// One decode pass. With speculative decoding, it includes the passes of a draft model or of the draft step that lead up to it.
     pub(crate) fn decode_work(&self, serving: &Serving) -> Result<Arc<PassWork>, PlanError> {
         let serving = &on_any_card(serving);
         self.remembered(format!("decode {serving:?}"), || {
@@ -38,7 +48,8 @@ impl Planner<'_> {
                 |position: usize, rows| EvenPass::new(serving.in_pass(), position.min(serving.ctx - rows), rows, rows);
             if let Some(draft) = self.lower_draft(serving)? {
                 for (position, share) in serving.mix() {
-                    (0..draft_tokens).for_each(|ahead| work.add(&draft, of_draft(pass_at(position + ahead, 1)), share));
+                    (0..draft_tokens)
+                        .for_each(|ahead| work.add(&draft, of_draft_model(pass_at(position + ahead, 1)), share));
                 }
             }
             let model = self.lower(serving)?;
@@ -49,6 +60,13 @@ impl Planner<'_> {
                 pass.accepted = serving.emitted() - 1.0;
                 pass.experts = serving.experts;
                 work.add(&model, SharedPass { all_sequences, ..in_every_group(pass, serving) }, share);
+                // The first pass of the draft step also has a row for each draft token that was accepted.
+                for ahead in 0..draft_tokens {
+                    let mut pass =
+                        pass_at(position + ahead, if ahead == 0 { serving.emitted().round() as usize } else { 1 });
+                    pass.logits = 1;
+                    work.add(&model, SharedPass { all_sequences, ..of_draft_step(pass, serving) }, share);
+                }
             }
             Ok(work)
         })
@@ -67,8 +85,9 @@ impl Planner<'_> {
                 let end = serving.prompt * (index + 1) / passes;
                 let pass = EvenPass::new(1, start, end - start, usize::from(end == serving.prompt));
                 let times = passes as f64 / priced as f64;
-                draft.iter().for_each(|draft| work.add(draft, of_draft(pass), times));
+                draft.iter().for_each(|draft| work.add(draft, of_draft_model(pass), times));
                 work.add(&model, in_every_group(pass, serving), times);
+                work.add(&model, of_draft_step(pass, serving), times);
             }
             Ok(work)
         })

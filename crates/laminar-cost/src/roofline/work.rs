@@ -88,19 +88,25 @@ pub(super) struct SharedPass {
     /// The sequences of all the groups, each of which has an equal part of the experts.
     pub all_sequences: usize,
     pub groups: usize,
+    /// The step that it runs.
+    pub step: Cut,
+    /// Whether it is a pass of a draft model.
     pub is_draft: bool,
 }
 
 impl PassWork {
-    /// Adds `times` passes of `model`.
+    /// Adds `times` passes of `model`, if its program has their step.
     pub(super) fn add(&mut self, model: &Lowered, pass: SharedPass, times: f64) {
         let program = &model.program;
+        if pass.step == Cut::DraftStep && !program.has_draft_step() {
+            return;
+        }
         if program.logits > 0 {
             let sampling = || StageWork { name: "sampling".into(), ..StageWork::default() };
             self.stages.entry((true, usize::MAX, 0)).or_insert_with(sampling).sampled_rows +=
                 times * pass.own.rows_of(Cut::Head);
         }
-        for group in &model.groups {
+        for group in model.groups.iter().filter(|group| pass.step.contains(program.cuts[group.first].cut)) {
             let binding = &program.cuts[group.first];
             let kind = program.kind_of(binding);
             for (index, stage) in kind.program.stages.iter().enumerate() {

@@ -115,10 +115,7 @@ impl Schedule {
 
     /// The stages of `cut`.
     pub fn stages_of(&self, cut: Cut) -> Range<usize> {
-        let is_of_cut = |stage: &RunnableStage| cut == Cut::Step || stage.loaded.bound().cut == cut;
-        let start = self.stages.iter().position(is_of_cut).unwrap_or(0);
-        let end = self.stages.iter().rposition(is_of_cut).map_or(0, |last| last + 1);
-        start..end
+        cut.range_in(&self.stages, |stage| stage.loaded.bound().cut)
     }
 
     /// An error if a kernel has ever panicked.

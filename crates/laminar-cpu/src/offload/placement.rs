@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use laminar_ir::{ALIGN, BoundStage, Cut, Layout, OperandFormat};
+use laminar_ir::{ALIGN, BoundStage, Layout, OperandFormat};
 
 /// How a layout is split between a GPU and its host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -85,8 +85,7 @@ impl Placement {
 
     /// Sends whole stages' matrices to the host until the rest fits: the experts' first, and from the last layer back.
     fn shrunk(self, stages: &[BoundStage], layout: &Layout, capacity: u64) -> Result<Self, u64> {
-        let (mut of_layers, of_ends): (Vec<_>, Vec<_>) =
-            stages.iter().rev().partition(|stage| matches!(stage.cut, Cut::Layer(_)));
+        let (mut of_layers, of_ends): (Vec<_>, Vec<_>) = stages.iter().rev().partition(|stage| stage.cut.is_layer());
         of_layers.sort_by_key(|stage| stage.routing.is_none());
         // The embedding and the head always run on the GPU.
         let resident = BTreeSet::from_iter(of_ends.iter().flat_map(|stage| matrices(stage, layout)));

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use laminar_check::Certified;
 use laminar_ir::{
-    Binding, BoundStage, BoundStep, Buffer, Cut, Layout, MemorySpace, Operand, OperandFormat, Program, RowCut,
-    RowTiling, Stage, Step, Target, Task, bind,
+    Binding, BoundStage, BoundStep, Buffer, Layout, MemorySpace, Operand, OperandFormat, Program, RowCut, RowTiling,
+    Stage, Step, Target, Task, bind,
 };
 
 /// A stage of a certified program, ready to be split into views.
@@ -50,7 +50,7 @@ impl LoadedStage {
         // A stage that runs for every row needs the same of all that it waits for.
         for index in (0..stages.len()).rev() {
             let (earlier, [stage, ..]) = stages.split_at_mut(index) else { continue };
-            if !stage.serves_only_logits && stage.bound.cut != Cut::Head {
+            if !stage.serves_only_logits && !stage.bound.cut.is_head() {
                 stage.bound.waits.iter().for_each(|wait| earlier[*wait].serves_only_logits = false);
             }
         }
@@ -92,7 +92,7 @@ impl Loader<'_> {
         };
         // A GPU runs its own stages for every row, and so expects every row of those that it leaves to the CPU.
         let is_on_cpu = matches!(self.program.target, Target::Cpu(_));
-        let serves_only_logits = is_on_cpu && bound.cut != Cut::Head && !self.writes_what_lasts(stage);
+        let serves_only_logits = is_on_cpu && !bound.cut.is_head() && !self.writes_what_lasts(stage);
         LoadedStage { row_cut: RowCut::of(&bound), serves_only_logits, bound, steps, routing }
     }
 
@@ -127,20 +127,18 @@ impl Loader<'_> {
     fn operand(&self, buffer: usize, bound: &Operand) -> LoadedOperand {
         let Self { program, layout, binding } = self;
         let Buffer { shape, format, space, .. } = program.kind_of(binding).program.buffers[buffer];
-        let bytes = match (space, binding.cut) {
-            (MemorySpace::Residual | MemorySpace::Logits | MemorySpace::Port(_), _) => {
-                format.bytes(shape, program.max_rows)
-            }
-            (MemorySpace::Scratch { bytes, .. } | MemorySpace::Site { bytes, .. }, _) => bytes,
-            (MemorySpace::Partials, _) => {
+        let bytes = match space {
+            MemorySpace::Residual | MemorySpace::Logits | MemorySpace::Port(_) => format.bytes(shape, program.max_rows),
+            MemorySpace::Scratch { bytes, .. } | MemorySpace::Site { bytes, .. } => bytes,
+            MemorySpace::Partials => {
                 let parts = format.reduction().map_or(0, |reduction| reduction.parts_below(layout.ctx));
                 parts as u64 * format.bytes(shape, program.max_rows)
             }
-            (MemorySpace::Constant(slot), _) => layout.tensors[binding.constants[slot]].bytes,
-            (MemorySpace::State(slot), Cut::Layer(layer)) | (MemorySpace::Borrowed { layer, slot }, _) => {
-                layout.blocks[layer].states[slot].bytes
+            MemorySpace::Constant(slot) => layout.tensors[binding.constants[slot]].bytes,
+            MemorySpace::State(_) | MemorySpace::Borrowed { .. } => {
+                layout.state_in(binding.cut, space).map_or(0, |state| state.bytes)
             }
-            (MemorySpace::Table | MemorySpace::State(_), _) => 0,
+            MemorySpace::Table => 0,
         };
         LoadedOperand { bound: *bound, bytes: bytes as usize }
     }

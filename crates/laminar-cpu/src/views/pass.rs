@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use laminar_check::Certified;
-use laminar_ir::{Cut, EngineError, PassSize};
+use laminar_ir::{EngineError, PassSize};
 use laminar_runtime::{Pass, PassLimits, Row, SequenceRows};
 
 use super::arena::{Arena, Extent};
@@ -26,7 +26,7 @@ pub(crate) struct LoadedPass {
     /// The indices of the rows that need logits.
     pub(super) wanted: Vec<u32>,
     pub(super) size: PassSize,
-    /// Whether it runs every cut, and not one whose whole result the caller reads.
+    /// Whether it runs a whole step, and not one cut whose whole result the caller reads.
     pub(super) is_whole_step: bool,
     /// The page tables of the pass's sequences, one after another.
     pages: Vec<u32>,
@@ -96,7 +96,7 @@ impl LoadedPass {
             self.table_of_row.resize(rows.rows.end, start..self.pages.len());
         }
         self.size = pass.size();
-        self.is_whole_step = pass.cut() == Cut::Step;
+        self.is_whole_step = pass.cut().is_step();
         Ok(())
     }
 

@@ -190,7 +190,9 @@ pub(crate) fn stages(
                 "a stage waits for more than the CUDA kernels' limit of {MAX_WAITS} others"
             )));
         }
-        let (next_weights, next_bytes) = next_weights(stages, index, memory).unwrap_or_default();
+        // A pass has counters only for the stages of its own step.
+        let step = stage.cut.step().range_in(stages, |stage| stage.cut);
+        let (next_weights, next_bytes) = next_weights(&stages[..step.end], index, memory).unwrap_or_default();
         table.extend(bytes_of(&StageHeader {
             next_weights,
             next_bytes,
@@ -207,7 +209,7 @@ pub(crate) fn stages(
                 _ => RowTiles::Height,
             } as u32,
             wait_count: stage.waits.len() as u32,
-            waits: std::array::from_fn(|i| stage.waits.get(i).map_or(0, |wait| *wait as u32)),
+            waits: std::array::from_fn(|i| stage.waits.get(i).map_or(0, |wait| (wait - step.start) as u32)),
         }));
         for step in &stage.steps {
             let operands = step.operands.iter().chain(&step.result);

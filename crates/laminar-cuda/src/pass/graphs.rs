@@ -6,8 +6,14 @@ use crate::gpu::{Command, Gpu, GpuError, Graph};
 
 const MAX_GRAPHS: usize = 64;
 
-/// All that a pass's commands depend on: each stage's blocks, and how many rows it exchanges with other ranks.
-pub(super) type Shape = Vec<(Range<usize>, usize)>;
+/// All that a pass's commands depend on.
+#[derive(PartialEq)]
+pub(super) struct Shape {
+    /// The stage that it starts at.
+    pub first: usize,
+    /// Each stage's blocks, and how many rows it exchanges with other ranks.
+    pub stages: Vec<(Range<usize>, usize)>,
+}
 
 /// From the least recently used.
 #[derive(Default)]

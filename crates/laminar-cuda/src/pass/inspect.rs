@@ -1,7 +1,7 @@
 //! What a program would run on a GPU, for checks that have none.
 
 use laminar_check::Certified;
-use laminar_ir::{PassSize, Target, bind};
+use laminar_ir::{Cut, PassSize, Target, bind};
 
 use super::schedule::{self, Load};
 use crate::codegen::method::Method;
@@ -24,5 +24,6 @@ pub fn busy_blocks(certified: &Certified, size: PassSize, sequences: usize) -> V
     let runs = sequences * (size.rows / sequences).div_ceil(schedule::run_rows(&stages));
     let blocks = program.target.sites() / Target::SITES_OF_MULTIPROCESSOR;
     let load = Load { size, runs, sequences, max_rows: program.max_rows, blocks };
-    schedule::shares(&stages, &methods, load).map(|share| share.blocks.into()).collect()
+    let step = Cut::Step.range_in(&stages, |stage| stage.cut);
+    schedule::shares(&stages, &methods, step, load).map(|share| share.blocks.into()).collect()
 }

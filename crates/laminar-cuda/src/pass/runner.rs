@@ -99,7 +99,8 @@ pub(crate) struct Runner {
 
     /// What a pass uploads: the status, each stage's share, each stage's counter, the rows and the page tables.
     upload: Vec<u32>,
-    /// The share of each stage that the pass runs.
+    /// The first stage of the pass's step, and the share of each stage that the pass runs.
+    first: usize,
     shares: Vec<Share>,
     graphs: Graphs,
 }
@@ -123,6 +124,7 @@ impl Runner {
             max_rows: program.max_rows,
             run_rows: schedule::run_rows(stages),
             upload: Vec::new(),
+            first: 0,
             shares: Vec::new(),
             graphs: Graphs::default(),
             gpu,
@@ -137,8 +139,10 @@ impl Runner {
         let runs = tables::run_starts(pass, self.run_rows).count();
         let sequences = pass.sequences().len();
         let load = Load { size: pass.size(), runs, sequences, max_rows: self.max_rows, blocks: self.blocks };
+        let step = pass.cut().range_in(stages, |stage| stage.cut);
+        self.first = step.start;
         self.shares.clear();
-        self.shares.extend(schedule::shares(stages, methods, load));
+        self.shares.extend(schedule::shares(stages, methods, step, load));
 
         self.upload.clear();
         self.upload.extend([0; STATUS_WORDS]);
@@ -151,9 +155,9 @@ impl Runner {
         unsafe { self.gpu.upload(*upload_address, bytemuck::cast_slice(&self.upload)) }
     }
 
-    /// How many stages the pass runs.
-    pub fn stage_count(&self) -> usize {
-        self.shares.len()
+    /// The stages that the pass runs.
+    pub fn running(&self) -> Range<usize> {
+        self.first..self.first + self.shares.len()
     }
 
     /// The address of a word of the pass's upload.
@@ -169,7 +173,7 @@ impl Runner {
     fn launch(&self, stages: Range<usize>, blocks: usize, counters: u64) -> Launch {
         let args = [
             self.kernels.records_address + stages.start as u64 * self.kernels.record_bytes,
-            self.uploaded(STATUS_WORDS) + (stages.start * size_of::<Share>()) as u64,
+            self.uploaded(STATUS_WORDS) + ((stages.start - self.first) * size_of::<Share>()) as u64,
             self.row_table(),
             self.memory.scratch(self.scratch.sites as usize),
             self.scratch.site * Target::SITES_OF_MULTIPROCESSOR as u64,
@@ -182,7 +186,7 @@ impl Runner {
 
     /// What runs the stage number `index`, in order.
     fn commands(&self, index: usize) -> Vec<Command> {
-        let share = self.shares[index];
+        let share = self.shares[index - self.first];
         match (&self.kernels.exchanger, &self.exchanges[index]) {
             (Some(exchanger), Some(exchange)) => exchanger.commands(&self.memory, exchange, share.rows.into()),
             _ => vec![Command::Launch(self.launch(index..index + 1, share.blocks.into(), 0))],
@@ -210,18 +214,19 @@ impl Runner {
         let exchanged_rows =
             |share: &Share, exchange: &Option<_>| if exchange.is_some() { share.rows.into() } else { 0 };
         let of_stage = |(share, exchange)| (Share::block_range(share), exchanged_rows(share, exchange));
-        let shape: Shape = self.shares.iter().zip(&self.exchanges).map(of_stage).collect();
+        let exchanges = &self.exchanges[self.running()];
+        let shape = Shape { first: self.first, stages: self.shares.iter().zip(exchanges).map(of_stage).collect() };
         if let Some(graph) = self.graphs.find(&shape) {
             return Ok(graph);
         }
         let assigned = Vec::from_iter(self.shares.iter().map(Share::block_range));
-        let mut predecessors = schedule::predecessors(&self.kernels.stages, &assigned, self.blocks);
+        let mut predecessors = schedule::predecessors(&self.kernels.stages, self.first, &assigned, self.blocks);
         // Exchanges share their area, and every rank must make them in one order.
-        let exchanging = Vec::from_iter((0..self.stage_count()).filter(|index| self.exchanges[*index].is_some()));
+        let exchanging = Vec::from_iter((0..exchanges.len()).filter(|index| exchanges[*index].is_some()));
         for pair in exchanging.windows(2) {
             predecessors[pair[1]].push(pair[0]);
         }
-        let stages = (0..self.stage_count()).map(|index| self.commands(index)).zip(predecessors).collect();
+        let stages = self.running().map(|index| self.commands(index)).zip(predecessors).collect();
         self.graphs.record(&mut *self.gpu, shape, stages)
     }
 
@@ -236,7 +241,7 @@ impl Runner {
     pub fn run_as_one_kernel(&mut self) -> Result<(), GpuError> {
         let counters = self.uploaded(first_counter_word(self.kernels.stages.len()));
         // SAFETY: see the top of this file.
-        unsafe { self.gpu.launch(self.launch(0..self.stage_count(), self.blocks, counters), true) }
+        unsafe { self.gpu.launch(self.launch(self.running(), self.blocks, counters), true) }
     }
 
     /// Picks the tokens that the rows of `pass` ask for, and waits for it.

@@ -31,16 +31,23 @@ pub(super) fn run_rows(stages: &[BoundStage]) -> usize {
     stages.iter().filter(|stage| stage.reduction.is_some()).map(|stage| stage.tile_rows).min().unwrap_or(usize::MAX)
 }
 
-/// Each stage's share of the blocks. It ends at the head if no row needs logits.
+/// The share of the blocks of each stage in `step`. It ends at the head if no row needs logits.
 ///
 /// A stage takes the blocks after those of the stage before, so that stages with no wait between them, such as the
 /// projections of q, k and v, run side by side where they fit. A stage with no matrix takes the last blocks, which are the
 /// likeliest to be idle.
-pub(super) fn shares(stages: &[BoundStage], methods: &[Method], load: Load) -> impl Iterator<Item = Share> {
-    stages.iter().zip(methods).enumerate().scan(0, move |next, (index, (stage, method))| {
+pub(super) fn shares(
+    stages: &[BoundStage],
+    methods: &[Method],
+    step: Range<usize>,
+    load: Load,
+) -> impl Iterator<Item = Share> {
+    step.scan(0, move |next, index| {
+        let stage = &stages[index];
+        let method = methods[index];
         let rows = Some(stage.rows(load.size)).filter(|rows| *rows > 0)?;
-        let portion = Portion::fitted(stage, *method, load);
-        let blocks = portion.tiles(stage, *method, load).min(load.blocks);
+        let portion = Portion::fitted(stage, method, load);
+        let blocks = portion.tiles(stage, method, load).min(load.blocks);
         let waits_for_previous = stage.waits.iter().any(|wait| wait + 1 == index);
         let first = match method {
             Method::TensorCoreProducts | Method::F32Products if waits_for_previous || *next + blocks > load.blocks => 0,
@@ -53,7 +60,7 @@ pub(super) fn shares(stages: &[BoundStage], methods: &[Method], load: Load) -> i
             blocks: blocks as u16,
             rows: rows as u16,
             tile_rows: portion.rows as u16,
-            row_tiles: portion.row_tiles(stage, *method, load) as u16,
+            row_tiles: portion.row_tiles(stage, method, load) as u16,
             joined: portion.joined as u16,
             parts: stage.parts(load.size) as u16,
             unused: 0,
@@ -114,12 +121,17 @@ impl Portion {
 }
 
 /// For a graph with a launch for each stage, the stages that each must follow: its certified waits, and the stages that
-/// last used the scratch of its `assigned` blocks, if it uses any.
-pub(super) fn predecessors(stages: &[BoundStage], assigned: &[Range<usize>], blocks: usize) -> Vec<Vec<usize>> {
+/// last used the scratch of its `assigned` blocks, if it uses any. All are counted from the stage `first`.
+pub(super) fn predecessors(
+    stages: &[BoundStage],
+    first: usize,
+    assigned: &[Range<usize>],
+    blocks: usize,
+) -> Vec<Vec<usize>> {
     let mut last_users = vec![None; blocks];
     let mut all = Vec::new();
-    for (index, (stage, blocks)) in stages.iter().zip(assigned).enumerate() {
-        let mut earlier = stage.waits.clone();
+    for (index, (stage, blocks)) in stages[first..].iter().zip(assigned).enumerate() {
+        let mut earlier = Vec::from_iter(stage.waits.iter().map(|wait| wait - first));
         if stage.steps.iter().any(|step| step.out().in_site) {
             earlier.extend(last_users[blocks.clone()].iter_mut().filter_map(|user| user.replace(index)));
         }

@@ -37,7 +37,6 @@ pub struct Compiled {
     pub chips: Vec<Chip>,
     pub(crate) bundle: Option<Bundle>,
     pub(crate) tower: MaybeTower,
-    pub(crate) mtp: Option<Box<Self>>,
     pub(crate) options: Options,
     /// The program and the layout of a draft model that shares its memory.
     pub(crate) draft: Option<Box<(Program, Layout)>>,
@@ -73,7 +72,6 @@ impl Compiled {
             chips: Vec::new(),
             bundle: None,
             tower: Err("a bundle holds no vision tower; use the checkpoint".into()),
-            mtp: None,
             options,
             draft: None,
             neighbours: None,
@@ -92,8 +90,7 @@ impl Compiled {
     /// The same with weights that look random in place of its own, to time a model of which there are only headers.
     #[must_use]
     pub fn with_random_weights(self) -> Self {
-        let mtp = self.mtp.map(|mtp| mtp.with_random_weights().into());
-        Self { is_random: true, packed: None, mtp, ..self }
+        Self { is_random: true, packed: None, ..self }
     }
 
     /// The same, but its clones and its [probes](Self::probe) on the CPU share one copy of the weights, which it keeps.

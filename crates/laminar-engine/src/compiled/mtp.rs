@@ -1,38 +1,28 @@
-//! Compiles a checkpoint's layer for multi-token prediction (MTP), as a draft model that reads the model's hidden states.
+//! Multi-token prediction (MTP): whether a program has the draft step that the engine can drive.
 
-use laminar_ir::ports::HIDDEN_STATE;
-use laminar_ir::{GraphError, Port};
-use laminar_model::Purpose;
+use laminar_ir::ports::{DRAFT_INPUT, DRAFT_STATE, HIDDEN_STATE};
+use laminar_ir::{Cut, GraphError, Program};
 
-use super::Compiled;
-use crate::{Error, Options};
-
-impl Compiled {
-    /// The program of its layer for multi-token prediction, if [`Options::mtp`] asks for that.
-    pub fn mtp(&self) -> Option<&Self> {
-        self.mtp.as_deref()
+/// Refuses a program, which must be an edited one, that lacks a part of what [`Options::mtp`](crate::Options) needs.
+pub(super) fn check_draft_step(program: &Program) -> Result<(), GraphError> {
+    let lacks =
+        |what: String| Err(GraphError::new("the edited program", format!("multi-token prediction needs {what}")));
+    if !program.has_draft_step() {
+        return lacks("its `draft layer` and `draft head`".into());
     }
-
-    /// Adds that program if the options ask for it, and has the default context and pool leave it room.
-    pub(super) fn with_mtp(self) -> Result<Self, Error> {
-        if !self.options.mtp {
-            return Ok(self);
-        }
-        Error::check_purpose(self.purpose(), Purpose::Generate)?;
-        let spec = self.spec.as_ref().ok_or(Error::NoMtpInBundle)?;
-        let spec = spec.read_mtp(self.checkpoint.metadata(), &self.checkpoint)?;
-        let width = spec.streams() * spec.weights[&spec.embedding].cols;
-        let is_hidden_state = |port: &Port| !port.is_input && port.name == HIDDEN_STATE && port.width == width;
-        if !self.program.ports.iter().any(is_hidden_state) {
-            let problem =
-                format!("multi-token prediction needs the last layer to have `output {HIDDEN_STATE}[{width}]`");
-            return Err(GraphError::new("the edited program", problem).into());
-        }
-        let Options { yarn, cache_tokens, max_rows, sequences, .. } = self.options;
-        let ctx = Some(self.layout.ctx);
-        let options = Options { ctx, yarn, cache_tokens, max_rows, sequences, ..self.options.for_companion() };
-        let mtp = Self::of_spec(spec, self.checkpoint.clone(), None, &options)?;
-        let whole = self.beside(&mtp);
-        Ok(Self { mtp: Some(mtp.into()), ..whole })
+    let width = program.width;
+    let gives = |name: &str, step: Cut, of_head: bool| {
+        let port = program.ports.iter().find(|port| port.name == name && !port.is_input);
+        port.is_some_and(|port| port.width == width && port.step == step && port.of_head == of_head)
+    };
+    if !gives(HIDDEN_STATE, Cut::Step, false) {
+        return lacks(format!("a layer to have `output {HIDDEN_STATE}[{width}]`"));
     }
+    if !gives(DRAFT_STATE, Cut::DraftStep, true) {
+        return lacks(format!("the draft head to have `output {DRAFT_STATE}[{width}]`"));
+    }
+    if !program.inputs_of(Cut::DraftStep).map(|(_, port)| (&*port.name, port.width)).eq([(DRAFT_INPUT, width)]) {
+        return lacks(format!("the draft layer to have `input {DRAFT_INPUT}[{width}]`, and no input of its own"));
+    }
+    Ok(())
 }

@@ -7,11 +7,11 @@ use laminar_compile::compile;
 use laminar_formats::{
     Checkpoint, Fetch, FormatError, Metadata, Progress, Storage, WeightSource, locate, mmproj_beside, remote_header,
 };
-use laminar_ir::{GraphError, Graphs, Layout, PAGE_TOKENS, Packing, Program, Role, Shape, Target, author, ports};
-use laminar_model::{ModelError, ModelSpec};
+use laminar_ir::{Cut, GraphError, Graphs, Layout, PAGE_TOKENS, Packing, Program, Role, Shape, Target, author, ports};
+use laminar_model::{ModelError, ModelSpec, Purpose};
 use laminar_text::{TextError, Tokenizer};
 
-use super::{Compiled, Tower, adapters, steering};
+use super::{Compiled, Tower, adapters, mtp, steering};
 use crate::{Error, Options, Text};
 
 impl Compiled {
@@ -100,6 +100,11 @@ impl Compiled {
         mmproj: Option<PathBuf>,
         options: &Options,
     ) -> Result<Self, Error> {
+        if options.mtp {
+            let purpose = spec.pooling.as_ref().map_or(Purpose::Generate, |pooling| pooling.purpose);
+            Error::check_purpose(purpose, Purpose::Generate)?;
+            spec = spec.with_mtp(checkpoint.metadata(), &checkpoint)?;
+        }
         if let Some(ctx) = options.ctx {
             spec.choose_long_rope(ctx);
         }
@@ -114,11 +119,13 @@ impl Compiled {
         if let Ok(tower) = &tower {
             spec.take_images(tower.spec.rows);
         }
-        spec.gives_hidden_state = options.mtp;
         let mut text = match &options.program {
             Some(text) => text.parse()?,
             None => author(&spec)?,
         };
+        if !options.mtp {
+            text = text.only(Cut::Step);
+        }
         steering::apply(&mut text, options)?;
         let graphs = Graphs::lift(&text, &|name| spec.storage(name))?;
         check_weights(&graphs, &spec)?;
@@ -137,15 +144,21 @@ impl Compiled {
             options.max_rows,
         )?
         .with_snapshots(options.snapshots);
+        if options.mtp {
+            mtp::check_draft_step(&program)?;
+        }
         let ctx = options.ctx.unwrap_or_else(|| nominal_ctx(&about, &program, options));
         let layout = Layout::of(&spec, options.numerics, &program, &checkpoint, options.sequences, ctx)?;
         let whole = Self::of_parts(checkpoint, about, text, graphs, program, layout, options.clone());
-        Self { spec: Some(spec), tower, ..whole }.with_pool()?.with_ranks()?.with_mtp()
+        Self { spec: Some(spec), tower, ..whole }.with_pool()?.with_ranks()
     }
 
     /// A bundle's text is lowered for these options, around its stored weights.
     fn of_bundle(path: &Path, options: &Options) -> Result<Self, Error> {
         let bundle = Bundle::open(path)?;
+        if options.mtp {
+            return Err(Error::NoMtpInBundle);
+        }
         let asks_other_quant = options.quant.is_some() && options.quant != bundle.quant;
         let changes_program = options.program.is_some()
             || options.yarn.is_some()
@@ -173,7 +186,7 @@ impl Compiled {
         let Bundle { about, text, graphs, .. } = &bundle;
         let whole =
             Self::of_parts(checkpoint, about.clone(), text.clone(), graphs.clone(), program, layout, options.clone());
-        Self { bundle: Some(bundle), ..whole }.with_pool()?.with_ranks()?.with_mtp()
+        Self { bundle: Some(bundle), ..whole }.with_pool()?.with_ranks()
     }
 
     /// Gives the layout the pool that the options ask for.

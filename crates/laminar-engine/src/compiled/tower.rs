@@ -56,8 +56,7 @@ impl Tower {
         options: &Options,
     ) -> Result<Option<Self>, Error> {
         let mmproj = mmproj.map(Checkpoint::open).transpose()?;
-        let takes_images = text.pooling.is_none() && text.mtp_input.is_none();
-        let spec = TowerSpec::read(checkpoint, mmproj.as_ref(), text)?.filter(|_| takes_images);
+        let spec = TowerSpec::read(checkpoint, mmproj.as_ref(), text)?.filter(|_| text.pooling.is_none());
         let Some(mut spec) = spec else { return Ok(None) };
         if let Some(tokens) = options.image_tokens {
             spec.processor.limit_tokens(tokens);

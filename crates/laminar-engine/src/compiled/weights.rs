@@ -87,6 +87,9 @@ impl Compiled {
         if !self.adapters().is_empty() {
             return Err(Error::NoChoiceOfAdapter);
         }
+        if self.options.mtp {
+            return Err(Error::NoMtpInBundle);
+        }
         let destination = Destination::new(path)?;
         let ranks = &if self.chips.is_empty() { vec![self.certify()?] } else { self.certify_chips()? };
         let text_files = &self.checkpoint.metadata().text_files()?;

@@ -148,7 +148,7 @@ impl Compiled {
             let is_cache = |name: &str| graph.tensors.get(name).is_some_and(|tensor| tensor.is_shared_cache(name));
             let results = evaluate(&graph, source, given.clone())?;
             let (lent, mut expected): (Tensors, Tensors) = results.into_iter().partition(|(name, _)| is_cache(name));
-            let main_result = if cut == Cut::Head { LOGITS } else { RESIDUAL };
+            let main_result = if cut.is_head() { LOGITS } else { RESIDUAL };
             let is_output_port = |name: &str| {
                 graph.tensors.get(name).is_some_and(|tensor| tensor.is_port(name) && tensor.role == Role::Output)
             };

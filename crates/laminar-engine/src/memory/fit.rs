@@ -25,7 +25,7 @@ impl Compiled {
         if layouts.is_empty() {
             layouts.push(&self.layout);
         }
-        layouts.extend([draft, draft.and_then(Self::mtp), self.mtp()].into_iter().flatten().map(|other| &other.layout));
+        layouts.extend(draft.map(|draft| &draft.layout));
         let total_bytes: u64 = layouts.iter().map(|layout| self.least_bytes(layout)).sum();
 
         let capacity = memory_bytes();
@@ -35,7 +35,7 @@ impl Compiled {
         if self.gpu_bytes(local_ranks).is_some_and(|more| total_bytes <= capacity + more) {
             return Ok(());
         }
-        Err(Error::TooLarge(self.room(draft.or(self.mtp()), capacity as f64 / local_ranks as f64)?))
+        Err(Error::TooLarge(self.room(draft, capacity as f64 / local_ranks as f64)?))
     }
 
     /// The size of `layout` with the smallest pool and the fewest sequences that loading would settle for.

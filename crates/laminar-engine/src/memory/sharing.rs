@@ -2,7 +2,6 @@
 
 use laminar_ir::Layout;
 
-use super::CacheSize;
 use super::host::memory_bytes;
 use crate::{Compiled, Error};
 
@@ -44,21 +43,17 @@ impl Neighbours {
 }
 
 impl Compiled {
-    /// The memory that it takes, with its vision tower and its layer for multi-token prediction, if each of its ranks has this `layout`.
+    /// The memory that it takes, with its vision tower, if each of its ranks has this `layout`.
     #[doc(hidden)]
     pub fn bytes_with(&self, layout: &Layout) -> u64 {
-        let mtp = self.mtp().and_then(|mtp| CacheSize::of(layout).apply(&mtp.program, &mtp.layout).ok());
-        layout.bytes * self.options.chips as u64 + self.tower_bytes() + mtp.map_or(0, |layout| layout.bytes)
+        layout.bytes * self.options.chips as u64 + self.tower_bytes()
     }
 
     /// Sizes `models` to be served together within `limit` bytes: by default a GPU's memory, or three quarters of the host's.
     ///
     /// Each leaves room for as many others as fit beside it, the smallest first, and takes an equal part of what is left.
     pub fn share_memory(models: &mut [Self], limit: Option<u64>) -> Result<SharedMemory, Error> {
-        let least_of = |model: &Self| {
-            let mtp = model.mtp().map_or(0, |mtp| model.least_bytes(&mtp.layout));
-            model.least_bytes(&model.layout) + model.tower_bytes() + mtp
-        };
+        let least_of = |model: &Self| model.least_bytes(&model.layout) + model.tower_bytes();
         let least = Vec::from_iter(models.iter().map(least_of));
         if let Some(limit) = limit
             && let Some(index) = least.iter().position(|needed| *needed > limit)

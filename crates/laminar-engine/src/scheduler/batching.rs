@@ -4,7 +4,7 @@ use std::borrow::BorrowMut;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use laminar_ir::EngineError;
 use laminar_runtime::Row;
@@ -34,6 +34,8 @@ pub struct Scheduler<'a, M = &'a mut Model> {
     rows: Vec<Row>,
     inputs: PassInputs,
     sampling: SamplingThreads,
+    /// What the drafter took after the last pass, which counts as time of the next.
+    drafting_time: Duration,
 }
 
 /// A [`Scheduler`] that owns its model, from [`Model::into_scheduler`]. It is `Send` and `'static`, so it can move to
@@ -75,7 +77,17 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         let sampling = SamplingThreads::new(loaded.threads.min(loaded.layout().sequences));
         let image_rows = loaded.images.as_ref().map(|images| images.tower.spec.rows).unwrap_or_default();
         let inputs = PassInputs::new(loaded.program(), image_rows);
-        Ok(Self { model, borrow: PhantomData, intake, queue, tickets_issued: 0, rows: Vec::new(), inputs, sampling })
+        Ok(Self {
+            model,
+            borrow: PhantomData,
+            intake,
+            queue,
+            tickets_issued: 0,
+            rows: Vec::new(),
+            inputs,
+            sampling,
+            drafting_time: Duration::ZERO,
+        })
     }
 
     /// The model that it runs, whose [`intake`](Model::intake) prepares jobs.
@@ -160,7 +172,7 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
             Some(inputs) => cache.backend.pass_with(&self.rows, &inputs)?,
             None => cache.backend.pass(&self.rows)?,
         }
-        let time = began.elapsed();
+        let time = began.elapsed() + std::mem::take(&mut self.drafting_time);
         if let Some(drafter) = drafter.as_mut().filter(|_| !self.queue.running.iter().any(Sequence::is_in_prefill)) {
             let decoding = self.queue.running.len();
             drafter.record_pass(decoding, self.rows.len() - decoding, pass_began.elapsed());
@@ -182,8 +194,13 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         let updates = self.sampling.advance_all(turns, time, self.intake.text().tokenizer());
         if let Some(drafter) = drafter {
             let advanced = self.queue.running.iter_mut().filter(|sequence| sequence.scheduled > 0);
-            let going_on = advanced.zip(&updates).filter(|(_, update)| update.end.is_none());
-            drafter.follow(going_on.map(|(sequence, _)| sequence.draft_request()), &self.rows, &*cache.backend)?;
+            let requests = advanced.zip(&updates).map(|(sequence, update)| {
+                let decodes = update.end.is_none() && !sequence.is_in_prefill();
+                (sequence.draft_request(), decodes)
+            });
+            let drafting_began = Instant::now();
+            drafter.follow(requests, &self.rows, &mut *cache.backend)?;
+            self.drafting_time = drafting_began.elapsed();
         }
         let advanced = self.queue.running.iter().filter(|sequence| sequence.scheduled > 0);
         for (sequence, update) in advanced.zip(&updates) {
@@ -233,7 +250,7 @@ impl<M: BorrowMut<Model>> Scheduler<'_, M> {
         let model: &mut Model = self.model.borrow_mut();
         if let Some(drafter) = &mut model.drafter {
             let decoding = self.queue.running.iter_mut().filter(|sequence| !sequence.is_in_prefill());
-            drafter.propose(decoding.map(Sequence::draft_request), batch, model.cache.backend.program())?;
+            drafter.propose(decoding.map(Sequence::draft_request), batch, &mut *model.cache.backend)?;
             if !model.cache.make_room(&self.queue.scheduled_positions())? {
                 self.queue.running.iter_mut().for_each(Sequence::keep_drafts_within_page);
             }

@@ -1,7 +1,7 @@
 //! What a pass gives a program's inputs: each row's adapter, an image's embeddings, and the angles of multimodal RoPE.
 
-use laminar_ir::Program;
 use laminar_ir::ports::{self, ADAPTER, ANGLES, IS_IMAGE};
+use laminar_ir::{Cut, Program};
 use laminar_model::ImageRows;
 use laminar_runtime::{Input, Row};
 
@@ -48,7 +48,7 @@ impl PassInputs {
             frequencies
                 .extend(rope.frequencies().into_iter().enumerate().map(|(pair, frequency)| (frequency, axis(pair))));
         }
-        let port = |port: &laminar_ir::Port| {
+        let port = |(_, port): (usize, &laminar_ir::Port)| {
             let image = (0..=image_rows.taps).find(|index| port.name == ports::image(*index));
             let content = match (port.name.as_str(), port.width) {
                 (ADAPTER, 1) => Content::Adapter,
@@ -58,7 +58,7 @@ impl PassInputs {
             };
             Port { name: port.name.clone(), width: port.width, content, values: Vec::new() }
         };
-        let ports = program.ports.iter().filter(|port| port.is_input).map(port).collect();
+        let ports = program.inputs_of(Cut::Step).map(port).collect();
         Self { ports, rows: 0, frequencies, image_token: image_rows.token }
     }
 

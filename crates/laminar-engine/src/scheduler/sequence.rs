@@ -175,7 +175,8 @@ impl Sequence {
             sequence: self.number,
             generated: self.statistics.generated_tokens,
             room: self.room(),
-            tokens: &self.job.tokens[..=self.computed],
+            tokens: self.job.tokens.get(..=self.computed).unwrap_or(&self.job.tokens),
+            computed: self.computed,
             scope: &self.job.scope,
             speculation: &mut self.speculation,
         }

@@ -6,13 +6,14 @@ use laminar_ir::{EngineError, Program, RowTiling};
 use laminar_runtime::policy::{Batch, DraftBudget, RowCost};
 use laminar_runtime::{Backend, Row};
 
-use super::{DraftModel, DraftRequest};
+use super::{DraftModel, DraftRequest, Mtp};
 use crate::prefix_cache::PrefixCache;
 
 /// Where draft tokens come from.
 pub(crate) enum Source {
     Ngram,
     Model(Box<DraftModel>),
+    Mtp(Mtp),
 }
 
 pub(crate) struct Drafter {
@@ -40,11 +41,12 @@ impl Drafter {
         &mut self,
         decoding: impl Iterator<Item = DraftRequest<'a>>,
         batch: &Batch,
-        target: &Program,
+        target: &mut dyn Backend,
     ) -> Result<(), EngineError> {
         let budget = DraftBudget::new(batch, &self.row_cost);
         match &mut self.source {
-            Source::Model(model) => model.propose(decoding, budget, target.vocab),
+            Source::Model(model) => model.propose(decoding, budget, target.program().vocab),
+            Source::Mtp(mtp) => mtp.propose(decoding, budget, target),
             Source::Ngram => {
                 for DraftRequest { tokens, room, speculation, .. } in decoding {
                     speculation.lookup.catch_up(tokens);
@@ -56,19 +58,14 @@ impl Drafter {
         }
     }
 
-    /// Lets a layer for multi-token prediction keep up with the `advanced` sequences, after a pass of `target` over `rows`.
+    /// Lets multi-token prediction keep up after a pass of `target` over `rows`. See [`Mtp::follow`].
     pub fn follow<'a>(
         &mut self,
-        mut advanced: impl Iterator<Item = DraftRequest<'a>>,
+        advanced: impl Iterator<Item = (DraftRequest<'a>, bool)>,
         rows: &[Row],
-        target: &dyn Backend,
+        target: &mut dyn Backend,
     ) -> Result<(), EngineError> {
-        match &mut self.source {
-            Source::Model(model) if model.is_mtp => {
-                advanced.try_for_each(|request| model.follow(request, rows, target))
-            }
-            _ => Ok(()),
-        }
+        if let Source::Mtp(mtp) = &mut self.source { mtp.follow(advanced, rows, target) } else { Ok(()) }
     }
 
     /// The draft model's KV cache, if there is such a model.

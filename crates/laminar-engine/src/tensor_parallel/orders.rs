@@ -2,7 +2,7 @@
 //! refuse a call alike.
 
 use bytemuck::{Pod, cast_slice_mut};
-use laminar_ir::EngineError;
+use laminar_ir::{Cut, EngineError, Port};
 use laminar_runtime::{Backend, CacheEdit, CachePart, Call, Input, Link, Row, StateSlot};
 
 use crate::device::gather;
@@ -11,7 +11,7 @@ use crate::device::gather;
 type Words = [u64; 4];
 
 const END: u64 = 0;
-/// With the number of rows, and the number of those that read the inputs. The rows follow, and then the inputs.
+/// With the number of rows, the number of those that read the inputs, and 1 for the draft step. The rows follow, and then the inputs.
 const PASS: u64 = 1;
 /// With the fields of that `CacheEdit`.
 const KEEP: u64 = 2;
@@ -39,8 +39,7 @@ const AHEAD_SHIFT: u32 = 8;
 /// Sends or receives orders. Its buffers are kept, so that a pass allocates only when it is the largest so far.
 pub(super) struct Orders {
     link: Link,
-    /// The name and the width of each of the program's inputs.
-    inputs: Vec<(String, usize)>,
+    inputs: Vec<Port>,
     words: Vec<Words>,
     rows: Vec<Row>,
     /// Input after input, the rows of it that a pass reads, in the order of the pass.
@@ -60,15 +59,14 @@ fn broadcast<T: Pod>(link: &Link, values: &mut Vec<T>) -> Result<(), EngineError
 
 impl Orders {
     pub fn new(backend: &dyn Backend, link: Link) -> Self {
-        let inputs = backend.program().ports.iter().filter(|port| port.is_input);
-        let inputs = inputs.map(|port| (port.name.clone(), port.width)).collect();
+        let inputs = backend.program().ports.iter().filter(|port| port.is_input).cloned().collect();
         Self { link, inputs, words: Vec::new(), rows: Vec::new(), input_values: Vec::new() }
     }
 
     /// Has the other ranks make `call`.
     pub fn send(&mut self, call: Call) -> Result<(), EngineError> {
         match call {
-            Call::Pass { rows, inputs } => self.send_pass(rows, inputs),
+            Call::Pass { step, rows, inputs } => self.send_pass(step, rows, inputs),
             Call::EditCache(edit) => {
                 let (kind, numbers) = encode_edit(edit);
                 self.send_header(kind, numbers)
@@ -92,9 +90,9 @@ impl Orders {
         broadcast(&self.link, &mut self.words)
     }
 
-    fn send_pass(&mut self, rows: &[Row], inputs: &[Input]) -> Result<(), EngineError> {
+    fn send_pass(&mut self, step: Cut, rows: &[Row], inputs: &[Input]) -> Result<(), EngineError> {
         let input_indices = || rows.iter().filter_map(|row| row.input);
-        self.send_header(PASS, [rows.len(), input_indices().count(), 0])?;
+        self.send_header(PASS, [rows.len(), input_indices().count(), usize::from(step == Cut::DraftStep)])?;
 
         self.words.clear();
         for row in rows {
@@ -107,7 +105,7 @@ impl Orders {
         broadcast(&self.link, &mut self.words)?;
 
         self.input_values.clear();
-        for (name, width) in &self.inputs {
+        for Port { name, width, .. } in &self.inputs {
             let Some((_, values)) = inputs.iter().find(|(given, _)| given == name) else { continue };
             self.input_values.extend(input_indices().flat_map(|index| &values[index * width..][..*width]));
         }
@@ -121,7 +119,7 @@ impl Orders {
         let kind = self.words[0][0];
         let [_, first, second, third] = self.words[0].map(|number| number as usize);
         match kind {
-            PASS => self.obey_pass(backend, first, second)?,
+            PASS => self.obey_pass(backend, if third == 0 { Cut::Step } else { Cut::DraftStep }, first, second)?,
             READ => _ = backend.read_cache(decode_part(first, second))?,
             WRITE => {
                 let mut bytes = vec![0; third];
@@ -136,7 +134,13 @@ impl Orders {
         Ok(true)
     }
 
-    fn obey_pass(&mut self, backend: &mut dyn Backend, rows: usize, input_rows: usize) -> Result<(), EngineError> {
+    fn obey_pass(
+        &mut self,
+        backend: &mut dyn Backend,
+        step: Cut,
+        rows: usize,
+        input_rows: usize,
+    ) -> Result<(), EngineError> {
         self.words.resize(rows, [0; 4]);
         broadcast(&self.link, &mut self.words)?;
         let mut input_indices = 0..input_rows;
@@ -151,19 +155,24 @@ impl Orders {
             self.rows.push(row.greedy(true));
         }
         if input_rows == 0 {
-            return backend.pass(&self.rows);
+            return if step == Cut::Step { backend.pass(&self.rows) } else { backend.draft_pass(&self.rows, None) };
         }
 
-        self.input_values.resize(self.inputs.iter().map(|(_, width)| input_rows * width).sum(), 0.0);
+        let ports = || self.inputs.iter().filter(|port| port.step == step);
+        self.input_values.resize(ports().map(|port| input_rows * port.width).sum(), 0.0);
         broadcast(&self.link, &mut self.input_values)?;
         let mut inputs = Vec::new();
         let mut rest = &self.input_values[..];
-        for (name, width) in &self.inputs {
-            let (values, after) = rest.split_at(input_rows * width);
-            inputs.push((name.as_str(), values));
+        for port in ports() {
+            let (values, after) = rest.split_at(input_rows * port.width);
+            inputs.push((port.name.as_str(), values));
             rest = after;
         }
-        backend.pass_with(&self.rows, &inputs)
+        if step == Cut::Step {
+            backend.pass_with(&self.rows, &inputs)
+        } else {
+            backend.draft_pass(&self.rows, Some(&inputs))
+        }
     }
 }
 

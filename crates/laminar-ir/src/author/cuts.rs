@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use laminar_model::{Body, EncoderInput, Head, Layer, ModelSpec, MtpInput, MtpMerge, ResidualBlock, Segments};
+use laminar_model::{Body, EncoderInput, Head, HyperConnection, Layer, ModelSpec, Norm, ResidualBlock, Segments};
 
-use super::ports::{self, HIDDEN_STATE, IS_IMAGE, NEXT_HIDDEN_STATE, SEGMENT, TO_POOL};
+use super::ports::{self, HIDDEN_STATE, IS_IMAGE, SEGMENT, TO_POOL};
 use super::statements::{Author, Written};
 use crate::{Cut, GraphError, LOGITS, OpKind, POSITIONS, RESIDUAL, RecognizedProgram, Symbol, TOKENS, TensorKind};
 
@@ -23,13 +23,14 @@ pub fn author(spec: &ModelSpec) -> Result<RecognizedProgram, GraphError> {
     let mut blocks = vec![author.block(Cut::Embedding, |author| author.embedding(spec))?];
     for (i, layer) in spec.layers.iter().enumerate() {
         blocks.push(author.block(Cut::Layer(i), |author| {
-            let x = author.layer(layer, width)?;
+            let x = author.residual(width);
+            author.layer(layer, x)?;
             if i < taps {
                 let tap = author.input(&ports::image(1 + i), width, TensorKind::Activation);
                 author.op("", OpKind::AddTo {}, &[x, tap])?;
             }
             // The head would give it only for the rows that ask for logits.
-            if spec.gives_hidden_state && i + 1 == spec.layers.len() {
+            if spec.mtp.is_some() && i + 1 == spec.layers.len() {
                 let state = author.maybe_norm("state", x, spec.final_norm.as_ref().filter(|_| streams == 1))?;
                 author.output(HIDDEN_STATE, state)?;
             }
@@ -37,6 +38,12 @@ pub fn author(spec: &ModelSpec) -> Result<RecognizedProgram, GraphError> {
         })?);
     }
     blocks.push(author.block(Cut::Head, |author| author.head(spec, width))?);
+    if let Some(mtp) = &spec.mtp {
+        // Adapters are of the model alone. Without them, drafts can only be accepted less often.
+        author.adapters = None;
+        blocks.push(author.block(Cut::DraftLayer, |author| author.draft_layer(spec, mtp))?);
+        blocks.push(author.block(Cut::DraftHead, |author| author.draft_head(spec, mtp, width))?);
+    }
     Ok(RecognizedProgram { interner: Arc::new(author.interner), blocks })
 }
 
@@ -52,10 +59,15 @@ impl Author<'_> {
         Ok(())
     }
 
-    fn embedding(&mut self, spec: &ModelSpec) -> Written<()> {
+    /// The embedding of each row's token.
+    pub(super) fn embed_tokens(&mut self, spec: &ModelSpec) -> Written {
         let tokens = self.input(TOKENS, 1, TensorKind::Ids);
         let row = self.through_matrix("row", OpKind::Embed { part: None }, tokens, &spec.embedding)?;
-        let row = self.scale("row", row, spec.embedding_scale)?;
+        self.scale("row", row, spec.embedding_scale)
+    }
+
+    fn embedding(&mut self, spec: &ModelSpec) -> Written<()> {
+        let row = self.embed_tokens(spec)?;
         if let Some(input) = &spec.encoder_input {
             self.encoder_input(row, input)?;
         }
@@ -63,9 +75,7 @@ impl Author<'_> {
             self.image_in_place_of(row)?;
         }
         let streams = spec.streams();
-        if let Some(input) = &spec.mtp_input {
-            self.mtp_input(row, input, streams)?;
-        } else if streams > 1 {
+        if streams > 1 {
             self.spread(row, streams)?;
         }
         let x = self.rename_last(RESIDUAL, false);
@@ -100,33 +110,23 @@ impl Author<'_> {
         self.layer_norm("row", sum, &input.norm)
     }
 
-    fn mtp_input(&mut self, row: Symbol, input: &MtpInput, streams: usize) -> Written {
-        let state = self.input(HIDDEN_STATE, streams * self.width(row), TensorKind::Activation);
-        let row = self.norm("row", row, &input.embedding_norm)?;
-        let state = self.norm("state", state, &input.hidden_norm)?;
-        match &input.merge {
-            MtpMerge::Joint(merge) => {
-                let both = self.op("both", OpKind::Concat { heads: 1 }, &[row, state])?;
-                self.linear("row", both, merge)
-            }
-            MtpMerge::ByStream { embedding, hidden } => {
-                let row = self.linear("row", row, embedding)?;
-                let both = [self.spread(row, streams)?, self.project_each_stream(state, hidden)?];
-                self.op("row", OpKind::Add {}, &both)
-            }
-        }
+    /// What a head multiplies: the residual streams `x` as one, after the final `norm`.
+    pub(super) fn head_input(
+        &mut self,
+        x: Symbol,
+        connection: Option<&HyperConnection>,
+        norm: Option<&Norm>,
+    ) -> Written {
+        let gathered = match connection {
+            Some(connection) => self.gather_streams(x, connection)?.0,
+            None => x,
+        };
+        self.maybe_norm("h", gathered, norm)
     }
 
     fn head(&mut self, spec: &ModelSpec, width: usize) -> Written<()> {
         let x = self.residual(width);
-        let gathered = match &spec.hyper_connection {
-            Some(connection) => self.gather_streams(x, connection)?.0,
-            None => x,
-        };
-        let h = self.maybe_norm("h", gathered, spec.final_norm.as_ref())?;
-        if spec.mtp_input.is_some() {
-            self.output(NEXT_HIDDEN_STATE, if spec.streams() == 1 { h } else { x })?;
-        }
+        let h = self.head_input(x, spec.hyper_connection.as_ref(), spec.final_norm.as_ref())?;
         match &spec.head {
             Head::Logits(output) => {
                 self.logits("scores", spec, h, output)?;
@@ -150,7 +150,7 @@ impl Author<'_> {
         Ok(())
     }
 
-    fn logits(&mut self, name: &str, spec: &ModelSpec, h: Symbol, output: &str) -> Written {
+    pub(super) fn logits(&mut self, name: &str, spec: &ModelSpec, h: Symbol, output: &str) -> Written {
         let scores = self.through_matrix(name, OpKind::Matmul { groups: 1 }, h, output)?;
         let scores = self.scale(name, scores, spec.logit_scale / spec.logit_cap.unwrap_or(1.0))?;
         let Some(cap) = spec.logit_cap else { return Ok(scores) };
@@ -158,9 +158,8 @@ impl Author<'_> {
         self.scale(name, capped, cap)
     }
 
-    /// Writes `layer`, and gives the residual stream.
-    pub(super) fn layer(&mut self, layer: &Layer, width: usize) -> Written {
-        let x = self.residual(width);
+    /// Writes `layer`, which updates the residual stream `x`.
+    pub(super) fn layer(&mut self, layer: &Layer, x: Symbol) -> Written<()> {
         for block in &layer.blocks {
             let output = self.residual_block(x, block)?;
             if let Some(norm) = &block.stream_norm {
@@ -174,7 +173,7 @@ impl Author<'_> {
         if let Some(scale) = &layer.scale {
             self.weighted("", OpKind::MulBy {}, x, scale)?;
         }
-        Ok(x)
+        Ok(())
     }
 
     /// What `block` adds to the residual stream `x`.

@@ -5,6 +5,7 @@
 mod attention;
 mod compressed_attention;
 mod cuts;
+mod draft_step;
 mod feed_forwards;
 mod hyper_connections;
 mod indexer;

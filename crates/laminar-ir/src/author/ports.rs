@@ -10,10 +10,12 @@ pub const ADAPTER: &str = "adapter";
 pub const IS_IMAGE: &str = "is_image";
 /// The operand of `turn`.
 pub const ANGLES: &str = "angles";
-/// A row's hidden state after the final norm: an output of a model, and the input of its layer for multi-token prediction.
+/// A row's hidden state after the final norm, which is an output of a model that has a draft step.
 pub const HIDDEN_STATE: &str = "hidden_state";
-/// That layer's own, which it reads to draft a further token.
-pub const NEXT_HIDDEN_STATE: &str = "next_hidden_state";
+/// The draft step's input: the hidden state that chose the row's token.
+pub const DRAFT_INPUT: &str = "draft_input";
+/// The draft step's own hidden state, which it reads to draft a further token.
+pub const DRAFT_STATE: &str = "draft_state";
 /// A vision encoder's input: a patch's values.
 pub const PATCH: &str = "patch";
 /// Another: how much a patch has of each learned place.

@@ -14,7 +14,8 @@ pub fn author_tower(tower: &TowerSpec) -> Result<[RecognizedProgram; 2], GraphEr
     let mut blocks = vec![encoder.block(Cut::Embedding, |author| author.patch_embedding(tower))?];
     for (index, layer) in tower.layers.iter().enumerate() {
         blocks.push(encoder.block(Cut::Layer(index), |author| {
-            let x = author.layer(layer, tower.width)?;
+            let x = author.residual(tower.width);
+            author.layer(layer, x)?;
             let tap = tower.taps.iter().position(|(tapped, _)| *tapped == index);
             tap.map_or(Ok(()), |tap| author.output(&ports::features(1 + tap), x))
         })?);

@@ -6,15 +6,15 @@ use laminar_formats::Storage;
 use laminar_model::Rope;
 use serde::{Deserialize, Serialize};
 
-use super::TensorGraph;
-use crate::{Cut, GraphError, Identity, RESIDUAL, RecognizedProgram, Role, StateKind, Tensor};
+use super::{Op, TensorGraph};
+use crate::{Class, Cut, GraphError, Identity, LOGITS, RESIDUAL, RecognizedProgram, Role, StateKind, Tensor};
 
 /// The most RoPE tables. Each is as long as the context, and is looked for among the others. Models have one or two.
 const MAX_ROPES: usize = 256;
 /// The most ports. Each is looked for among the others.
 const MAX_PORTS: usize = 1024;
 
-/// The graph of every cut of a whole program: the embedding, each layer, the head.
+/// The graph of every cut of a whole program: the embedding, each layer, the head, and any draft step's two.
 #[derive(Clone, Debug)]
 pub struct Graphs(Vec<CutGraph>);
 
@@ -42,6 +42,8 @@ pub struct Port {
     pub is_input: bool,
     /// Whether the head computes it, so that it has a row only for each row that asks for logits.
     pub of_head: bool,
+    /// The step whose cuts have it.
+    pub step: Cut,
 }
 
 impl CutGraph {
@@ -61,7 +63,7 @@ impl Graphs {
     /// Lifts each cut of a whole program. `storage` places each constant.
     pub fn lift(program: &RecognizedProgram, storage: &dyn Fn(&str) -> Storage) -> Result<Self, GraphError> {
         let cuts: Vec<_> = program.cuts().collect();
-        if cuts.first() != Some(&Cut::Embedding) || cuts.last() != Some(&Cut::Head) {
+        if cuts.first() != Some(&Cut::Embedding) || !cuts.last().is_some_and(|last| last.is_head()) {
             return Err(GraphError::new("the program", "it must start with an embedding and end with a head"));
         }
         let residual_width = |graph: &TensorGraph| graph.tensors.get(RESIDUAL).map(|x| x.shape.cols);
@@ -87,7 +89,34 @@ impl Graphs {
         check_weights(&graphs)?;
         check_ports(&graphs)?;
         check_shared_caches(&graphs)?;
-        Ok(Self(graphs))
+        let graphs = Self(graphs);
+        graphs.check_draft_step()?;
+        Ok(graphs)
+    }
+
+    /// The draft step has rows of its own, so it shares nothing with the step but weights and the place of the logits. It goes back over
+    /// its rows with no log of them, which a recurrence would need.
+    fn check_draft_step(&self) -> Result<(), GraphError> {
+        let (of_step, of_draft) = self.0.split_at(self.0.partition_point(|cut| cut.identity.cut.step() == Cut::Step));
+        let logits_of = |graph: &TensorGraph| graph.tensors.get(LOGITS).map(|logits| logits.shape);
+        for CutGraph { identity, graph, .. } in of_draft {
+            let is_shared = |(name, tensor): &(&String, &Tensor)| {
+                let in_step = |cut: &CutGraph| cut.graph.tensors.contains_key(*name);
+                tensor.is_shared_cache(name) || (tensor.is_port(name) && of_step.iter().any(in_step))
+            };
+            let is_recurrence = |op: &Op| matches!(op.kind.operator().class(), Class::Recurrence(_));
+            let problem = if let Some((name, _)) = graph.tensors.iter().find(is_shared) {
+                format!("it cannot share `{name}` with the blocks up to the head")
+            } else if graph.ops.iter().any(is_recurrence) {
+                "it cannot have a recurrence".into()
+            } else if identity.cut.is_head() && logits_of(graph) != logits_of(self.head()) {
+                "it must give as many logits as the head".into()
+            } else {
+                continue;
+            };
+            return Err(GraphError::new(identity.cut, problem));
+        }
+        Ok(())
     }
 
     /// One rank's share of each cut, which the checker does not trust.
@@ -103,17 +132,17 @@ impl Graphs {
 
     /// The graph of the head.
     pub fn head(&self) -> &TensorGraph {
-        &self.0[self.0.len() - 1].graph
+        &self.get(Cut::Head).expect("a whole program has a head").graph
     }
 
-    /// The cut `cut`, unless it is the whole step or past the last layer.
+    /// The cut `cut`, unless it is a whole step or the program lacks it.
     pub fn get(&self, cut: Cut) -> Option<&CutGraph> {
-        let at = match cut {
-            Cut::Embedding | Cut::Step => 0,
-            Cut::Layer(layer) => layer.checked_add(1)?,
-            Cut::Head => self.0.len() - 1,
-        };
-        self.0.get(at).filter(|found| found.identity.cut == cut)
+        let is_it = |found: &&CutGraph| found.identity.cut == cut;
+        match cut {
+            Cut::Embedding => self.0.first().filter(is_it),
+            Cut::Layer(layer) => self.0.get(layer.checked_add(1)?).filter(is_it),
+            _ => self.0.iter().rfind(is_it),
+        }
     }
 
     /// The RoPE tables that the ops read, in order of first use.
@@ -130,8 +159,9 @@ impl Graphs {
             for (name, tensor) in cut.ports() {
                 if ports.iter().all(|port| port.name != *name) {
                     let is_input = tensor.role == Role::Input;
-                    let of_head = !is_input && cut.identity.cut == Cut::Head;
-                    ports.push(Port { name: name.clone(), width: tensor.shape.cols, is_input, of_head });
+                    let of_head = !is_input && cut.identity.cut.is_head();
+                    let step = cut.identity.cut.step();
+                    ports.push(Port { name: name.clone(), width: tensor.shape.cols, is_input, of_head, step });
                 }
             }
         }

@@ -60,11 +60,11 @@ impl TensorGraph {
     }
 }
 
-/// The graph of every statement that can be lifted, and what is wrong with the others.
+/// The graph of every statement that can be lifted, and what is wrong with the others. A graph is of one step, which is the text's first.
 fn lift_all(program: &RecognizedProgram, storage: &dyn Fn(&str) -> Storage) -> (TensorGraph, Vec<GraphError>) {
     let mut graph = TensorGraph::empty();
     let mut skipped = Vec::new();
-    for block in &program.blocks {
+    for block in program.blocks.iter().filter(|block| block.cut.step() == program.blocks[0].cut.step()) {
         let part = lift_block(block, &program.interner, storage, &graph, &mut skipped);
         for (name, tensor) in part.tensors {
             match graph.tensors.get_mut(&name) {

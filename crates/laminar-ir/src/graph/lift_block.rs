@@ -69,16 +69,12 @@ impl Lifter<'_> {
         GraphError::new(format!("{}, `{text}`", self.block.cut), problem)
     }
 
-    fn is_layer(&self) -> bool {
-        matches!(self.block.cut, Cut::Layer(_))
-    }
-
     /// The result that is an output of this cut without being declared as one.
     fn usual_output(&self) -> Option<&'static str> {
         match self.block.cut {
-            Cut::Embedding => Some(RESIDUAL),
-            Cut::Head => Some(LOGITS),
-            Cut::Layer(_) | Cut::Step => None,
+            Cut::Embedding | Cut::DraftLayer => Some(RESIDUAL),
+            Cut::Head | Cut::DraftHead => Some(LOGITS),
+            Cut::Layer(_) | Cut::Step | Cut::DraftStep => None,
         }
     }
 
@@ -101,7 +97,7 @@ impl Lifter<'_> {
     fn statement(&mut self, statement: &Statement) -> Result<(), String> {
         match statement {
             Statement::Input(declared) => self.input(declared),
-            Statement::State(..) if !self.is_layer() => Err("only a layer has state".into()),
+            Statement::State(..) if !self.block.cut.is_layer() => Err("only a layer has state".into()),
             Statement::State(declared, sharing) => self.state(declared, *sharing),
             Statement::Const(declared, None) => {
                 let name = self.names.resolve(declared.name);
@@ -129,7 +125,7 @@ impl Lifter<'_> {
         if holds_ids && declared.cols != 1 {
             return Err(format!("a row has one of its {name}: `input {name}[1]`"));
         }
-        if holds_ids && self.block.cut == Cut::Head {
+        if holds_ids && self.block.cut.is_head() {
             return Err(format!("only the embedding and layers may read `{name}`"));
         }
         if name == LOGITS || self.usual_output() == Some(name) {
@@ -202,7 +198,7 @@ impl Lifter<'_> {
             return Err("a text is the whole model, and only tensor parallelism splits it".into());
         }
         let class = op.kind.operator().class();
-        if !self.is_layer() && matches!(class, Class::Router | Class::Rotation(_) | Class::Positional) {
+        if !self.block.cut.is_layer() && matches!(class, Class::Router | Class::Rotation(_) | Class::Positional) {
             return Err("only a layer may use this op".into());
         }
         if class == Class::Router && self.graph.ops.iter().any(|op| op.kind.operator().class() == Class::Router) {

@@ -24,7 +24,7 @@ pub struct BoundStage {
     pub max_parts: usize,
     /// The head's rows are those that need logits.
     pub cut: Cut,
-    /// Indices among the stages of the whole pass.
+    /// Indices among the stages of every cut. They are all in its own step.
     pub waits: Vec<usize>,
 }
 
@@ -117,7 +117,7 @@ impl BoundStage {
     /// How many rows it runs over in such a pass.
     #[inline]
     pub fn rows(&self, size: PassSize) -> usize {
-        if self.cut == Cut::Head { size.head_rows } else { size.rows }
+        if self.cut.is_head() { size.head_rows } else { size.rows }
     }
 }
 
@@ -140,7 +140,7 @@ pub struct Operand {
     pub state: Option<StateShape>,
 }
 
-/// The stages of a whole pass, in order.
+/// The stages of every cut, in order.
 pub fn bind(program: &Program, layout: &Layout) -> Vec<BoundStage> {
     let mut stages = Vec::new();
     let scratch = layout.scratch(program);
@@ -156,13 +156,14 @@ struct Binder<'a> {
     layout: &'a Layout,
     binding: &'a Binding,
     scratch: ScratchMap,
-    /// The index of the cut's first stage in the pass.
+    /// The index of the cut's first stage.
     first: usize,
 }
 
 impl Binder<'_> {
     fn stage(&self, stage: &Stage) -> BoundStage {
         let wait = |wait: &Wait| match wait {
+            Wait::LayerBoundary if self.binding.cut == Cut::DraftLayer => None,
             Wait::LayerBoundary => self.first.checked_sub(1),
             Wait::Stage(stage) => Some(self.first + stage),
         };
@@ -215,27 +216,24 @@ impl Binder<'_> {
         let in_site = matches!(buffer.space, MemorySpace::Site { .. });
         let mut stride = format.stride(if in_site { cols.len } else { shape.cols });
         let mut weight_format = Format::F32;
-        let mut state = None;
-        let address = match (buffer.space, binding.cut) {
-            (MemorySpace::Residual, _) => scratch.residual,
-            (MemorySpace::Logits, _) => scratch.logits,
-            (MemorySpace::Partials, _) => scratch.partials,
-            (MemorySpace::Port(port), _) => scratch.port(program, port),
-            (MemorySpace::Scratch { offset, .. }, _) => scratch.shared + offset,
-            (MemorySpace::Site { offset, .. }, _) => offset,
-            (MemorySpace::Constant(slot), _) => {
+        let state = layout.state_in(binding.cut, buffer.space);
+        let address = match buffer.space {
+            MemorySpace::Residual => scratch.residual,
+            MemorySpace::Logits => scratch.logits,
+            MemorySpace::Partials => scratch.partials,
+            MemorySpace::Port(port) => scratch.port(program, port),
+            MemorySpace::Scratch { offset, .. } => scratch.shared + offset,
+            MemorySpace::Site { offset, .. } => offset,
+            MemorySpace::Constant(slot) => {
                 let placed = &layout.tensors[binding.constants[slot]];
                 weight_format = placed.format;
                 stride = PANEL * weight_format.bytes(shape.cols.next_multiple_of(2) as u64) as usize;
                 placed.address
             }
-            (MemorySpace::State(slot), Cut::Layer(layer)) | (MemorySpace::Borrowed { layer, slot }, _) => {
-                let placed = layout.blocks[layer].states[slot];
-                state = Some(placed.kind.shape(layout.numerics, layout.ctx, program.max_rows));
-                placed.offset
-            }
-            (MemorySpace::Table | MemorySpace::State(_), _) => 0,
+            MemorySpace::State(_) | MemorySpace::Borrowed { .. } => state.map_or(0, |placed| placed.offset),
+            MemorySpace::Table => 0,
         };
+        let state = state.map(|placed| placed.kind.shape(layout.numerics, layout.ctx, program.max_rows));
         let part_stride = if format.parts().is_some() { program.max_rows * stride } else { 0 };
         Operand {
             address: address as usize,

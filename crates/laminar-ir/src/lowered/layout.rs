@@ -36,7 +36,7 @@ pub struct Layout {
     pub region: u64,
     /// How many regions there are.
     pub sequences: usize,
-    /// Each layer's place in a page or a region.
+    /// Each layer's place in a page or a region. A draft layer's is the last.
     pub blocks: Vec<BlockState>,
     /// The total, scratch included.
     pub bytes: u64,
@@ -220,6 +220,27 @@ impl Layout {
         Ok(Self { numerics, tensors, rotary, ctx, pool, regions, region, sequences, blocks, bytes })
     }
 
+    /// The state of `cut`, which has none unless it is a layer.
+    #[doc(hidden)]
+    pub fn states_of(&self, cut: Cut) -> &[PlacedState] {
+        let block = match cut {
+            Cut::Layer(layer) => self.blocks.get(layer),
+            Cut::DraftLayer => self.blocks.last(),
+            _ => None,
+        };
+        block.map_or(&[], |block| &block.states)
+    }
+
+    /// The state that a buffer of `cut` in this `space` is, if it is any.
+    #[doc(hidden)]
+    pub fn state_in(&self, cut: Cut, space: MemorySpace) -> Option<&PlacedState> {
+        match space {
+            MemorySpace::State(slot) => self.states_of(cut).get(slot),
+            MemorySpace::Borrowed { layer, slot } => self.states_of(Cut::Layer(layer)).get(slot),
+            _ => None,
+        }
+    }
+
     /// Bytes of each of the snapshots that end a region.
     pub fn snapshot_bytes(&self) -> u64 {
         snapshot_bytes(&self.blocks)
@@ -269,7 +290,7 @@ fn lay_out_state(numerics: EngineNumerics, program: &Program, ctx: usize) -> (Ve
     let mut page = Cursor::new(0);
     let mut region = Cursor::new(0);
     let mut blocks = Vec::new();
-    for binding in program.cuts.iter().filter(|binding| matches!(binding.cut, Cut::Layer(_))) {
+    for binding in program.cuts.iter().filter(|binding| binding.cut.is_layer()) {
         let mut states = Vec::new();
         for buffer in &program.kind_of(binding).program.buffers {
             if let (OperandFormat::State(kind), MemorySpace::State(_)) = (buffer.format, buffer.space) {

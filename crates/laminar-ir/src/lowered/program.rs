@@ -100,7 +100,7 @@ impl Packing {
 pub struct Binding {
     /// Which cut.
     pub cut: Cut,
-    /// A layer's index into [`Program::kinds`]. The embedding and the head have programs of their own.
+    /// A layer's index into [`Program::kinds`]. Every other cut has a program of its own, in [`Program::ends`].
     pub kind: usize,
     /// For each of the program's constants, its index into [`Program::tensors`].
     pub constants: Vec<usize>,
@@ -128,11 +128,11 @@ pub struct Program {
     pub logits: usize,
     /// Its other inputs and outputs.
     pub ports: Vec<Port>,
-    /// The embedding's program, then the head's.
+    /// The embedding's program, then the head's, and then those of any draft step.
     pub ends: Vec<LayerKind>,
     /// The kinds of layer, in order of first use.
     pub kinds: Vec<LayerKind>,
-    /// The embedding, the layers and the head, in the order that they run.
+    /// The embedding, the layers and the head, in the order that they run, and then the cuts of any draft step.
     pub cuts: Vec<Binding>,
     /// Every constant.
     pub tensors: Vec<Constant>,
@@ -171,7 +171,7 @@ impl Program {
         }
     }
 
-    /// The embedding's kind, the head's, and then each kind of layer.
+    /// The [`ends`](Self::ends), and then each kind of layer.
     pub fn all_kinds(&self) -> impl Iterator<Item = &LayerKind> {
         self.ends.iter().chain(&self.kinds)
     }
@@ -187,6 +187,22 @@ impl Program {
     #[must_use]
     pub fn with_snapshots(self, snapshots: usize) -> Self {
         Self { snapshots, ..self }
+    }
+
+    /// How many layers the step has.
+    pub fn layers(&self) -> usize {
+        self.cuts.iter().filter(|binding| matches!(binding.cut, Cut::Layer(_))).count()
+    }
+
+    /// Whether it has a draft step, for multi-token prediction.
+    pub fn has_draft_step(&self) -> bool {
+        self.cuts.last().is_some_and(|binding| binding.cut == Cut::DraftHead)
+    }
+
+    /// The inputs of `step`, each with its index in [`ports`](Self::ports).
+    #[doc(hidden)]
+    pub fn inputs_of(&self, step: Cut) -> impl Iterator<Item = (usize, &Port)> {
+        self.ports.iter().enumerate().filter(move |(_, port)| port.is_input && port.step == step)
     }
 
     /// The kind that `binding` runs.

@@ -90,16 +90,21 @@ impl EvenPass {
 
     /// The rows of the cut `cut`, over all sequences.
     pub fn rows_of(&self, cut: Cut) -> f64 {
-        self.sequences as f64 * if cut == Cut::Head { self.logits } else { self.rows } as f64
+        self.sequences as f64 * if cut.is_head() { self.logits } else { self.rows } as f64
     }
 }
 
 impl Layout {
     /// Bytes moved by a pass that advances each of `batch` sequences by one token from `position`.
     pub fn decode_bytes(&self, program: &Program, batch: usize, position: usize) -> f64 {
-        let pass = EvenPass::new(batch, position, 1, 1);
+        self.bytes_moved(program, Cut::Step, EvenPass::new(batch, position, 1, 1))
+    }
+
+    /// Bytes moved by `part` of the program in a `pass`.
+    #[doc(hidden)]
+    pub fn bytes_moved(&self, program: &Program, part: Cut, pass: EvenPass) -> f64 {
         let cut = |cut| program.kind_of(cut).program.steps().map(move |step| self.work(program, cut, step, pass));
-        program.cuts.iter().flat_map(cut).sum::<Work>().bytes()
+        program.cuts.iter().filter(|binding| part.contains(binding.cut)).flat_map(cut).sum::<Work>().bytes()
     }
 
     /// The work of one step of the cut `binding`.

@@ -52,7 +52,10 @@ impl Parser<'_> {
         while self.scanner.end_line()? {
             let last = blocks.last().map(|block| block.cut);
             let (cut, label) = match self.scanner.word()? {
-                _ if last == Some(Cut::Head) => return self.scanner.reject("nothing may follow the head"),
+                "draft" => (self.draft_cut(last)?, 0),
+                _ if last.is_some_and(|last| last == Cut::Head || last.step() == Cut::DraftStep) => {
+                    return self.scanner.reject("only `draft layer` and `draft head` may follow the head");
+                }
                 _ if blocks.len() == MAX_BLOCKS => {
                     return self.scanner.reject(format!("there are more than {MAX_BLOCKS} blocks"));
                 }
@@ -66,6 +69,15 @@ impl Parser<'_> {
             blocks.push(Arc::new(self.block(cut, label)?));
         }
         Ok(blocks)
+    }
+
+    /// Reads the word after `draft`, in a block that follows the cut `last`.
+    fn draft_cut(&mut self, last: Option<Cut>) -> Parsed<Cut> {
+        match (last, self.scanner.word()?) {
+            (None | Some(Cut::Head), "layer") => Ok(Cut::DraftLayer),
+            (None | Some(Cut::DraftLayer), "head") => Ok(Cut::DraftHead),
+            _ => self.scanner.reject("`draft layer` follows the head, and `draft head` follows that"),
+        }
     }
 
     fn block(&mut self, cut: Cut, label: usize) -> Parsed<Block> {

@@ -98,14 +98,14 @@ impl RecognizedProgram {
         &self.interner
     }
 
-    /// The embedding, each layer and the head, as far as the text has them, in order.
+    /// The embedding, each layer, the head and the cuts of the draft step, as far as the text has them, in order.
     pub fn cuts(&self) -> impl Iterator<Item = Cut> {
         self.blocks.iter().map(|block| block.cut)
     }
 
     /// The part of the program that `cut` names.
     pub fn only(&self, cut: Cut) -> Self {
-        let blocks = self.blocks.iter().filter(|block| cut == Cut::Step || block.cut == cut);
+        let blocks = self.blocks.iter().filter(|block| cut.contains(block.cut));
         Self { interner: self.interner.clone(), blocks: blocks.cloned().collect() }
     }
 }

@@ -3,35 +3,32 @@
 use laminar_formats::{FormatError, View};
 
 use super::hyper_connection::Place;
-use super::mtp::MtpParts;
 use crate::reading::keys::{CONTEXT, Key};
 use crate::reading::reader::Reader;
 use crate::reading::scope::Scope;
 use crate::reading::settings::MAX_SIZE;
-use crate::{Adapters, Care, Head, Layer, ModelError, ModelSpec, WeightName};
+use crate::{Adapters, Care, Head, Layer, ModelError, ModelSpec, Norm, WeightName};
 
 /// Far more parameters than any model has; keeps every count of bytes within 64 bits.
 const MAX_PARAMETERS: u128 = 1 << 48;
+
+impl Scope<'_> {
+    /// The norm ahead of a head. Hyper-connections with gates for each element come with a norm of their own.
+    pub(super) fn final_norm(&self, module: Key) -> Option<Norm> {
+        let has_norm = self.model.streams.is_none_or(|streams| streams.are_constrained);
+        has_norm.then(|| self.norm("final_norm", module, self.model.width))
+    }
+}
 
 impl Reader<'_> {
     /// The model whose layers `layer` describes, with an unscaled embedding and head. If the checkpoint is for
     /// embeddings or reranking, the head is for that.
     pub fn decoder(&self, layer: impl Fn(&Scope) -> Result<Layer, ModelError>) -> Result<ModelSpec, ModelError> {
-        if self.reads_mtp {
-            let MtpParts { input, layer, scope, final_norm } = self.mtp_layer(layer)?;
-            return Ok(ModelSpec { mtp_input: Some(input), ..self.around(vec![layer], &scope, final_norm)? });
-        }
         let layers = (0..self.layers).map(|index| layer(&Scope::of_layer(self, index))).collect::<Result<_, _>>()?;
-        self.around(layers, &Scope::outside_layers(self), Key("norm", "output_norm"))
-    }
-
-    /// The scope `last` holds what comes between the layers and the head: the way out of several streams, and the `final_norm`.
-    fn around(&self, layers: Vec<Layer>, last: &Scope, final_norm: Key) -> Result<ModelSpec, ModelError> {
-        let hyper_connection = last.hyper_connection(Place::Head)?;
-        // Gates for each element come with a norm of their own.
-        let has_norm = self.streams.is_none_or(|streams| streams.are_constrained);
-        let final_norm = has_norm.then(|| last.norm("final_norm", final_norm, self.width));
+        let mtp = self.reads_mtp.then(|| self.mtp(layer)).transpose()?;
         let scope = Scope::outside_layers(self);
+        let hyper_connection = scope.hyper_connection(Place::Head)?;
+        let final_norm = scope.final_norm(Key("norm", "output_norm"));
         let table = scope.tensor(Key("embed_tokens", "token_embd"), ".weight");
         let head = self.head_tensor();
         let shape = [self.vocab_size(&table, Key("vocab_size", "vocab_size"))?, self.width];
@@ -54,6 +51,7 @@ impl Reader<'_> {
         Ok(ModelSpec {
             hyper_connection,
             final_norm,
+            mtp,
             ..self.finish(embedding, layers, Head::Logits(output), positions)?
         })
     }
@@ -80,12 +78,11 @@ impl Reader<'_> {
             embedding,
             embedding_scale: 1.0,
             encoder_input: None,
-            mtp_input: None,
-            gives_hidden_state: false,
             layers,
             hyper_connection: None,
             final_norm: None,
             head,
+            mtp: None,
             pooling: None,
             logit_scale: 1.0,
             logit_cap: None,

@@ -22,9 +22,9 @@ pub(crate) enum Inputs {
 }
 
 impl Scope<'_> {
-    /// A layer whose mixer is a DeltaNet or gated attention, as the settings say. A layer for multi-token prediction attends.
+    /// A layer whose mixer is a DeltaNet or gated attention, as the settings say.
     pub fn hybrid_layer(&self, inputs: Inputs, feed_forward: Body) -> Result<Layer, ModelError> {
-        let mixer = if !self.model.reads_mtp && self.is_deltanet(&[FULL, LINEAR])? {
+        let mixer = if self.is_deltanet(&[FULL, LINEAR])? {
             if self.gating(OUTPUT_GATE)? != Gating::Silu {
                 return Err(self.model.settings.unsupported(OUTPUT_GATE));
             }
@@ -35,8 +35,11 @@ impl Scope<'_> {
         Ok(Layer::of([self.mixer_block(mixer), self.feed_forward_block(POST_ATTENTION_NORM, feed_forward)]))
     }
 
-    /// Whether the layer's mixer is a DeltaNet, in a family that has these `layer_types`.
+    /// Whether the layer's mixer is a DeltaNet, in a family that has these `layer_types`. A layer for multi-token prediction attends.
     pub fn is_deltanet(&self, layer_types: &[&str]) -> Result<bool, ModelError> {
+        if self.is_mtp {
+            return Ok(false);
+        }
         let settings = &self.model.settings;
         let interval = settings.maybe_size(Key("full_attention_interval", "full_attention_interval"))?.unwrap_or(4);
         let listed = settings.layer_flag(Key("", "attention.recurrent_layers"), self.index)?;

@@ -1,9 +1,10 @@
-//! The layer for multi-token prediction (MTP) that some checkpoints ship, read as a model of that one layer.
+//! The layer for multi-token prediction (MTP) that some checkpoints ship.
 
+use super::hyper_connection::Place;
 use crate::reading::keys::{Key, MTP_LAYERS};
 use crate::reading::reader::Reader;
 use crate::reading::scope::Scope;
-use crate::{Care, Layer, ModelError, MtpInput, MtpMerge};
+use crate::{Care, Layer, ModelError, Mtp, MtpMerge};
 
 /// The families that have one.
 const FAMILIES: [(&str, Modules); 10] = [
@@ -59,14 +60,6 @@ const DEEPSEEK_V4: Modules = Modules {
     ..LAST
 };
 
-/// The first MTP layer, what comes ahead of it, and where to find what comes after it.
-pub(super) struct MtpParts<'a> {
-    pub input: MtpInput,
-    pub layer: Layer,
-    pub scope: Scope<'a>,
-    pub final_norm: Key<'static>,
-}
-
 fn modules_of(family: &str) -> Result<Modules, ModelError> {
     let known = || FAMILIES.map(|(name, _)| name).join(", ");
     let found = FAMILIES.into_iter().find(|(name, _)| *name == family);
@@ -78,11 +71,8 @@ pub(crate) fn check_family_has_mtp(family: &str) -> Result<(), ModelError> {
 }
 
 impl Reader<'_> {
-    /// `layer` describes the layer itself.
-    pub(super) fn mtp_layer(
-        &self,
-        layer: impl Fn(&Scope) -> Result<Layer, ModelError>,
-    ) -> Result<MtpParts<'_>, ModelError> {
+    /// The first MTP layer, which `layer` describes, and the modules around it.
+    pub(super) fn mtp(&self, layer: impl Fn(&Scope) -> Result<Layer, ModelError>) -> Result<Mtp, ModelError> {
         let modules = if self.settings.is_gguf() { LAST } else { modules_of(self.family)? };
         let (prefix, within) = match modules.apart {
             Some([prefix, within]) if self.has(&format!("model.{prefix}{}.weight", modules.merge.in_folder())) => {
@@ -91,7 +81,7 @@ impl Reader<'_> {
             Some([prefix, within]) => (prefix.into(), within),
             None => (format!("{}{}.", self.layer_prefix(), self.layers), ""),
         };
-        let scope = Scope::under(self, &prefix);
+        let scope = Scope::of_mtp(self, "draft.", prefix.clone());
         let is_held = if self.source.names().is_empty() {
             self.mtp_layers()? != Some(0)
         } else {
@@ -112,13 +102,14 @@ impl Reader<'_> {
         // Qwen4 norms its streams together, and DeepSeek-V4 each by itself.
         let normed_together =
             self.streams.filter(|streams| !streams.are_constrained).map_or(1, |streams| streams.count);
-        let input = MtpInput {
+        Ok(Mtp {
             embedding_norm: scope.norm("embedding_norm", modules.embedding_norm, width),
             hidden_norm: scope.norm("hidden_norm", modules.hidden_norm, normed_together * width),
             merge,
-        };
-        let layer = layer(&Scope::of_mtp_layer(self, format!("{prefix}{within}")))?;
-        Ok(MtpParts { input, layer, scope, final_norm: modules.final_norm })
+            layer: layer(&Scope::of_mtp(self, "draft_layer.", format!("{prefix}{within}")))?,
+            hyper_connection: scope.hyper_connection(Place::Head)?,
+            final_norm: scope.final_norm(modules.final_norm),
+        })
     }
 
     /// How many MTP layers the settings claim. A checkpoint that transformers has saved again claims them and lacks them.

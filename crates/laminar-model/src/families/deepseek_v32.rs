@@ -40,11 +40,10 @@ fn decoder(
     settings.only(Key("rope_interleave", ""), true)?;
     settings.only(Key("indexer_rope_interleave", ""), indexer_pairing == Pairing::Neighbours)?;
     let routing = deepseek_v3::routing(settings)?;
-    let has_own = |layer| if model.reads_mtp { Ok(true) } else { has_indexer(settings, layer) };
-    let own = (0..model.layers).map(has_own).collect::<Result<Vec<_>, _>>()?;
+    let own = (0..model.layers).map(|layer| has_indexer(settings, layer)).collect::<Result<Vec<_>, _>>()?;
     model.decoder(|scope| {
         settings.layer_type(scope.index, &[INDEXED, "deepseek_sparse_attention"])?;
-        let source = own[..=scope.index].iter().rposition(|has_own| *has_own);
+        let source = own[..=scope.index].iter().rposition(|has_own| *has_own || scope.is_mtp);
         let source = source.ok_or_else(|| ModelError::Unsupported { what: "a first layer with no indexer".into() })?;
         let mut attention = scope.latent_attention(Pairing::Neighbours)?;
         attention.picks = Some(scope.lightning_indexer(source, indexer_pairing)?);

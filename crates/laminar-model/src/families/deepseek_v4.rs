@@ -59,7 +59,7 @@ fn read(model: &mut Reader) -> Result<ModelSpec, ModelError> {
     settings.get(Key("", "embedding_length_out"));
     model.decoder(|scope| {
         // The layer for multi-token prediction has only its window.
-        let compression = if model.reads_mtp { None } else { compression(settings, scope.index)? };
+        let compression = if scope.is_mtp { None } else { compression(settings, scope.index)? };
         let rope = if compression.is_some() { &far } else { &near };
         let mixer = Body::CompressedAttention(scope.compressed_attention(rope.clone(), compression)?.into());
         Ok(Layer::of([
@@ -153,7 +153,7 @@ fn is_hashed(scope: &Scope) -> Result<bool, ModelError> {
     let settings = &scope.model.settings;
     let types = Key("mlp_layer_types", "");
     match settings.get(types).map(|types| types[scope.index].as_str()) {
-        _ if scope.model.reads_mtp => Ok(false),
+        _ if scope.is_mtp => Ok(false),
         None => Ok(scope.index < settings.maybe_count(Key("num_hash_layers", "hash_layer_count"))?.unwrap_or(0)),
         Some(Some(layer_type @ ("hash_moe" | "moe"))) => Ok(layer_type == "hash_moe"),
         Some(_) => Err(settings.bad(types, "a list with hash_moe or moe for each layer")),

@@ -34,7 +34,7 @@ pub(crate) struct Reader<'a> {
     /// The streams of that width, if hyper-connections keep several.
     pub streams: Option<Streams>,
     pub layers: usize,
-    /// Whether the family is to describe the layer for multi-token prediction, in place of those.
+    /// Whether the family is to describe the layer for multi-token prediction too.
     pub reads_mtp: bool,
     /// The norms' epsilon.
     pub eps: f64,

@@ -202,9 +202,6 @@ impl Reader<'_> {
             }
             read.extend(weight.view.reads());
         }
-        if self.reads_mtp {
-            return Ok(());
-        }
         let mtp_layers = self.layers..self.layers + self.mtp_layers()?.unwrap_or(0);
         let prefix = self.layer_prefix();
         let layer_of = |name: &str| name.strip_prefix(&prefix)?.split('.').next()?.parse().ok();

@@ -11,6 +11,8 @@ pub(crate) struct Scope<'a> {
     pub model: &'a Reader<'a>,
     /// The layer's index.
     pub index: usize,
+    /// Whether the layer is that for multi-token prediction.
+    pub is_mtp: bool,
     /// What weights' names in the program start with.
     program_prefix: String,
     /// What tensors' names in the checkpoint start with.
@@ -25,17 +27,17 @@ pub(crate) fn rows_of_each(groups: usize, stride: usize, start: usize, len: usiz
 impl<'a> Scope<'a> {
     pub fn of_layer(model: &'a Reader<'a>, index: usize) -> Self {
         let tensor_prefix = format!("{}{index}.", model.layer_prefix());
-        Self { model, index, program_prefix: format!("layer{index}."), tensor_prefix }
+        Self { model, index, is_mtp: false, program_prefix: format!("layer{index}."), tensor_prefix }
     }
 
-    /// The scope of a layer for multi-token prediction. Settings that list each layer leave it out, so it has the last one's.
-    pub fn of_mtp_layer(model: &'a Reader<'a>, tensor_prefix: String) -> Self {
-        Self { model, index: model.layers - 1, program_prefix: "layer0.".into(), tensor_prefix }
+    /// The scope of the layer for multi-token prediction, or of what is around it. Settings that list each layer leave it out, so it has the last one's.
+    pub fn of_mtp(model: &'a Reader<'a>, program_prefix: &str, tensor_prefix: String) -> Self {
+        Self { model, index: model.layers - 1, is_mtp: true, program_prefix: program_prefix.into(), tensor_prefix }
     }
 
     /// The scope of the embedding, the final norm and the head.
     pub fn outside_layers(model: &'a Reader<'a>) -> Self {
-        Self { model, index: 0, program_prefix: "model.".into(), tensor_prefix: model.prefix.into() }
+        Self { model, index: 0, is_mtp: false, program_prefix: "model.".into(), tensor_prefix: model.prefix.into() }
     }
 
     /// The scope of what a task's class adds around the model, such as a classifier.

@@ -54,7 +54,8 @@ impl ModelSpec {
 
     /// Each attention's RoPE, and whether the attention has a sliding window.
     fn ropes(&mut self) -> Vec<(&mut Rope, bool)> {
-        let blocks = self.layers.iter_mut().flat_map(|layer| &mut layer.blocks);
+        let layers = self.layers.iter_mut().chain(self.mtp.as_mut().map(|mtp| &mut mtp.layer));
+        let blocks = layers.flat_map(|layer| &mut layer.blocks);
         let ropes = blocks.filter_map(|block| match &mut block.body {
             Body::Attention(attention) => Some((attention.rope.as_mut()?, attention.window.is_some())),
             Body::LatentAttention(attention) => Some((attention.rope.as_mut()?, false)),

@@ -29,7 +29,7 @@ pub use hyper_connection::{ConstrainedGates, ElementGates, HyperConnection, Stre
 pub use indexer::{Indexer, IndexerNorms, Picks};
 pub use layer::{Body, Layer, ResidualBlock};
 pub use mamba::Mamba;
-pub use model::{Dense, EncoderInput, Head, ModelSpec, MtpInput, MtpMerge, Segments};
+pub use model::{Dense, EncoderInput, Head, ModelSpec, Mtp, MtpMerge, Segments};
 pub use pooling::{Framing, Pooling, PoolingMode, Purpose};
 pub use processor::{Filter, Markup, Processor, Sizing};
 pub use rope::{LongRope, Pairing, Rope, Scaling};

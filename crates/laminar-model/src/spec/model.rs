@@ -26,10 +26,6 @@ pub struct ModelSpec {
     pub embedding_scale: f64,
     /// What an encoder does to the embedding ahead of its layers.
     pub encoder_input: Option<EncoderInput>,
-    /// What a layer for multi-token prediction does to it.
-    pub mtp_input: Option<MtpInput>,
-    /// Whether each row's hidden state is an output, for such a layer to read: after the final norm, or else all the streams as they are.
-    pub gives_hidden_state: bool,
     /// The layers, in order.
     pub layers: Vec<Layer>,
     /// How the head reads the residual streams, if there are several. Each starts as the embedding.
@@ -38,6 +34,8 @@ pub struct ModelSpec {
     pub final_norm: Option<Norm>,
     /// What the model gives for a position.
     pub head: Head,
+    /// Its layer for multi-token prediction, if that has been read.
+    pub mtp: Option<Mtp>,
     /// How one result for a text comes of those, unless they are logits.
     pub pooling: Option<Pooling>,
     /// Multiplies the logits.
@@ -68,16 +66,24 @@ pub struct EncoderInput {
     pub norm: LayerNorm,
 }
 
-/// What a layer for multi-token prediction reads: `merge` of a token's embedding beside the hidden state that chose the token.
+/// A layer for multi-token prediction, between the model's own embedding and output matrices.
+///
+/// It reads a token, and the hidden state that chose it: that after the final norm, or else all the streams as they are.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct MtpInput {
+pub struct Mtp {
     /// The norm of the embedding.
     pub embedding_norm: Norm,
     /// The norm of the hidden state.
     pub hidden_norm: Norm,
     /// The projection of both.
     pub merge: MtpMerge,
+    /// The layer itself.
+    pub layer: Layer,
+    /// How the output matrix reads its residual streams, if there are several.
+    pub hyper_connection: Option<HyperConnection>,
+    /// The norm ahead of that matrix.
+    pub final_norm: Option<Norm>,
 }
 
 /// How a layer for multi-token prediction joins its two inputs.

@@ -77,6 +77,11 @@ impl Pages {
         (keeps_earlier_rows && !self.has_one_owner(page)).then_some(page)
     }
 
+    /// Whether `position` is in a page that `sequence` holds alone, and so can write as it is.
+    pub fn can_write(&self, sequence: usize, position: usize) -> bool {
+        self.table(sequence).get(position / PAGE_TOKENS).is_some_and(|page| self.has_one_owner(*page))
+    }
+
     /// How many free pages a pass over these `positions` of `sequence` needs.
     pub fn needed(&self, sequence: usize, positions: Range<usize>) -> usize {
         let staying = positions.start.div_ceil(PAGE_TOKENS);

@@ -7,7 +7,7 @@ use super::edit::{CacheEdit, CachePart, StateSlot};
 use super::pages::Pages;
 use super::regions::{Mark, Regions};
 use crate::device::Device;
-use crate::pass::{Pass, PassLimits, SequenceRows};
+use crate::pass::{Pass, PassLimits, SequenceRows, bad_row};
 use crate::row::Row;
 
 /// How far each sequence has come. It admits only passes that keep to what a certificate assumes of their rows and of
@@ -194,23 +194,33 @@ impl SequenceTracker {
         Ok(())
     }
 
-    /// Checks `rows`, gives them their pages, and records them as done. An error records nothing.
+    /// Checks `rows`. Unless they are a draft step's, gives them their pages and records them as done. An error records nothing.
     pub fn admit<'a>(&'a mut self, rows: &'a [Row], cut: Cut) -> Result<Pass<'a>, EngineError> {
         EngineError::check_count("the number of rows in a pass", rows.len(), self.limits.max_rows)?;
+        let is_draft = cut == Cut::DraftStep;
         self.last_pass.clear();
+        self.page_copies.clear();
         for of_one_sequence in rows.chunk_by(|a, b| a.sequence == b.sequence) {
-            let checked = self.check(of_one_sequence)?;
+            let first = self.last_pass.last().map_or(0, |earlier| earlier.rows.end);
+            let checked =
+                if is_draft { self.check_draft(first, of_one_sequence)? } else { self.check(first, of_one_sequence)? };
             self.last_pass.push(checked);
         }
-        self.assign_pages()?;
+        if !is_draft {
+            self.assign_pages()?;
+            self.advance_marks();
+        }
+        let Self { last_pass, pages, page_copies, limits, .. } = self;
+        Ok(Pass { rows, sequences: last_pass, pages, page_copies, cut, limits: *limits })
+    }
+
+    fn advance_marks(&mut self) {
         for SequenceRows { sequence, positions, committed, .. } in &self.last_pass {
             let live = &mut self.live[*sequence];
             let reached = positions.end;
             let high_water = if positions.start == 0 { reached } else { reached.max(live.high_water) };
             *live = Mark { committed: *committed, reached, high_water };
         }
-        let Self { last_pass, pages, page_copies, limits, .. } = self;
-        Ok(Pass { rows, sequences: last_pass, pages, page_copies, cut, limits: *limits })
     }
 
     /// Has each table of the pass end with its rows, in pages that the sequence alone holds.
@@ -223,7 +233,6 @@ impl SequenceTracker {
         for rows in &self.last_pass {
             pages.truncate(rows.sequence, rows.positions.start.div_ceil(PAGE_TOKENS));
         }
-        self.page_copies.clear();
         for rows in &self.last_pass {
             self.page_copies.extend(pages.cover(rows.sequence, rows.positions.clone()));
         }
@@ -238,59 +247,60 @@ impl SequenceTracker {
         }
     }
 
-    /// Checks the `rows` of one sequence, which follow those in `last_pass`.
-    fn check(&self, rows: &[Row]) -> Result<SequenceRows, EngineError> {
-        let PassLimits { sequences, ctx, vocab, .. } = self.limits;
-        let first = self.last_pass.last().map_or(0, |earlier| earlier.rows.end);
-        let Row { sequence, position: start, .. } = rows[0];
-        let bad = |i: usize, problem: String| Err(EngineError::BadRow { row: first + i, problem });
-        let Some(live) = self.live.get(sequence).copied() else {
-            return Err(EngineError::NoSuchSequence { row: first, sequence, sequences });
-        };
-        if self.last_pass.iter().any(|earlier| earlier.sequence == sequence) {
-            return bad(0, format!("is apart from the other rows of sequence {sequence}"));
+    /// Refuses a sequence that the layout lacks, or that has rows in `last_pass` already. Its `first` row follows those.
+    fn check_sequence(&self, first: usize, sequence: usize) -> Result<(), EngineError> {
+        if sequence >= self.live.len() {
+            return Err(EngineError::NoSuchSequence { row: first, sequence, sequences: self.limits.sequences });
         }
+        if self.last_pass.iter().any(|earlier| earlier.sequence == sequence) {
+            return bad_row(first, format!("is apart from the other rows of sequence {sequence}"));
+        }
+        Ok(())
+    }
+
+    /// Checks the `rows` of one sequence, which start at the row `first` of the pass.
+    fn check(&self, first: usize, rows: &[Row]) -> Result<SequenceRows, EngineError> {
+        let Row { sequence, position: start, .. } = rows[0];
+        self.check_sequence(first, sequence)?;
+        let live = self.live[sequence];
+        let bad_start = |why: &str| bad_row(first, format!("is at position {start}, but {why}"));
         if start != 0 && self.is_bidirectional {
-            return bad(
-                0,
-                format!("is at position {start}, but bidirectional attention needs a whole sequence in a pass"),
-            );
+            return bad_start("bidirectional attention needs a whole sequence in a pass");
         }
         if start != 0 && !(live.committed..=live.reached).contains(&start) {
-            let Mark { committed, reached, .. } = live;
-            return bad(0, format!("is at position {start}, but its sequence goes on from {committed} to {reached}"));
+            return bad_start(&format!("its sequence goes on from {} to {}", live.committed, live.reached));
         }
         if !self.covers(sequence, start) {
-            return bad(0, format!("is at position {start}, but its sequence has given up its pages"));
+            return bad_start("its sequence has given up its pages");
         }
+        self.limits.check_rows(first, rows)?;
         let end = start + rows.len();
-        if end > ctx {
-            return Err(EngineError::PastContext { needed: end, ctx });
-        }
         let committed_rows = rows.iter().take_while(|row| !row.tentative).count();
-        for (i, row) in rows.iter().enumerate() {
-            if row.token as usize >= vocab {
-                return Err(EngineError::TokenPastVocabulary { token: row.token, vocab });
-            }
-            if row.position != start + i {
-                return bad(i, format!("is at position {}, but follows a row at {}", row.position, start + i - 1));
-            }
-            if row.ahead > 0 && rows.get(i + 1).is_none_or(|next| next.ahead != row.ahead - 1 || next.tentative) {
-                return bad(
-                    i,
-                    format!("has {} rows of its span ahead, which do not follow it as committed rows", row.ahead),
-                );
-            }
-            if i >= committed_rows && !row.tentative {
-                return bad(i, "is committed, but follows a tentative row".into());
-            }
-        }
         let stored = if start == 0 { 0 } else { live.committed };
         let committed = if committed_rows > 0 { start + committed_rows } else { stored };
         if end - committed > MAX_TENTATIVE {
-            return bad(rows.len() - 1, format!("leaves more than {MAX_TENTATIVE} rows of its sequence tentative"));
+            let problem = format!("leaves more than {MAX_TENTATIVE} rows of its sequence tentative");
+            return bad_row(first + rows.len() - 1, problem);
         }
         Ok(SequenceRows { sequence, rows: first..first + rows.len(), positions: start..end, stored, committed })
+    }
+
+    /// The same for the draft step, which has no recurrent state, and writes beside the step in the pages that are there.
+    fn check_draft(&self, first: usize, rows: &[Row]) -> Result<SequenceRows, EngineError> {
+        let Row { sequence, position: start, .. } = rows[0];
+        self.check_sequence(first, sequence)?;
+        if let Some(at) = rows.iter().position(|row| !self.pages.can_write(sequence, row.position)) {
+            return bad_row(first + at, "is in no page that its sequence holds alone".into());
+        }
+        self.limits.check_rows(first, rows)?;
+        let end = start + rows.len();
+        Ok(SequenceRows {
+            sequence,
+            rows: first..first + rows.len(),
+            positions: start..end,
+            stored: start,
+            committed: end,
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Checks the values that a caller gives for a program's inputs, and writes them to the device.
 
 use laminar_check::Certified;
-use laminar_ir::EngineError;
+use laminar_ir::{Cut, EngineError};
 
 use super::row_buffer::RowBuffer;
 use crate::device::Device;
@@ -16,10 +16,11 @@ pub(crate) struct Inputs {
 }
 
 impl Inputs {
-    pub fn new(certified: &Certified) -> Self {
+    /// Those of `step`.
+    pub fn new(certified: &Certified, step: Cut) -> Self {
         let program = certified.program();
         let mut ports = Vec::new();
-        for (index, port) in program.ports.iter().enumerate().filter(|(_, port)| port.is_input) {
+        for (index, port) in program.inputs_of(step) {
             ports.push((port.name.clone(), RowBuffer::new(certified.layout().port(program, index), port.width)));
         }
         let floats = ports.iter().map(|(_, buffer)| buffer.span(0..program.max_rows).end).max();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use laminar_check::Certified;
-use laminar_ir::EngineError;
+use laminar_ir::{EngineError, Port};
 
 use super::row_buffer::RowBuffer;
 use crate::device::Device;
@@ -26,9 +26,7 @@ enum Picked {
 }
 
 struct NamedOutput {
-    name: String,
-    /// Whether its rows are those of the head, and not all those of the pass.
-    of_head: bool,
+    port: Port,
     /// How many rows the last pass gave.
     count: usize,
     rows: HostRows,
@@ -75,7 +73,7 @@ impl Outputs {
         let mut named = Vec::new();
         for (index, port) in program.ports.iter().enumerate().filter(|(_, port)| !port.is_input) {
             let rows = HostRows::new(layout.port(program, index), port.width);
-            named.push(NamedOutput { name: port.name.clone(), of_head: port.of_head, count: 0, rows });
+            named.push(NamedOutput { port: port.clone(), count: 0, rows });
         }
         Self {
             logits: (program.logits > 0).then(|| HostRows::new(layout.scratch(program).logits, program.logits)),
@@ -112,8 +110,8 @@ impl Outputs {
                 first += neighbours.len();
             }
         }
-        for output in &mut self.named {
-            output.count = if output.of_head { pass.head_rows() } else { pass.rows().len() };
+        for output in self.named.iter_mut().filter(|output| output.port.step == pass.cut().step()) {
+            output.count = if output.port.of_head { pass.head_rows() } else { pass.rows().len() };
             output.rows.fetch(device, 0..output.count)?;
         }
         Ok(())
@@ -135,7 +133,7 @@ impl Outputs {
     }
 
     pub fn named<'a>(&'a self, device: &'a dyn Device, name: &str, n: usize) -> Option<&'a [f32]> {
-        let output = self.named.iter().find(|output| output.name == name && n < output.count)?;
+        let output = self.named.iter().find(|output| output.port.name == name && n < output.count)?;
         Some(output.rows.row(device, n))
     }
 }

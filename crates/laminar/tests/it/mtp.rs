@@ -1,16 +1,19 @@
 //! Multi-token prediction: the layer's logits, and the drafts that it makes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
-use laminar::{Backend, Checkpoint, Compiled, Model, Options, Prompt, Request, Row, Sampling, Statistics};
-use laminar_ir::ports::HIDDEN_STATE;
+use laminar::{Backend, Checkpoint, Compiled, Cut, Model, Options, Prompt, Request, Row, Sampling, Statistics};
+use laminar_ir::EngineError;
+use laminar_ir::ports::{DRAFT_INPUT, HIDDEN_STATE};
+use laminar_runtime::StateSlot;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::backends::Device;
+use crate::backends::{Device, share_prefix};
 use crate::command::laminar;
-use crate::fixtures::{assert_close, compile, exact, golden, load, path, tokens};
+use crate::fixtures::{Golden, assert_close, compile, exact, families, golden, load, path, tokens};
 use crate::scheduler::{alone, request};
 use crate::scratch::{Scratch, Tensor, WEIGHTS, tensors, tensors_of};
 
@@ -27,6 +30,11 @@ const FAMILIES: [&str; 10] = [
     "deepseek_v4",
 ];
 const WIDTH: usize = 64;
+/// In Qwen3.5's fixture: the merge, three norms around the layer and two in it, gated attention with its norms, and an MLP.
+const QWEN_LAYER_PARAMETERS: usize = {
+    let attention = WIDTH * (2 * 4 * 64 + 2 * 2 * 64) + 4 * 64 * WIDTH + 2 * 64;
+    2 * WIDTH * WIDTH + 5 * WIDTH + attention + 3 * WIDTH * 128
+};
 
 /// What `scripts/make_mtp_fixtures.py` says of a family's layer.
 #[derive(Deserialize)]
@@ -68,19 +76,14 @@ fn with_mtp(mut options: Options) -> Options {
 }
 
 /// The layer's logits at each position, from one pass of the `model` over all but the last of `tokens`.
-fn layer_logits(model: &mut dyn Backend, layer: &mut dyn Backend, tokens: &[u32]) -> Vec<Vec<f32>> {
+fn layer_logits(model: &mut dyn Backend, tokens: &[u32]) -> Vec<Vec<f32>> {
     let rows = |tokens: &[u32]| Vec::from_iter((0..).zip(tokens).map(|(at, token)| Row::new(0, at, *token)));
     let count = tokens.len() - 1;
     model.pass(&rows(&tokens[..count])).unwrap();
     let states = Vec::from_iter((0..count).flat_map(|n| model.output(HIDDEN_STATE, n).unwrap().to_vec()));
     let rows = Vec::from_iter(rows(&tokens[1..]).into_iter().map(|row| row.logits(true).input(row.position)));
-    layer.pass_with(&rows, &[(HIDDEN_STATE, &states)]).unwrap();
-    (0..count).map(|n| layer.logits(n).unwrap().into()).collect()
-}
-
-fn layer_of(model: &str) -> Model {
-    let compiled = compile(model, &with_mtp(exact().device(laminar::Device::Cpu)));
-    Model::new(compiled.mtp().unwrap().clone()).unwrap()
+    model.draft_pass(&rows, Some(&[(DRAFT_INPUT, &states)])).unwrap();
+    (0..count).map(|n| model.logits(n).unwrap().into()).collect()
 }
 
 fn generate(model: &mut Model, prompt: &[u32], limit: usize) -> (Vec<u32>, Statistics) {
@@ -91,19 +94,98 @@ fn generate(model: &mut Model, prompt: &[u32], limit: usize) -> (Vec<u32>, Stati
     (generation.tokens().into(), generation.statistics())
 }
 
+fn check_logits(backend: &mut dyn Backend, family: &str, what: &str) {
+    let expected = fixture(family).logits;
+    let mut found = layer_logits(backend, &golden(family).tokens);
+    found.iter_mut().for_each(|row| row.truncate(expected[0].len()));
+    assert_close(&found, &expected, &format!("{family} {what}"));
+}
+
 #[test]
 fn each_family_s_layer_gives_pytorch_s_logits() {
     for family in FAMILIES {
         let folder = with_layer(family, |_| {});
         let twin = Some(path(&format!("mtp/{family}.gguf")));
         let twin = twin.filter(|file| family == "qwen3_5" || Path::new(file).exists());
-        let expected = fixture(family).logits;
         for model in [folder.path()].into_iter().chain(twin) {
-            let mut target = load(&model, &with_mtp(exact()));
-            let mut found = layer_logits(target.backend(), layer_of(&model).backend(), &golden(family).tokens);
-            found.iter_mut().for_each(|row| row.truncate(expected[0].len()));
-            assert_close(&found, &expected, &format!("{family} in {model}"));
+            for chips in [1, 2] {
+                let mut loaded = load(&model, &with_mtp(exact().threads(2).chips(chips)));
+                check_logits(loaded.backend(), family, &format!("in {model} on {chips} ranks"));
+            }
         }
+    }
+}
+
+#[test]
+fn on_every_device_the_draft_step_gives_those_logits_and_leaves_the_step_alone() {
+    for family in FAMILIES.into_iter().filter(|family| families().contains(family)) {
+        let folder = with_layer(family, |_| {});
+        let Golden { tokens, logits, .. } = golden(family);
+        let last = tokens.len() - 1;
+        for device in Device::all() {
+            let mut backend = device.load(&folder.path(), &with_mtp(exact().threads(2)));
+            check_logits(&mut *backend, family, &format!("on {device:?}"));
+            backend.pass(&[Row::new(0, last, tokens[last]).logits(true)]).unwrap();
+            assert_close(&[backend.logits(0).unwrap().to_vec()], &logits[last..], family);
+        }
+    }
+}
+
+#[test]
+fn it_adds_its_own_weights_and_kv_cache_and_nothing_else() {
+    let folder = with_layer("qwen3_5", |_| {});
+    let plain = compile(&folder.path(), &exact());
+    let drafting = compile(&folder.path(), &with_mtp(exact()));
+    let parameters = QWEN_LAYER_PARAMETERS as u64;
+    assert_eq!(drafting.parameters() - plain.parameters(), parameters);
+    assert_eq!(drafting.layout.weight_bytes() - plain.layout.weight_bytes(), 4 * parameters);
+    // A page has 64 positions of two heads of keys and of values.
+    assert_eq!(drafting.layout.pool.page - plain.layout.pool.page, 64 * 2 * 2 * 64 * 4);
+
+    let trials = drafting.verify().unwrap().trials;
+    assert!([Cut::DraftLayer, Cut::DraftHead].iter().all(|cut| trials.iter().any(|trial| trial.cut == *cut)));
+}
+
+#[test]
+fn the_draft_step_writes_only_to_pages_that_its_sequence_holds_alone() {
+    let folder = with_layer("glm4_moe", |_| {});
+    let mut model = load(&folder.path(), &with_mtp(exact().sequences(2)));
+    let backend = model.backend();
+    let rows = |sequence, positions: Range<usize>| Vec::from_iter(positions.map(|at| Row::new(sequence, at, 5)));
+    backend.pass(&rows(0, 0..70)).unwrap();
+    share_prefix(backend, 1, 0, StateSlot::Live(0), 64);
+    backend.draft_pass(&rows(0, 64..128), None).unwrap();
+    for (sequence, positions, row) in [(0, 63..65, 0), (0, 126..129, 2), (1, 10..11, 0), (1, 64..65, 0)] {
+        let error = backend.draft_pass(&rows(sequence, positions), None).unwrap_err();
+        assert!(matches!(error, EngineError::BadRow { row: found, .. } if found == row), "{error}");
+    }
+    assert_eq!((backend.sequences().reached(0), backend.sequences().pages().owned()), (70, 2));
+
+    let mut plain = load(&folder.path(), &exact());
+    plain.backend().pass(&rows(0, 0..1)).unwrap();
+    assert!(plain.backend().draft_pass(&rows(0, 0..1), None).unwrap_err().to_string().contains("draft step"));
+}
+
+#[test]
+fn its_blocks_can_be_printed_and_edited() {
+    let folder = with_layer("glm4_moe", |_| {});
+    let text = laminar(&["inspect", &folder.path(), "--draft", "mtp", "--emit", "program"]).ok().stdout;
+    check_logits(load(&folder.path(), &with_mtp(exact().program(text.clone()))).backend(), "glm4_moe", "from its text");
+    assert!(!compile(&folder.path(), &exact().program(text.clone())).program.has_draft_step());
+
+    let (step, draft) = text.split_once("draft layer {").unwrap();
+    let in_draft = |old, new| format!("{step}draft layer {{{}", draft.replace(old, new));
+    for (edited, words) in [
+        (in_draft(DRAFT_INPUT, HIDDEN_STATE), "cannot share `hidden_state`"),
+        (in_draft(DRAFT_INPUT, "other"), "`input draft_input[64]`"),
+        (in_draft("draft_state", "other"), "`output draft_state[64]`"),
+        (in_draft("draft head", "layer 9"), "only `draft layer` and `draft head` may follow the head"),
+        (text.replace(HIDDEN_STATE, "other"), "`output hidden_state[64]`"),
+        (text.replace("draft layer", "draft head"), "`draft layer` follows the head"),
+        (text.split("draft head").next().unwrap().into(), "end with a head"),
+    ] {
+        let error = Compiled::open(&folder.path(), &with_mtp(exact().program(edited)), &mut |_| {}).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
     }
 }
 
@@ -152,7 +234,7 @@ fn counter(reads_token: bool) -> Scratch {
 }
 
 #[test]
-fn a_layer_that_knows_the_answer_has_every_draft_accepted() {
+fn on_every_device_a_layer_that_knows_the_answer_has_every_draft_accepted() {
     for reads_token in [true, false] {
         let folder = counter(reads_token);
         for device in Device::all() {
@@ -183,15 +265,20 @@ fn a_draft_follows_from_the_hidden_states_of_the_whole_prompt() {
         _ => {}
     });
     let mut target = load(&folder.path(), &with_mtp(exact()));
-    let mut layer = layer_of(&folder.path());
     let mut checked = [0, 0];
     for seed in 0..24 {
         let mut prompt = tokens(seed, 40 + 7 * seed as usize, 300);
         // Three tokens leave room for one draft, which is of the second. A new model has timed no pass, so it always drafts.
         let mut model = load(&folder.path(), &with_mtp(exact().max_rows(70)));
+        // Half of the prompts come from the prefix cache, which must hold the layer's keys and values too.
+        let is_cached = seed % 2 == 1;
+        if is_cached {
+            generate(&mut model, &prompt, 1);
+        }
         let (answer, statistics) = generate(&mut model, &prompt, 3);
+        assert_eq!(statistics.cached_tokens, if is_cached { prompt.len() - 1 } else { 0 });
         prompt.push(answer[0]);
-        let logits = layer_logits(target.backend(), layer.backend(), &prompt).pop().unwrap();
+        let logits = layer_logits(target.backend(), &prompt).pop().unwrap();
         let is_right = usize::from(logits[answer[1] as usize] > 0.0);
         assert_eq!((statistics.drafted_tokens, statistics.accepted_tokens), (1, is_right), "seed {seed}");
         checked[is_right] += 1;
@@ -208,15 +295,16 @@ fn the_commands_run_and_price_it() {
     assert_eq!(drafted.stdout, run("none").stdout);
     assert!(drafted.stderr.contains(" draft"), "{}", drafted.stderr);
 
-    // The tied embedding, the merge, three norms around the layer and two in it, gated attention with its norms, and an MLP.
-    let attention = WIDTH * (2 * 4 * 64 + 2 * 2 * 64) + 4 * 64 * WIDTH + 2 * 64;
-    let parameters = 320 * WIDTH + 2 * WIDTH * WIDTH + 5 * WIDTH + attention + 3 * WIDTH * 128;
-    assert_eq!(compile(&folder.path(), &with_mtp(exact())).mtp().unwrap().parameters(), parameters as u64);
     let plan = |draft| {
         laminar(&["plan", &folder.path(), "--card", "h100", "--accept", "0.8,0.7", "--draft", draft, "--json"]).json()
     };
-    let number = |plan: serde_json::Value| plan["tokens_per_s"]["expected"].as_f64().unwrap();
-    assert!(number(plan("mtp")) < number(plan("ngram")));
+    let [drafting, free] = [plan("mtp"), plan("ngram")];
+    let added = |group: &str, key: &str| drafting[group][key].as_f64().unwrap() - free[group][key].as_f64().unwrap();
+    assert!(added("tokens_per_s", "expected") < 0.0);
+    let layer = 4 * QWEN_LAYER_PARAMETERS;
+    assert_eq!(added("memory", "weights"), layer as f64);
+    // Each of two passes reads the layer and the tied head. They embed two tokens and one, and the hidden state takes the final norm.
+    assert_eq!(added("cost", "weight_bytes"), (2 * (layer + 4 * 320 * WIDTH) + (3 + 1) * 4 * WIDTH) as f64);
 }
 
 #[test]
@@ -226,13 +314,15 @@ fn a_model_without_the_layer_is_refused_by_name() {
     let folder = with_layer("glm4_moe", |_| {});
     let plain = compile(&folder.path(), &exact());
     let bundle = folder.file("bundle");
+    let unwritten = compile(&folder.path(), &with_mtp(exact())).write_bundle(&bundle).unwrap_err().to_string();
     plain.write_bundle(&bundle).unwrap();
     for (found, words) in [
         (refusal(&path("llama"), exact()), "not supported in a `llama` model, only in qwen3_next"),
         (refusal(&path("qwen3_next"), exact()), "it lacks `mtp.fc.weight`"),
         (refusal(&path("deepseek_v3.gguf"), exact()), "it lacks `blk.3.nextn.eh_proj.weight`"),
         (refusal(bundle.to_str().unwrap(), exact()), "a bundle holds no layer for multi-token prediction"),
-        (refusal(&folder.path(), exact().program(plain.text.to_string())), "`output hidden_state[64]`"),
+        (refusal(&folder.path(), exact().program(plain.text.to_string())), "its `draft layer` and `draft head`"),
+        (unwritten, "a bundle holds no layer for multi-token prediction"),
     ] {
         assert!(found.contains(words), "{found}");
     }

@@ -22,9 +22,12 @@ pub struct Args {
     /// Print one of the compiler's forms in place of the report
     #[arg(long, value_name = "FORM")]
     emit: Option<Emit>,
-    /// The cut to emit: embedding, head, step or a layer's number [default: all; for dot, layer 0]
+    /// The cut to emit: embedding, head, step, draft-layer, draft-head or a layer's number [default: all; for dot, layer 0]
     #[arg(long, value_name = "CUT", requires = "emit", value_parser = parse_cut)]
     cut: Option<Cut>,
+    /// Include the layer for multi-token prediction, as the other commands do with this flag
+    #[arg(long, value_name = "mtp", value_parser = ["mtp"], hide_possible_values = true)]
+    draft: Option<String>,
     #[command(flatten)]
     model: ModelFlags,
 }
@@ -40,8 +43,10 @@ enum Emit {
 }
 
 fn parse_cut(name: &str) -> Result<Cut, &'static str> {
-    let named = [Cut::Step, Cut::Embedding, Cut::Head].into_iter().find(|cut| cut.to_string() == name);
-    named.or(name.parse().ok().map(Cut::Layer)).ok_or("expected embedding, head, step or a layer's number")
+    let cuts = [Cut::Step, Cut::Embedding, Cut::Head, Cut::DraftLayer, Cut::DraftHead];
+    let named = cuts.into_iter().find(|cut| cut.to_string().replace(' ', "-") == name);
+    let numbered = name.parse().ok().map(Cut::Layer);
+    named.or(numbered).ok_or("expected embedding, head, step, draft-layer, draft-head or a layer's number")
 }
 
 pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
@@ -49,7 +54,8 @@ pub fn execute(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
 }
 
 fn print(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
-    let options = args.model.options(Options::default())?;
+    let mut options = args.model.options(Options::default())?;
+    options.mtp = args.draft.is_some();
     let compiled = Compiled::open_headers(args.model.name(), &options, &mut download_bar())?;
     compiled.certify()?;
     compiled.certify_chips()?;
@@ -57,14 +63,15 @@ fn print(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     tower.iter().flatten().try_for_each(|program| program.certify().map(drop))?;
     note_long_context(&compiled);
     let program = largest_rank(&compiled).0;
-    let chosen_cut = args.cut.unwrap_or(Cut::Step);
     let graph = |cut: Cut| compiled.text.graph(cut, &|_| Storage::Unplaced).map_err(Error::from);
     if let Some(cut) = args.cut {
         // Building the graph refuses a cut that the program lacks.
         graph(cut)?;
     }
     match args.emit {
-        Some(Emit::Program) => write!(out, "{}", compiled.text.only(chosen_cut))?,
+        Some(Emit::Program) => {
+            write!(out, "{}", args.cut.map_or_else(|| compiled.text.clone(), |cut| compiled.text.only(cut)))?
+        }
         Some(Emit::Dot) => write!(out, "{}", graph(args.cut.unwrap_or(program.cuts[1].cut))?.dot())?,
         Some(Emit::Stages) => {
             for binding in &program.cuts {
@@ -115,7 +122,7 @@ fn to_json(compiled @ Compiled { about, chips, .. }: &Compiled, tower: Option<&[
 fn write_report(compiled @ Compiled { about, chips, .. }: &Compiled, out: &mut dyn Write) -> io::Result<()> {
     let (program, layout) = largest_rank(compiled);
     let parameters = HumanCount(compiled.parameters());
-    let layers = count(layout.blocks.len(), "layer");
+    let layers = count(program.layers(), "layer");
     writeln!(out, "{}: {parameters} parameters, {layers}, trained on {} positions", about.family, about.max_positions)?;
     writeln!(out, "\nKinds of layer")?;
     for (i, kind) in program.kinds.iter().enumerate() {
@@ -127,7 +134,7 @@ fn write_report(compiled @ Compiled { about, chips, .. }: &Compiled, out: &mut d
         writeln!(out, "    state   {}", if states.is_empty() { "none".into() } else { states.join(", ") })?;
         write_shards(kind, chips.len(), out)?;
     }
-    for kind in program.ends.iter().filter(|kind| kind.tp.is_some()) {
+    for kind in program.ends.iter().filter(|kind| kind.tp.is_some() || kind.identity.cut.is_layer()) {
         writeln!(out, "  {}", kind.name)?;
         write_shards(kind, chips.len(), out)?;
     }

@@ -43,7 +43,7 @@ fn print(args: Args, out: &mut dyn Write) -> Result<(), Failure> {
     let open = |model: &str, options: &Options| Compiled::open_to_plan(model, options, &mut download_bar());
     let model = &open(&args.model.model, &options)?;
     let draft = match args.draft.as_deref() {
-        None | Some("ngram" | "mtp") => model.mtp().cloned(),
+        None | Some("ngram" | "mtp") => None,
         Some(name) => Some(open(name, &Options::default().numerics(options.numerics))?),
     };
     if args.search || args.html.is_some() || args.ops || args.sweep.is_some() || workload.is_some() {
