@@ -46,6 +46,7 @@ CONSTANTS = {
     "reduce_s": ("reduces", SERIAL, 1e-5, 1.5e-5, 0.6),
 }
 TERMS, PARTS, PRIOR, OWN_PRIOR, SPREAD = (np.array(column) for column in zip(*CONSTANTS.values(), strict=True))
+OF_PASS = {"weights_s", "unpack_s", "convert_s", "stages", "prompt_stages", "reduces"}
 # An error of this size, as a logarithm, is ordinary. Far larger ones count less than their square.
 NOISE = 0.08
 # Measurements from before this year are of an engine's old releases, if it has later ones too.
@@ -88,6 +89,7 @@ class Row:
     counts: list[float]
     reach: dict[str, int]
     is_old: bool = False
+    card: str = "local"
 
 
 def row_of(engine: str, platform: str, name: str, phase: str, quant: str, speed: float, plan: dict[str, Any],
@@ -101,13 +103,16 @@ def row_of(engine: str, platform: str, name: str, phase: str, quant: str, speed:
         "prompt": (prompt, [0.0, 1]),
         "end_to_end": (batch * generated, [generated - 1.0, batch]),
     }[phase]
-    both = [plan["terms"], plan["prompt_terms"]]
+    # Prompts that arrive together share passes, and so share what a pass costs whatever its rows.
+    together = min(batch, max(1, plan["engine"]["prompt_rows"] // prompt)) if phase == "end_to_end" else 1
+    of_prompt = {term: value / together if term in OF_PASS else value for term, value in plan["prompt_terms"].items()}
+    both = [plan["terms"], of_prompt]
     reach = {"experts": plan["memory"]["experts"] > 0, "batch": batch, "cards": serving["chips"],
              "position": max(serving["positions"][0][0], prompt)}
     return Row(engine, platform, name, phase, FORMAT_KINDS.get(quant, "gguf"), tokens, speed,
                [[terms[term] for term in TERMS] for terms in both],
                [terms["elementwise_s"] + terms["link_s"] for terms in both],
-               [plan["cost"]["pass_s"], plan["prompt_s"]["floor"]], counts, reach)
+               [plan["cost"]["pass_s"], plan["prompt_s"]["floor"] / together], counts, reach)
 
 
 def published(laminar: Path) -> list[Row]:
@@ -128,6 +133,7 @@ def published(laminar: Path) -> list[Row]:
         speed = float(line["tokens_per_s"])
         rows.append(row_of(line["engine"], card["platform"], name, phase, line["quant"], speed, plan, generated))
         rows[-1].is_old = int(line["year"]) < CURRENT and line["engine"] in still_measured
+        rows[-1].card = line["card"]
     return rows
 
 
@@ -169,24 +175,34 @@ class Fit:
         seconds = (np.maximum(each, self.floors) * self.counts).sum(1)
         return np.log(seconds) - self.measured, slopes.sum(1) / seconds[:, None]
 
-    def solve(self, left_out: int = -1) -> Array:
+    def solve(self, left_out: Sequence[int] = ()) -> Array:
         count = len(self.rows)
         pulls = np.zeros((count, len(SPREAD)))
         for _ in range(40):
             logarithms = self.logarithms(self.kinship, pulls)
             errors, slopes = self.errors(logarithms)
-            weights = (np.arange(count) != left_out) / NOISE**2 / np.maximum(1, abs(errors) / NOISE)
+            weights = ~np.isin(np.arange(count), left_out) / NOISE**2 / np.maximum(1, abs(errors) / NOISE)
             scaled = slopes * SPREAD
             system = self.kinship * (scaled @ scaled.T) * weights[:, None] + np.eye(count)
             solved = np.linalg.solve(system, weights * ((slopes * (logarithms - self.prior)).sum(1) - errors))
             pulls += 0.5 * (solved[:, None] * scaled - pulls)
         return pulls
 
+    def error(self, index: int, kin: Array, pulls: Array) -> float:
+        """The error in a measurement's speed."""
+        return float(np.expm1(-self.errors(self.logarithms(kin, pulls))[0][index]))
+
     def left_out(self, index: int) -> list[float]:
-        """The error in a measurement's speed by its own engine, and by the typical one."""
-        pulls = self.solve(index)
+        """That error by its own engine, and by the typical one."""
+        pulls = self.solve([index])
         kins = self.kinship[index], self.kin(effects("typical", self.rows[index].platform))
-        return [float(np.expm1(-self.errors(self.logarithms(kin, pulls))[0][index])) for kin in kins]
+        return [self.error(index, kin, pulls) for kin in kins]
+
+    def card_left_out(self, card: str) -> list[float]:
+        """The errors on a card that the fit has seen nothing of."""
+        indices = [index for index, row in enumerate(self.rows) if row.card == card]
+        pulls = self.solve(indices)
+        return [self.error(index, self.kinship[index], pulls) for index in indices]
 
 
 def toml_lines(values: dict[str, Any]) -> list[str]:
@@ -245,13 +261,15 @@ def main() -> None:
 
     table.append(summary("**All published, each by its engine**", list(errors)))
     current = [error for row, error in zip(rows, errors, strict=True) if not row.is_old]
-    table += [summary("The same without old releases", current), "", "Every error past 30%:", ""]
+    unseen = [error for card in {row.card for row in rows} for error in fit.card_left_out(card)]
+    table += [summary("The same without old releases", current), summary("All, with the whole card left out", unseen)]
+    table += ["", "Every error past 40%:", ""]
     table += ["| Error | Engine | Measurement, with prompt + generated tokens | Phase | Tokens/s | Of the bound |",
               "|---|---|---|---|---|---|"]
     for error, row in sorted(zip(errors, rows, strict=True), key=lambda pair: -abs(pair[0])):
         of_bound = row.speed * float(np.dot(row.floors, row.counts)) / row.tokens
         line = f"| {error:+.0%} | {row.engine} | {row.name} | {row.phase.replace('_', ' ')} | {row.speed:.0f} |"
-        table += [f"{line} {of_bound:.0%} |"] if abs(error) > 0.3 else []
+        table += [f"{line} {of_bound:.0%} |"] if abs(error) > 0.4 else []
     page = ROOT / "docs/planner-accuracy.md"
     before, after = re.split(f"{START}.*{END}", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     page.write_text("\n".join([before + START, *table, END + after]), encoding="utf-8")
