@@ -52,6 +52,9 @@ class Work:
         depth = f", at depth {self.depth:,}" if self.depth else ""
         return f"{self.model} {(self.quant or '').upper() or 'bf16'} | {phase}{depth}"
 
+    def speed_key(self) -> str:
+        return "prompt_tokens_per_s" if self.prompt else "generate_tokens_per_s"
+
     def config(self) -> Path:
         return ROOT / f"tests/shapes/{self.model}.json"
 
@@ -68,6 +71,7 @@ TABLE = [
     Work("Qwen3-30B-A3B", "q4_k_m"),
     Work("Qwen3-30B-A3B", prompt=4096),
 ]
+WGPU_TABLE = [Work("Llama-3.1-8B", "q4_k_m"), Work("Llama-3.1-8B", "q4_k_m", prompt=512)]
 
 
 def run(command: list[object], end: float, **env: str) -> str | None:
@@ -105,8 +109,9 @@ def tests_pass(binaries: list[Path]) -> bool:
     return not failed and total > 0
 
 
-def bench(laminar: Path, work: Work) -> dict[str, float] | None:
-    command: list[object] = [laminar.resolve(), "bench", work.config(), "--random-weights", "--device=cuda", "--json"]
+def bench(laminar: Path, work: Work, device: str = "cuda") -> dict[str, float] | None:
+    command: list[object] = [laminar.resolve(), "bench", work.config(), "--random-weights", "--json"]
+    command += ["--device", device]
     command += ["--prompt", work.prompt, "--generate", 0 if work.prompt else GENERATE, "--batch", work.batch]
     # Each repeat fills the KV cache again.
     command += ["--depth", work.depth, "--repeat", 1 if work.depth else 3]
@@ -202,6 +207,8 @@ def check(laminar: Path, tests: list[Path]) -> int:
     passed = not tests or tests_pass(tests)
     # Laminar goes first, so that PyTorch holds none of the card's memory.
     runs = {work: bench(laminar, work) for work in TABLE}
+    # A machine for CUDA may have no driver for Vulkan, so these may fail.
+    through_wgpu = {work: bench(laminar, work, "wgpu") for work in WGPU_TABLE}
     peak = bandwidth()
     print(f"\n{torch.cuda.get_device_name()}: a copy moves {peak / 1e9:.0f} GB/s\n")
     print("| Model | Work | Tokens/s | Of bandwidth | PyTorch, tokens/s | Ratio |\n|---|---|---|---|---|---|")
@@ -211,10 +218,14 @@ def check(laminar: Path, tests: list[Path]) -> int:
             print(f"| {work} | failed | | | |")
             continue
         torch.cuda.empty_cache()
-        speed, peer = figures["prompt_tokens_per_s" if work.prompt else "generate_tokens_per_s"], torch_speed(work)
+        speed, peer = figures[work.speed_key()], torch_speed(work)
         share = "" if work.prompt else f"{figures['generate_bytes_per_s'] / peak:.0%}"
         against = f"{peer:,.0f} | **{speed / peer:.2f}**" if peer else "|"
         print(f"| {work} | {speed:,.0f} | {share} | {against} |", flush=True)
+    print("\n| Model | Work | Through wgpu, tokens/s | On |\n|---|---|---|---|")
+    for work, figures in through_wgpu.items():
+        print(f"| {work} | {figures[work.speed_key()]:,.0f} | {figures['device']} |" if figures
+              else f"| {work} | failed | |")
     return 0 if passed else 1
 
 

@@ -11,7 +11,7 @@ use laminar_runtime::{Activity, Costs, Device, NearMemory, Pass, PassLimits};
 
 use crate::adapter::{Adapter, Features};
 use crate::codegen::{Codebooks, Shader};
-use crate::memory::{Addresses, Buffers, Window};
+use crate::memory::{Addresses, Buffers};
 use crate::runner::Runner;
 
 /// Runs a certified program on Metal, Vulkan or DirectX 12.
@@ -92,11 +92,8 @@ pub fn shaders_of(certified: &Certified, features: Features, bank_bytes: u64) ->
     let stages = bind(certified.program(), layout);
     let addresses = Addresses::new(certified.program(), layout, &stages, &Placement::default());
     let mut codebooks = Codebooks::default();
-    let source_of = |(index, stage)| {
-        let window = Window::of(stage, index, &addresses, bank_bytes)?;
-        Ok(Shader::of((index, stage), layout.numerics, features, &addresses, &window, &mut codebooks)?.source)
-    };
-    stages.iter().enumerate().map(source_of).collect()
+    let shaders = Shader::of_stages(&stages, layout.numerics, features, &addresses, bank_bytes, &mut codebooks);
+    shaders.map(|written| Ok(written?.0.source)).collect()
 }
 
 impl Device for WgpuDevice {

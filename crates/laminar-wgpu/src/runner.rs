@@ -10,7 +10,7 @@ use wgpu::{Buffer, BufferUsages};
 
 use crate::adapter::{Features, Pipeline};
 use crate::codegen::{Codebooks, RowRecord, Shader, pass_tables};
-use crate::memory::{Buffers, Space, Window};
+use crate::memory::{Buffers, Space};
 use crate::schedule::{Load, Submission};
 
 /// A stage that is ready to run.
@@ -41,16 +41,11 @@ impl Runner {
         let adapter = &buffers.adapter;
         let mut codebooks = Codebooks::default();
         let mut compiled = Vec::new();
-        for (index, stage) in stages.iter().enumerate() {
-            let window = Window::of(stage, index, &buffers.addresses, adapter.bank_bytes())?;
-            let shader = Shader::of(
-                (index, stage),
-                certified.layout().numerics,
-                features,
-                &buffers.addresses,
-                &window,
-                &mut codebooks,
-            )?;
+        let numerics = certified.layout().numerics;
+        for written in
+            Shader::of_stages(&stages, numerics, features, &buffers.addresses, adapter.bank_bytes(), &mut codebooks)
+        {
+            let (shader, window) = written?;
             compiled.push((adapter.pipeline(&shader)?, window, shader.operands));
         }
         let filled = |bytes: &[u8], usage| {

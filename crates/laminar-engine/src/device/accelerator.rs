@@ -12,6 +12,11 @@ pub(crate) trait Accelerator {
     /// The driver's name for it.
     fn name(&self) -> &str;
 
+    /// The driver's name and version, if its speed must be measured again when those change.
+    fn driver(&self) -> Option<&str> {
+        None
+    }
+
     /// Bytes of its memory.
     fn memory_bytes(&self) -> u64;
 

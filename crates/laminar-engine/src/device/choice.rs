@@ -38,7 +38,7 @@ pub(crate) fn check_choice(options: &Options) -> Result<(), EngineError> {
 }
 
 /// Opens the GPU number `ordinal` of the kind that `options` ask for, unchecked. `None` if they ask for the CPU.
-pub(crate) fn open_accelerator(
+fn open_accelerator(
     gpus: &OpenGpu,
     ordinal: usize,
     options: &Options,
@@ -54,6 +54,17 @@ pub(crate) fn open_accelerator(
     }
 }
 
+/// The GPU that `options` allow in its place, if that fails.
+fn open_second_choice(options: &Options) -> Result<Option<Box<dyn Accelerator>>, EngineError> {
+    if options.device == Device::Auto && options.chips == 1 { wgpu::open(&options.gpu, false) } else { Ok(None) }
+}
+
+/// The bytes that the GPU which `options` lead to adds to the host's memory, if it can be opened and has memory of its own.
+pub(crate) fn own_memory_bytes(gpus: &OpenGpu, ordinal: usize, options: &Options) -> Option<u64> {
+    let gpu = open_accelerator(gpus, ordinal, options).or_else(|_| open_second_choice(options)).ok()??;
+    (!gpu.shares_memory()).then(|| gpu.memory_bytes())
+}
+
 /// The GPU that `options` lead to, once it has given the CPU's answers for matrices in these `formats`. `None` if they ask for the CPU.
 pub(crate) fn open_trusted(
     gpus: &OpenGpu,
@@ -65,10 +76,10 @@ pub(crate) fn open_trusted(
     let check = |gpu| trust(gpu, options.numerics, formats, progress);
     let first =
         open_accelerator(gpus, ordinal, options).map_err(Error::from).and_then(|gpu| gpu.map(check).transpose());
-    if first.is_ok() || options.device != Device::Auto || options.chips > 1 {
+    if first.is_ok() {
         return first;
     }
-    let Some(gpu) = wgpu::open(&options.gpu, false)? else { return first };
+    let Some(gpu) = open_second_choice(options)? else { return first };
     if !race::beats_cpu(&*gpu, progress)? {
         return Err(EngineError::Device(format!("{} was measured to be no faster than the CPU", gpu.name())).into());
     }

@@ -18,7 +18,7 @@ mod wgpu;
 pub(crate) use accelerator::Measurements;
 pub(crate) use agreement::{agree, gather};
 pub use choice::Device;
-pub(crate) use choice::{check_choice, open_accelerator, open_trusted};
+pub(crate) use choice::{check_choice, open_trusted, own_memory_bytes};
 pub use cuda::{GpuSettings, LaunchMode, OpenGpu};
 pub(crate) use cuda::{gpus_of_process, settings_shared_by_ranks, system_gpus};
 pub(crate) use load::{Resources, no_gpu};

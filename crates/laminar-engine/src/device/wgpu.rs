@@ -38,6 +38,10 @@ impl Accelerator for WgpuAccelerator {
         &self.adapter.facts().name
     }
 
+    fn driver(&self) -> Option<&str> {
+        Some(&self.adapter.facts().driver)
+    }
+
     fn memory_bytes(&self) -> u64 {
         let facts = self.adapter.facts();
         // The system needs some, whatever the driver offers.

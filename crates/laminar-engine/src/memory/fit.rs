@@ -6,7 +6,7 @@ use laminar_ir::Layout;
 use laminar_model::ModelSpec;
 
 use super::host::memory_bytes;
-use crate::device::{gpus_of_process, open_accelerator, system_gpus};
+use crate::device::{gpus_of_process, own_memory_bytes, system_gpus};
 use crate::{Compiled, Error};
 
 impl Compiled {
@@ -53,8 +53,7 @@ impl Compiled {
     pub(crate) fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
         let first = self.options.rank.map_or(0, |rank| rank.local);
         let gpus = if self.options.rank.is_some() { gpus_of_process(&system_gpus()) } else { system_gpus() };
-        let open = |ordinal| open_accelerator(&gpus, ordinal, &self.options).ok()?.filter(|gpu| !gpu.shares_memory());
-        (first..first + local_ranks).map(|ordinal| Some(open(ordinal)?.memory_bytes())).sum()
+        (first..first + local_ranks).map(|ordinal| own_memory_bytes(&gpus, ordinal, &self.options)).sum()
     }
 
     /// What would fit in `capacity` bytes for each rank.

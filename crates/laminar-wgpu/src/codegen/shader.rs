@@ -68,8 +68,23 @@ pub(super) struct Writer<'a> {
 }
 
 impl Shader {
+    /// That of each of a program's `stages`, with the window that it sees of buffers of `bank_bytes`.
+    pub fn of_stages(
+        stages: &[BoundStage],
+        numerics: EngineNumerics,
+        features: Features,
+        addresses: &Addresses,
+        bank_bytes: u64,
+        codebooks: &mut Codebooks,
+    ) -> impl Iterator<Item = Result<(Self, Window), EngineError>> {
+        stages.iter().enumerate().map(move |(index, stage)| {
+            let window = Window::of(stage, index, addresses, bank_bytes)?;
+            Ok((Self::of((index, stage), numerics, features, addresses, &window, codebooks)?, window))
+        })
+    }
+
     /// That of `stage`, whose number is `index`.
-    pub fn of(
+    fn of(
         (index, stage): (usize, &BoundStage),
         numerics: EngineNumerics,
         features: Features,
