@@ -1,9 +1,10 @@
 """Compare the planner's simulation with a real `laminar serve` on loopback, under an open-loop load.
 
-    python scripts/check_fleet.py [--requests N] [--engine FILE] A.gguf B.gguf
+    python scripts/check_fleet.py [--requests N] [--rounds N] [--engine FILE] A.gguf B.gguf
 
-For each file, the machine is calibrated and the server's capacity is measured with a backlog. Then, at each share of
-that capacity, one seeded trace is both sent to the server at its times and given to `laminar plan --trace`.
+In each round, the server's capacity is measured with a backlog. Then, at each share of that capacity, the machine is
+calibrated, and one seeded trace is both sent to the server at its times and given to `laminar plan --trace`. A shared
+machine's speed drifts, so each figure and each error is the median over the rounds.
 """
 
 import argparse
@@ -14,12 +15,14 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import accumulate
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 LOADS = [0.3, 0.6, 0.9]
@@ -72,52 +75,73 @@ def percentiles(values: list[float]) -> list[float]:
     return [sorted(values)[ceil(share * len(values)) - 1] for share in (0.5, 0.95)]
 
 
+def measure_load(url: str, requests: list[Request]) -> list[float]:
+    """The figures after capacity."""
+    served = list(zip(requests, replay(url, requests), strict=True))
+    tokens = sum(request.output for request in requests)
+    return [tokens / max(last for _, (_, last) in served),
+            *percentiles([1e3 * (first - request.at) for request, (first, _) in served]),
+            *percentiles([1e3 * (last - first) / (request.output - 1) for request, (first, last) in served])]
+
+
+def simulate(laminar: Path, engine: str, file: Path, requests: list[Request]) -> list[float]:
+    """All the figures, on a new calibration."""
+    with tempfile.TemporaryDirectory() as home:
+        env = {**os.environ, "XDG_CONFIG_HOME": home}
+        subprocess.run([laminar, "calibrate", "--seconds", "4"], check=True, capture_output=True, env=env)
+        lines = [f"{request.at},{len(request.prompt)},{request.output}" for request in requests]
+        Path(home, "trace.csv").write_text("\n".join(["time,input,output", *lines]), encoding="utf-8")
+        flags = ["--card", "local", "--engine", engine, "--json", "--trace", f"{home}/trace.csv", *POOL]
+        plan = json.loads(subprocess.check_output([laminar, "plan", file, *flags], env=env))["workload"]
+    times = [1e3 * plan[key][at] if plan["stable"] else inf for key in ("ttft_s", "tpot_s") for at in ("p50", "p95")]
+    return [plan["capacity"], plan["tokens_per_s"], *times]
+
+
+@contextmanager
+def serve(laminar: Path, file: Path) -> Iterator[str]:
+    """Gives the address of a server of `file`."""
+    flags = ["--port", "0", "--log", "off", "--draft", "none", "--device", "cpu", "--queue", "999", *POOL]
+    with subprocess.Popen([laminar, "serve", file, *flags], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            yield next(line.split()[-1] for line in server.stderr if line.startswith("listening on"))
+        finally:
+            server.terminate()
+
+
+def medians(rows: list[list[float]]) -> list[float]:
+    return [median(column) for column in zip(*rows, strict=True)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--laminar", type=Path, default=ROOT / "target/release/laminar")
     parser.add_argument("--requests", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--engine", default="laminar")
     parser.add_argument("files", type=Path, nargs="+")
     args = parser.parse_args()
     draw = random.Random(0)
-    errors = []
+    sizes = []
     print(f"| File | Load | {' | '.join(FIGURES)} |\n{'|---' * (2 + len(FIGURES))}|")
-    with tempfile.TemporaryDirectory() as home:
-        env = {**os.environ, "XDG_CONFIG_HOME": home}
-
-        def simulate(file: Path, requests: list[Request]) -> Any:
-            lines = [f"{request.at},{len(request.prompt)},{request.output}" for request in requests]
-            Path(home, "trace.csv").write_text("\n".join(["time,input,output", *lines]), encoding="utf-8")
-            command = [args.laminar, "plan", file, "--card", "local", "--engine", args.engine, "--json", *POOL]
-            return json.loads(subprocess.check_output([*command, "--trace", f"{home}/trace.csv"], env=env))["workload"]
-
-        for file in args.files:
-            subprocess.run([args.laminar, "calibrate", "--seconds", "8"], check=True, capture_output=True, env=env)
-            flags = ["--port", "0", "--log", "off", "--draft", "none", "--device", "cpu", "--queue", "999", *POOL]
-            with subprocess.Popen([args.laminar, "serve", file, *flags], stderr=subprocess.PIPE, text=True) as server:
-                try:
-                    assert server.stderr
-                    url = next(line.split()[-1] for line in server.stderr if line.startswith("listening on"))
-                    capacity = measure_capacity(url, draw)
-                    for load in LOADS:
-                        requests = trace(draw, args.requests, load * capacity)
-                        served = list(zip(requests, replay(url, requests), strict=True))
-                        tokens = sum(request.output for request in requests)
-                        measured = [
-                            capacity, tokens / max(last for _, (_, last) in served),
-                            *percentiles([1e3 * (first - request.at) for request, (first, _) in served]),
-                            *percentiles([1e3 * (last - first) / (it.output - 1) for it, (first, last) in served])]
-                        plan = simulate(file, requests)
-                        times = [1e3 * plan[key][at] if plan["stable"] else float("inf")
-                                 for key in ("ttft_s", "tpot_s") for at in ("p50", "p95")]
-                        pairs = list(zip([plan["capacity"], plan["tokens_per_s"], *times], measured, strict=True))
-                        errors.append([expected / found - 1 for expected, found in pairs])
-                        cells = [f"{found:.4g} ({expected / found - 1:+.0%})" for expected, found in pairs]
-                        print(f"| {file.stem} | {load:.0%} | {' | '.join(cells)} |", flush=True)
-                finally:
-                    server.terminate()
-    medians = [f"**{median(map(abs, column)):.0%}**" for column in zip(*errors, strict=True)]
-    print(f"| **Median error** | | {' | '.join(medians)} |")
+    for file in args.files:
+        figures: dict[float, list[list[float]]] = {load: [] for load in LOADS}
+        errors: dict[float, list[list[float]]] = {load: [] for load in LOADS}
+        with serve(args.laminar, file) as url:
+            for _ in range(args.rounds):
+                capacity = measure_capacity(url, draw)
+                for load in LOADS:
+                    requests = trace(draw, args.requests, load * capacity)
+                    expected = simulate(args.laminar, args.engine, file, requests)
+                    measured = [capacity, *measure_load(url, requests)]
+                    figures[load].append(measured)
+                    errors[load].append([planned / real - 1 for planned, real in zip(expected, measured, strict=True)])
+        for load in LOADS:
+            pairs = list(zip(medians(figures[load]), medians(errors[load]), strict=True))
+            sizes.append([abs(error) for _, error in pairs])
+            cells = [f"{figure:.4g} ({error:+.0%})" for figure, error in pairs]
+            print(f"| {file.stem} | {load:.0%} | {' | '.join(cells)} |", flush=True)
+    print(f"| **Median error** | | {' | '.join(f'**{size:.0%}**' for size in medians(sizes))} |")
 
 
 if __name__ == "__main__":
