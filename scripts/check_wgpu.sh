@@ -4,9 +4,12 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-mapfile -t suites < scripts/backend_suites.txt
+suites=$(grep -v skip scripts/backend_suites.txt)
 for without in "" subgroups dots f16; do
-    echo "==> without: ${without:-nothing}"
-    LAMINAR_DEVICES=wgpu LAMINAR_WGPU_WITHOUT=$without cargo test --workspace --test it -- golden::exact "${suites[@]}" "$@"
+    # A process keeps every shader that it has compiled, and those of all the suites take over 10 GB on lavapipe.
+    for suite in golden::exact_numerics_give $suites; do
+        echo "==> $suite, without: ${without:-nothing}"
+        LAMINAR_DEVICES=wgpu LAMINAR_WGPU_WITHOUT=$without cargo test --workspace --test it -- "$suite" --skip reports:: "$@"
+    done
 done
 cargo test --workspace --test it -- --include-ignored wgpu_device:: "$@"
