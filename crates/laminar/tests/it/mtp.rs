@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use laminar::{Backend, Checkpoint, Compiled, Cut, Model, Options, Prompt, Request, Row, Sampling, Statistics};
+use laminar::{Backend, Checkpoint, Compiled, Cut, Model, Options, Prompt, Request, Row, Sampling, Statistics, Target};
+use laminar_emulator::Emulator;
+use laminar_engine::OpenGpu;
 use laminar_ir::EngineError;
 use laminar_ir::ports::{DRAFT_INPUT, HIDDEN_STATE};
-use laminar_runtime::StateSlot;
+use laminar_runtime::{Runtime, StateSlot};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::backends::{Device, share_prefix};
+use crate::backends::{Device, cuda_device, gpu, share_prefix};
 use crate::command::laminar;
 use crate::fixtures::{Golden, assert_close, compile, exact, families, golden, load, path, tokens};
+use crate::gpu::{costs, offloading};
 use crate::scheduler::{alone, request};
 use crate::scratch::{Scratch, Tensor, WEIGHTS, tensors, tensors_of};
 
@@ -129,6 +133,21 @@ fn on_every_device_the_draft_step_gives_those_logits_and_leaves_the_step_alone()
             assert_close(&[backend.logits(0).unwrap().to_vec()], &logits[last..], family);
         }
     }
+}
+
+#[test]
+fn the_draft_step_is_offloaded_and_split_over_gpus() {
+    let folder = with_layer("glm4_moe", |_| {});
+    let options = with_mtp(exact().ctx(64).max_rows(64).device(laminar::Device::Cuda));
+    let layout = compile(&folder.path(), &options).certify_for(Target::Cuda(2), 0).unwrap().layout().clone();
+    let settings = offloading(layout.pool.address - layout.weight_bytes() / 3, costs(1.0, 0.0));
+    let device = cuda_device(gpu(2), &folder.path(), &options, &settings);
+    assert!(device.placement().host_tensors.iter().any(|at| layout.tensors[*at].name.starts_with("draft_layer.")));
+    check_logits(&mut Runtime::new(device), "glm4_moe", "offloaded");
+
+    let open: OpenGpu = Arc::new(|_| Ok(Box::new(Emulator::new(2, 64, 1 << 30))));
+    let mut model = Model::with_gpus(compile(&folder.path(), &options.chips(2)), &open).unwrap();
+    check_logits(model.backend(), "glm4_moe", "on two GPUs");
 }
 
 #[test]

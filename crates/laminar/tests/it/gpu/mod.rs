@@ -38,7 +38,7 @@ fn settings(change: impl FnOnce(&mut GpuSettings)) -> GpuSettings {
 }
 
 /// Settings that leave `memory` bytes of the layout on the GPU, and place the other stages by `costs`.
-fn offloading(memory: u64, costs: Costs) -> GpuSettings {
+pub fn offloading(memory: u64, costs: Costs) -> GpuSettings {
     let mut settings = GpuSettings::default();
     settings.memory = Some(memory);
     settings.costs = Some(costs);
@@ -100,7 +100,7 @@ fn of_the_products_of_floats_only_a_router_s_stays_off_the_tensor_cores() {
 }
 
 /// Free but for a byte's upload and a multiply-add on the CPU.
-fn costs(up: f64, cpu_gemm: f64) -> Costs {
+pub fn costs(up: f64, cpu_gemm: f64) -> Costs {
     Costs {
         latency: 0.0,
         up,
