@@ -53,7 +53,10 @@ impl Served {
     pub fn of(model: &str, flags: &[&str]) -> Self {
         let mut child = command(&["serve", model, "--port", "0", "--threads", "1"]);
         // With a heap for each thread, glibc's memory would grow whenever a thread first met a large request.
-        child.env("MALLOC_ARENA_MAX", "1").args(flags);
+        child.env("MALLOC_ARENA_MAX", "1");
+        // Each thread's cache of freed blocks would take thousands of requests to fill, and look like a leak until then.
+        child.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+        child.args(flags);
         Self::spawn(child)
     }
 
@@ -147,6 +150,13 @@ impl Served {
     pub fn kilobytes(&self, key: &str) -> usize {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim().trim_end_matches(" kB").parse().unwrap()
+    }
+
+    /// The status of each of its threads, one after another.
+    #[cfg(target_os = "linux")]
+    pub fn threads(&self) -> String {
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok()).collect()
     }
 }
 

@@ -114,6 +114,8 @@ fn a_soak_of_good_and_bad_requests_leaves_answers_and_memory_as_they_were() {
             (0..6).for_each(|client| _ = scope.spawn(move || requests.clone().skip(client).step_by(6).for_each(one)))
         });
         server.reach(0, 0);
+        // Timing decides how many threads prepare requests, and each holds its stack until it has idled for ten seconds.
+        until(|| !server.threads().contains("Name:\ttokio"));
         server.kilobytes("RssAnon:")
     };
     // The first requests touch the regions and grow the heap. After them, 1 kB a request would show.
@@ -182,9 +184,7 @@ fn every_thread_of_an_idle_server_goes_to_sleep() {
     server.post(CHAT, &chat(json!({}))).json();
     // Each thread's state, and how often it has been switched out. One that spins or polls changes that.
     let threads = || {
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", server.child.id())).unwrap();
-        let all =
-            String::from_iter(tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("status")).ok()));
+        let all = server.threads();
         Vec::from_iter(
             all.lines().filter(|line| line.starts_with("State:") || line.contains("ctxt")).map(str::to_owned),
         )
