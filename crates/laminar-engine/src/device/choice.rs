@@ -54,14 +54,26 @@ fn open_accelerator(
     }
 }
 
-/// The GPU that `options` allow in its place, if that fails.
-fn open_second_choice(options: &Options) -> Result<Option<Box<dyn Accelerator>>, EngineError> {
-    if options.device == Device::Auto && options.chips == 1 { wgpu::open(&options.gpu, false) } else { Ok(None) }
+/// The GPU that `options` allow in its place, if that fails. One that is slower than the CPU is refused.
+fn open_second_choice(options: &Options, progress: &dyn Fn(&str)) -> Result<Option<Box<dyn Accelerator>>, Error> {
+    if options.device != Device::Auto || options.chips > 1 {
+        return Ok(None);
+    }
+    let Some(gpu) = wgpu::open(&options.gpu, false)? else { return Ok(None) };
+    if !race::beats_cpu(&*gpu, progress)? {
+        return Err(EngineError::Device(format!("{} was measured to be no faster than the CPU", gpu.name())).into());
+    }
+    Ok(Some(gpu))
 }
 
 /// The bytes that the GPU which `options` lead to adds to the host's memory, if it can be opened and has memory of its own.
-pub(crate) fn own_memory_bytes(gpus: &OpenGpu, ordinal: usize, options: &Options) -> Option<u64> {
-    let gpu = open_accelerator(gpus, ordinal, options).or_else(|_| open_second_choice(options)).ok()??;
+pub(crate) fn own_memory_bytes(
+    gpus: &OpenGpu,
+    ordinal: usize,
+    options: &Options,
+    progress: &dyn Fn(&str),
+) -> Option<u64> {
+    let gpu = open_accelerator(gpus, ordinal, options).or_else(|_| open_second_choice(options, progress)).ok()??;
     (!gpu.shares_memory()).then(|| gpu.memory_bytes())
 }
 
@@ -79,9 +91,6 @@ pub(crate) fn open_trusted(
     if first.is_ok() {
         return first;
     }
-    let Some(gpu) = open_second_choice(options)? else { return first };
-    if !race::beats_cpu(&*gpu, progress)? {
-        return Err(EngineError::Device(format!("{} was measured to be no faster than the CPU", gpu.name())).into());
-    }
+    let Some(gpu) = open_second_choice(options, progress)? else { return first };
     check(gpu).map(Some)
 }

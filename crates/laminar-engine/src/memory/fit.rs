@@ -53,7 +53,10 @@ impl Compiled {
     pub(crate) fn gpu_bytes(&self, local_ranks: usize) -> Option<u64> {
         let first = self.options.rank.map_or(0, |rank| rank.local);
         let gpus = if self.options.rank.is_some() { gpus_of_process(&system_gpus()) } else { system_gpus() };
-        (first..first + local_ranks).map(|ordinal| own_memory_bytes(&gpus, ordinal, &self.options)).sum()
+        let bytes_of = |ordinal| own_memory_bytes(&gpus, ordinal, &self.options, &|doing| (self.progress)(Some(doing)));
+        let bytes = (first..first + local_ranks).map(bytes_of).sum();
+        (self.progress)(None);
+        bytes
     }
 
     /// What would fit in `capacity` bytes for each rank.
