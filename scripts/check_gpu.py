@@ -25,13 +25,13 @@ import torch
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 
 ROOT = Path(__file__).resolve().parent.parent
-SUITE = """golden invariance tentative rounding formats packagings prefixes split_kv ports layer_norm gpu
-    pooled::backends mtp::on_every_device"""
+# Each generated program compiles kernels of its own, for which there is no time.
+SUITES = ["golden::", "gpu::", *(ROOT / "scripts/backend_suites.txt").read_text().split(), "--skip=generated::"]
 # Each takes several compilations, so these stand for all: a window, experts with sinks, a DeltaNet and MLA.
 FAMILIES = "gemma3,gpt_oss,qwen3_5_moe,deepseek_v3"
 # These need no GPU. They need files where cargo built them, or compilers for an emulation or for machine code.
 SKIPPED = """a_type_that_gguf no_format_is_quantised with_no_gpu_in_sight a_config_alone blocks_as_large
-    gpu::machine_code gpu::known_answers gpu::driver reports:: every_stage_that_takes a_plan_for_a_gpu wgpu_device::"""
+    gpu::machine_code gpu::known_answers gpu::driver every_stage_that_takes a_plan_for_a_gpu wgpu_device::"""
 # Seconds from the start by which the tests, and then Laminar's timings, must end. The rest is PyTorch's.
 TESTS_END, TIMINGS_END = 240, 540
 START = time.monotonic()
@@ -97,8 +97,7 @@ def tests_pass(binaries: list[Path]) -> bool:
         # A test compiles the kernels of all its models at once, which is work enough for the cores.
         command: list[object] = [binary.resolve(), "--test-threads=3"]
         if binary.name.split("-")[0] == "it":
-            command += [f"{module}::" for module in SUITE.split()]
-            command += ["--include-ignored", *(f"--skip={name}" for name in SKIPPED.split())]
+            command += [*SUITES, "--include-ignored", *(f"--skip={name}" for name in SKIPPED.split())]
         fixtures = str(ROOT / "tests/fixtures")
         output = run(command, TESTS_END, LAMINAR_DEVICES="cuda", LAMINAR_FAMILIES=FAMILIES, LAMINAR_FIXTURES=fixtures)
         passed = sum(int(count) for count in re.findall(r"test result: ok\. (\d+) passed", output or ""))
