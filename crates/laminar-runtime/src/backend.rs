@@ -1,7 +1,7 @@
 //! What users of a loaded model call.
 
 use laminar_check::Certified;
-use laminar_ir::{EngineError, Layout, Program};
+use laminar_ir::{Cut, EngineError, Layout, Program};
 
 use crate::activity::Activity;
 use crate::device::NearMemory;
@@ -37,11 +37,12 @@ pub trait Backend: Sealed + Send {
     /// row of those values a row of the pass reads.
     fn pass_with(&mut self, rows: &[Row], inputs: &[Input]) -> Result<(), EngineError>;
 
-    /// Runs a pass of the program's draft step, as [`pass_with`](Self::pass_with) does of its step.
+    /// Runs a pass of `step`, which is the program's step or its draft step. With no `inputs`, they are zeros.
     ///
-    /// It moves no sequence and takes no page. Its rows may be at any positions in pages that their sequence holds alone.
+    /// A pass of the draft step moves no sequence and takes no page. Its rows may be at any positions in pages that their
+    /// sequence holds alone.
     #[doc(hidden)]
-    fn draft_pass(&mut self, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError>;
+    fn pass_of(&mut self, step: Cut, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError>;
 
     /// The logits of the `n`th row of the last pass that asked for them.
     fn logits(&self, n: usize) -> Option<&[f32]>;

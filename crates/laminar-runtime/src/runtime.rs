@@ -114,13 +114,6 @@ impl Runtime {
         }
         Ok(results)
     }
-
-    /// `inputs` is `None` if the caller gives none, and so asks for zeros.
-    fn run_pass(&mut self, step: Cut, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
-        self.state.inputs.of(step).check(rows, inputs)?;
-        let inputs = inputs.unwrap_or_default();
-        within(&mut self.hooks, Call::Pass { step, rows, inputs }, &mut || self.state.run(step, rows, inputs))
-    }
 }
 
 impl State {
@@ -155,23 +148,25 @@ impl Backend for Runtime {
     }
 
     fn pass(&mut self, rows: &[Row]) -> Result<(), EngineError> {
-        self.run_pass(Cut::Step, rows, None)
+        self.pass_of(Cut::Step, rows, None)
     }
 
     fn pass_with(&mut self, rows: &[Row], inputs: &[Input]) -> Result<(), EngineError> {
-        self.run_pass(Cut::Step, rows, Some(inputs))
+        self.pass_of(Cut::Step, rows, Some(inputs))
     }
 
-    fn draft_pass(&mut self, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
-        if !self.program().has_draft_step() {
-            let found = Cut::DraftStep.to_string();
+    fn pass_of(&mut self, step: Cut, rows: &[Row], inputs: Option<&[Input]>) -> Result<(), EngineError> {
+        let has_step = step == Cut::Step || (step == Cut::DraftStep && self.program().has_draft_step());
+        if !has_step {
             return Err(EngineError::Setting {
                 name: "the step to run",
-                found,
+                found: step.to_string(),
                 expected: "one that the program has".into(),
             });
         }
-        self.run_pass(Cut::DraftStep, rows, inputs)
+        self.state.inputs.of(step).check(rows, inputs)?;
+        let inputs = inputs.unwrap_or_default();
+        within(&mut self.hooks, Call::Pass { step, rows, inputs }, &mut || self.state.run(step, rows, inputs))
     }
 
     fn logits(&self, n: usize) -> Option<&[f32]> {

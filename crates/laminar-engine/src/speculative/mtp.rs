@@ -126,7 +126,7 @@ impl Mtp {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let outcome = backend.draft_pass(&self.rows, Some(&[(DRAFT_INPUT, &self.states)]));
+        let outcome = backend.pass_of(Cut::DraftStep, &self.rows, Some(&[(DRAFT_INPUT, &self.states)]));
         self.rows.clear();
         self.states.clear();
         outcome

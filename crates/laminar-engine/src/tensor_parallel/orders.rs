@@ -155,7 +155,7 @@ impl Orders {
             self.rows.push(row.greedy(true));
         }
         if input_rows == 0 {
-            return if step == Cut::Step { backend.pass(&self.rows) } else { backend.draft_pass(&self.rows, None) };
+            return backend.pass_of(step, &self.rows, None);
         }
 
         let ports = || self.inputs.iter().filter(|port| port.step == step);
@@ -168,11 +168,7 @@ impl Orders {
             inputs.push((port.name.as_str(), values));
             rest = after;
         }
-        if step == Cut::Step {
-            backend.pass_with(&self.rows, &inputs)
-        } else {
-            backend.draft_pass(&self.rows, Some(&inputs))
-        }
+        backend.pass_of(step, &self.rows, Some(&inputs))
     }
 }
 

@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use laminar::{Backend, Checkpoint, Compiled, Cut, Model, Options, Prompt, Request, Row, Sampling, Statistics, Target};
+use laminar::{
+    Backend, Checkpoint, Compiled, Cut, Model, Options, Prompt, Quant, Request, Row, Sampling, Statistics, Target,
+};
 use laminar_emulator::Emulator;
 use laminar_engine::OpenGpu;
+use laminar_formats::Format;
 use laminar_ir::EngineError;
 use laminar_ir::ports::{DRAFT_INPUT, HIDDEN_STATE};
 use laminar_runtime::{Runtime, StateSlot};
@@ -86,7 +89,7 @@ fn layer_logits(model: &mut dyn Backend, tokens: &[u32]) -> Vec<Vec<f32>> {
     model.pass(&rows(&tokens[..count])).unwrap();
     let states = Vec::from_iter((0..count).flat_map(|n| model.output(HIDDEN_STATE, n).unwrap().to_vec()));
     let rows = Vec::from_iter(rows(&tokens[1..]).into_iter().map(|row| row.logits(true).input(row.position)));
-    model.draft_pass(&rows, Some(&[(DRAFT_INPUT, &states)])).unwrap();
+    model.pass_of(Cut::DraftStep, &rows, Some(&[(DRAFT_INPUT, &states)])).unwrap();
     (0..count).map(|n| model.logits(n).unwrap().into()).collect()
 }
 
@@ -173,16 +176,18 @@ fn the_draft_step_writes_only_to_pages_that_its_sequence_holds_alone() {
     let rows = |sequence, positions: Range<usize>| Vec::from_iter(positions.map(|at| Row::new(sequence, at, 5)));
     backend.pass(&rows(0, 0..70)).unwrap();
     share_prefix(backend, 1, 0, StateSlot::Live(0), 64);
-    backend.draft_pass(&rows(0, 64..128), None).unwrap();
+    backend.pass_of(Cut::DraftStep, &rows(0, 64..128), None).unwrap();
     for (sequence, positions, row) in [(0, 63..65, 0), (0, 126..129, 2), (1, 10..11, 0), (1, 64..65, 0)] {
-        let error = backend.draft_pass(&rows(sequence, positions), None).unwrap_err();
+        let error = backend.pass_of(Cut::DraftStep, &rows(sequence, positions), None).unwrap_err();
         assert!(matches!(error, EngineError::BadRow { row: found, .. } if found == row), "{error}");
     }
     assert_eq!((backend.sequences().reached(0), backend.sequences().pages().owned()), (70, 2));
 
     let mut plain = load(&folder.path(), &exact());
     plain.backend().pass(&rows(0, 0..1)).unwrap();
-    assert!(plain.backend().draft_pass(&rows(0, 0..1), None).unwrap_err().to_string().contains("draft step"));
+    assert!(
+        plain.backend().pass_of(Cut::DraftStep, &rows(0, 0..1), None).unwrap_err().to_string().contains("draft step")
+    );
 }
 
 #[test]
@@ -268,6 +273,21 @@ fn on_every_device_a_layer_that_knows_the_answer_has_every_draft_accepted() {
                 assert_eq!(statistics.accepted_tokens, statistics.drafted_tokens, "{device:?}, {reads_token}, {len}");
             }
         }
+    }
+}
+
+#[test]
+fn the_layer_is_quantised_with_the_model_and_still_knows_the_answer() {
+    // Zeros and ones lose nothing in these formats.
+    for (quant, format) in [(Quant::Q8_0, Format::Q8_0), (Quant::Q4_0, Format::Q4_0)] {
+        let folder = counter(false);
+        let options = with_mtp(Options::default().threads(2).quant(quant));
+        let layout = compile(&folder.path(), &options).layout;
+        assert!(layout.tensors.iter().any(|tensor| tensor.name.starts_with("draft_layer.") && tensor.format == format));
+        let (found, statistics) = generate(&mut load(&folder.path(), &options), &[9, 7], 40);
+        assert_eq!(found, Vec::from_iter(8..48), "{quant:?}");
+        assert!(statistics.drafted_tokens > 0, "{quant:?}");
+        assert_eq!(statistics.accepted_tokens, statistics.drafted_tokens, "{quant:?}");
     }
 }
 
